@@ -1,0 +1,1 @@
+"""The deterministic core: no clock, I/O, threads or logging. Time arrives as data."""

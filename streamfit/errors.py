@@ -1,0 +1,9 @@
+"""The errors that users see."""
+
+
+class StreamfitError(ValueError):
+    """A fault that the user can mend. Its message is one line that names cause and cure."""
+
+
+class DivergedError(StreamfitError):
+    """The plain rule blew up, so the model in memory must not be saved."""

@@ -1,0 +1,1 @@
+"""The loop that joins a source, the core and a store."""

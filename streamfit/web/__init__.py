@@ -1,0 +1,1 @@
+"""Metrics, the HTTP API, the dashboard and reports."""

@@ -1,0 +1,1 @@
+"""Real parts and shared data for the tests and benchmarks."""
