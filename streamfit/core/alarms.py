@@ -1,0 +1,78 @@
+"""An alarm as users see it: when it fired, its kind, and what moved from what to what."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+Kind = Literal["coefficients", "noise", "inputs"]
+KINDS: tuple[Kind, ...] = ("coefficients", "noise", "inputs")
+
+Measure = Literal["coefficient", "mean", "spread"]
+
+INTERCEPT = "(intercept)"
+NOISE = "(noise)"
+
+ACTIVE_EVENTS = 2000
+"""An alarm stays active while its model learns this many more events."""
+
+_NAMED_IN_A_SENTENCE = 3
+
+
+@dataclass(frozen=True)
+class Move:
+    """One number that changed, in the user's units. A spread is a standard deviation."""
+
+    feature: str
+    before: float
+    after: float
+    measure: Measure = "coefficient"
+
+    def sentence(self) -> str:
+        subject = {INTERCEPT: "the intercept", NOISE: "the noise"}.get(self.feature, self.feature)
+        if self.measure != "coefficient":
+            subject = f"the {self.measure} of {subject}"
+        verb = "rose" if self.after > self.before else "fell"
+        before, after = _told_apart(self.before, self.after)
+        return f"{subject} {verb} from {before} to {after}"
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """One change in one model's stream."""
+
+    event: int
+    """How many events the model had learned when the alarm fired."""
+    time: int | None
+    """That event's time in milliseconds since 1970, if it had one."""
+    kind: Kind
+    moved: tuple[Move, ...]
+    """The strongest evidence first."""
+
+    def as_dict(self) -> dict[str, Any]:
+        moved = [asdict(move) for move in self.moved]
+        return {"event": self.event, "time": self.time, "kind": self.kind, "moved": moved}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        moved = tuple(Move(**move) for move in fields["moved"])
+        return cls(fields["event"], fields["time"], fields["kind"], moved)
+
+    def sentence(self) -> str:
+        """Say what moved.
+
+        >>> Alarm(6200, None, "coefficients", (Move("size", 1.5, 2.0),)).sentence()
+        'size rose from 1.5 to 2.0'
+        """
+        parts = [move.sentence() for move in self.moved[:_NAMED_IN_A_SENTENCE]]
+        if unnamed := len(self.moved) - len(parts):
+            parts.append(f"{unnamed} more moved")
+        return "; ".join(parts)
+
+
+def _told_apart(before: float, after: float) -> tuple[str, str]:
+    """Round both to three digits, or to as many more as it takes to show their difference."""
+    for digits in range(3, 18):
+        rounded = [float(f"{value:.{digits}g}") for value in (before, after)]
+        if abs(rounded[1] - rounded[0] - (after - before)) <= 0.1 * abs(after - before):
+            break
+    first, second = (repr(v).removesuffix(".0") if abs(v) >= 100 else repr(v) for v in rounded)
+    return first, second
