@@ -1,0 +1,187 @@
+"""A real Apache Kafka broker for the tests, fetched with Maven.
+
+`python -m tests.support.kafka` leaves one running on 127.0.0.1:9092 until interrupted.
+"""
+
+import contextlib
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import platformdirs
+
+from tests.support.kafka_topics import Cluster
+
+VERSION = "4.3.2"
+CLUSTER_ID = "c3RyZWFtZml0LXRlc3RzIQ"
+
+POM = f"""<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>streamfit</groupId><artifactId>broker</artifactId><version>1</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
+      <version>{VERSION}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
+"""
+
+# A short-lived broker gains more from a quick start than from the optimising compiler.
+JAVA_FLAGS = [
+    "-Xmx512m",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:-UsePerfData",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+]
+
+SETTINGS = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "PLAINTEXT",
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.num.partitions": 1,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+    # After a kill, the controller holds the old registration for one session.
+    "broker.session.timeout.ms": 4000,
+    "broker.heartbeat.interval.ms": 500,
+    "log.cleaner.backoff.ms": 500,
+    "log.cleaner.dedupe.buffer.size": 8 << 20,
+    "log.index.size.max.bytes": 1 << 20,
+    # Tests write old timestamps, which must not expire.
+    "log.retention.ms": -1,
+}
+
+
+def missing_tools():
+    """Why no real broker can run here, or None."""
+    needed = ["java"] if _jar_folder().is_dir() else ["java", "mvn"]
+    missing = [tool for tool in needed if not shutil.which(tool)]
+    return f"real Kafka needs {' and '.join(missing)} on the PATH" if missing else None
+
+
+def _jar_folder():
+    return Path(platformdirs.user_cache_dir("streamfit-tests"), f"kafka-{VERSION}")
+
+
+def fetch_jars():
+    """The folder of Kafka's jars, which are fetched once."""
+    folder = _jar_folder()
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as work:
+            Path(work, "pom.xml").write_text(POM)
+            goal = ["dependency:copy-dependencies", "-DoutputDirectory=jars"]
+            subprocess.run(["mvn", "--batch-mode", "--quiet", *goal], cwd=work, check=True)
+            with contextlib.suppress(OSError):  # Another test run was quicker.
+                Path(work, "jars").rename(folder)
+    return folder
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in sockets]
+
+
+class Broker(Cluster):
+    """One node on loopback, which runs inside a `with` block and keeps its data over restarts.
+
+    `listeners` maps the names of more listeners to protocols; `addresses` says where they are.
+    """
+
+    def __init__(self, port=None, settings=None, listeners=None, java_flags=JAVA_FLAGS):
+        protocols = {"CONTROLLER": "PLAINTEXT", "PLAINTEXT": "PLAINTEXT", **(listeners or {})}
+        ports = dict(zip(protocols, free_ports(len(protocols)), strict=True))
+        ports["PLAINTEXT"] = port or ports["PLAINTEXT"]
+        self.addresses = {name: f"127.0.0.1:{port}" for name, port in ports.items()}
+        super().__init__(self.addresses["PLAINTEXT"])
+        self.folder = Path(tempfile.mkdtemp(prefix="streamfit-kafka-"))
+        self.process = None
+        self._java = ["java", *java_flags, "-cp", f"{fetch_jars()}/*"]
+        self._config = self.folder / "server.properties"
+        settings = {
+            **SETTINGS,
+            "log.dirs": self.folder / "data",
+            "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
+            "listeners": ",".join(f"{name}://{at}" for name, at in self.addresses.items()),
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
+            **(settings or {}),
+        }
+        self._config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+
+    def __enter__(self):
+        try:
+            storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={CLUSTER_ID}"]
+            command = [*self._java, *storage, "--config", self._config]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        """Start the broker, and return once it answers."""
+        log = self.folder / "broker.log"
+        with log.open("ab") as output:
+            command = [*self._java, "kafka.Kafka", self._config]
+            self.process = subprocess.Popen(command, stdout=output, stderr=output)
+        deadline = time.monotonic() + 180
+        while not self.answers():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"Kafka did not start:\n{log.read_text()[-4000:]}")
+            time.sleep(0.1)
+
+    def stop(self):
+        """Shut the broker down cleanly."""
+        self._end(signal.SIGTERM)
+
+    def kill(self):
+        self._end(signal.SIGKILL)
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def _end(self, how):
+        if self.process:
+            self.process.send_signal(how)
+            self.process.wait()
+
+
+def main():
+    if reason := missing_tools():
+        sys.exit(reason)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), Broker(port=9092) as broker:
+        print(f"Kafka {VERSION} is on {broker.address}. Ctrl-C stops it and deletes its data.")
+        sys.stdout.flush()
+        broker.process.wait()
+
+
+if __name__ == "__main__":
+    main()
