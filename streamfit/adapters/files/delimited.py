@@ -1,0 +1,203 @@
+"""CSV, TSV and the like, as tables.
+
+Regular rows go to polars as they are. The few others are mended or rejected one by one, so that
+they cost their neighbours neither speed nor bits.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from streamfit.adapters.files.layout import Layout, Wanted, find_layout, split_cells
+from streamfit.adapters.files.numbers import DecimalMarks, looks_like_code, looks_like_number
+from streamfit.adapters.files.rows import BLANK, REGULAR, UNCLOSED, UNFINISHED, Rows, find_rows
+from streamfit.core.events import Ints
+from streamfit.formats.batches import NULL, Reject, Table
+from streamfit.options.files import FileOptions
+
+_TOTAL = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt|totaal|totale|average)\W*", re.I)
+
+
+def read_delimited(
+    pieces: Iterator[bytes], name: str, known: int, options: FileOptions, wanted: Wanted | None
+) -> Iterator[tuple[Table | None, bytes]]:
+    """Give the rows of each piece, but for those within the first `known` bytes, and their text."""
+    held = b""
+    for piece in pieces:
+        if (held := held + piece).strip():
+            break
+        yield None, b""
+    else:
+        return
+    reader = _Reader(name, find_layout(held, name, options, wanted), options.decimal, known)
+    for piece in itertools.chain([b""], pieces):
+        text = held + piece
+        table, size = reader.read(text, is_final=False)
+        held = text[size:]
+        yield table, text[:size]
+    yield reader.read(held, is_final=True)[0], held
+
+
+class _Reader:
+    def __init__(self, name: str, layout: Layout, decimal: str, known: int) -> None:
+        self._name = name
+        self._layout = layout
+        self._known = known
+        self._lines_read = 0
+        self._cells = _Cells(layout, DecimalMarks(name, decimal, layout.separator))
+        self._named = max((i + 1 for i, label in enumerate(layout.names) if label), default=0)
+        self._has_totals = any(map(_is_total, layout.sample[:-1]))
+
+    def read(self, text: bytes, is_final: bool) -> tuple[Table | None, int]:
+        """The rows of some text, and the size of the part that needs no more text to be judged."""
+        title_lines = max(self._layout.title_lines - self._lines_read, 0)
+        title = len(text) - len(text.split(b"\n", title_lines)[-1]) if title_lines else 0
+        rows = find_rows(text[title:], self._layout.separator, len(self._layout.names), is_final)
+        rows = rows._replace(starts=rows.starts + title, ends=rows.ends + title)
+        self._lines_read += text.count(b"\n", 0, title)
+        lines = self._lines_read + 1 + rows.lines
+        taken = (rows.kinds != BLANK) & (rows.ends > self._known)
+        size, line_count, broken = len(text), rows.line_count, []
+        if (last := self._doubtful_last_row(text, rows, taken)) is not None:
+            taken[last] = False
+            if is_final:
+                line = text[rows.starts[last] : rows.ends[last]]
+                broken.append(self._reject(line, lines[last], "it is a row of totals"))
+            else:
+                size, line_count = int(rows.starts[last]), int(rows.lines[last])
+        self._lines_read += line_count
+        self._known -= size
+        if not (taken.any() or broken):
+            return None, size
+        strict = self._strict_csv(text, rows, lines, taken, broken)
+        return self._table(strict, lines[taken], broken), size
+
+    def _doubtful_last_row(self, text: bytes, rows: Rows, taken: Ints) -> int | None:
+        """A row with an open quote, or one that is a row of totals if no other follows it."""
+        if not taken.any():
+            return None
+        last = len(taken) - 1 - int(taken[::-1].argmax())
+        if rows.kinds[last] == UNFINISHED:
+            return last
+        cells = self._split(text[rows.starts[last] : rows.ends[last]])
+        return last if _is_total(cells) and not self._has_totals else None
+
+    def _strict_csv(
+        self, text: bytes, rows: Rows, lines: Ints, taken: Ints, broken: list[Reject]
+    ) -> bytes:
+        """Join the taken rows, mending the irregular. Those past mending are no longer taken."""
+        parts: list[bytes | memoryview] = [self._cells.header]
+        view, run_start = memoryview(text), 0
+        others = np.flatnonzero(~taken | (rows.kinds != REGULAR)).tolist()
+        for row in [*others, len(taken)]:
+            if run_start < row:
+                parts += view[rows.starts[run_start] : rows.ends[row - 1]], b"\n"
+            run_start = row + 1
+            if row == len(taken) or not taken[row]:
+                continue
+            line = text[rows.starts[row] : rows.ends[row]]
+            cells = self._split(line)
+            if fault := self._fault(cells, rows.kinds[row]):
+                broken.append(self._reject(line, lines[row], fault))
+                taken[row] = False
+            else:
+                parts.append(self._quoted(cells))
+        return b"".join(parts)
+
+    def _split(self, line: bytes) -> list[str]:
+        return next(split_cells([line.decode(errors="surrogateescape")], self._layout.separator))
+
+    def _fault(self, cells: list[str], kind: int) -> str | None:
+        if kind == UNCLOSED:
+            return "a quote is never closed"
+        if len(cells) < self._named or any(cells[len(self._layout.names) :]):
+            return f"the row has {len(cells)} cells, and the header {self._named}"
+        return None
+
+    def _quoted(self, cells: list[str]) -> bytes:
+        width = len(self._layout.names)
+        quoted = ('"' + cell.replace('"', '""') + '"' for cell in (cells + [""] * width)[:width])
+        return (self._layout.separator.join(quoted) + "\n").encode(errors="surrogateescape")
+
+    def _table(self, strict: bytes, lines: Ints, broken: list[Reject]) -> Table:
+        frame = self._cells.parse(strict, lines)
+        if not _is_utf8(strict):
+            spoilt = pl.col(pl.String).str.contains("\ufffd", literal=True)
+            none = pl.repeat(False, frame.height)
+            is_spoilt = frame.select(pl.any_horizontal(none, spoilt)).to_series().fill_null(False)
+            fault = "the row is not in the encoding of the file's start: give --encoding"
+            for row in is_spoilt.arg_true():
+                broken.append(self._reject(frame[row].write_ndjson().encode(), lines[row], fault))
+            frame, lines = frame.filter(~is_spoilt), lines[~is_spoilt.to_numpy()]
+        return Table(frame, self._name, lines, sorted(broken, key=lambda reject: reject.offset))
+
+    def _reject(self, text: bytes, line: int, detail: str) -> Reject:
+        return Reject("malformed", detail, self._name, NULL, int(line), text)
+
+
+class _Cells:
+    """Parses strict CSV. A column is read as floats where that is safe, and else as text."""
+
+    def __init__(self, layout: Layout, marks: DecimalMarks) -> None:
+        self._layout = layout
+        self._marks = marks
+        # polars would take rows that begin like compressed data, such as "x^", for just that.
+        self.header = layout.separator.join(f'"{i}"' for i in range(len(layout.names))).encode()
+        self.header += b"\n"
+        self._numeric = []
+        for column, label in enumerate(layout.names):
+            cells = [row[column] for row in layout.sample]
+            if layout.wanted.get(column) or any(map(looks_like_code, cells)):
+                continue
+            if 2 * sum(map(looks_like_number, cells)) > len(cells):
+                marks.look_at(label, cells)
+                if column in layout.wanted:
+                    self._numeric.append(column)
+
+    def parse(self, strict: bytes, lines: Ints) -> pl.DataFrame:
+        names, wanted = self._layout.names, self._layout.wanted
+        floats = [i for i in self._numeric if self._marks.reads_points(names[i])]
+        # Told of decimal commas, polars still takes 1.234 for a little over one.
+        has_commas = not floats and b"." not in strict
+        if has_commas:
+            floats = [i for i in self._numeric if self._marks.mark(names[i]) == ","]
+        columns = self._read(strict, list(wanted), floats, has_commas)
+        # A null among floats is an empty cell, or one that needs a closer look.
+        if doubtful := [i for i in floats if columns[i].has_nulls()]:
+            for i, text in self._read(strict, doubtful, [], False).items():
+                if text.null_count() < columns[i].null_count():
+                    columns[i] = text
+        for i, cells in columns.items():
+            if cells.dtype == pl.String:
+                cells = cells.str.strip_chars().replace("", None)
+                columns[i] = cells if wanted[i] else self._marks.respell(cells, lines)
+        return pl.DataFrame(list(columns.values()))
+
+    def _read(
+        self, strict: bytes, columns: list[int], floats: list[int], has_commas: bool
+    ) -> dict[int, pl.Series]:
+        names = self._layout.names
+        schema = {str(i): pl.String() for i in range(len(names))} | {
+            str(i): pl.Float64() for i in floats
+        }
+        frame = pl.read_csv(
+            strict,
+            separator=self._layout.separator,
+            schema=schema,
+            columns=columns,
+            decimal_comma=has_commas,
+            ignore_errors=True,
+            encoding="utf8-lossy",
+        )
+        return {i: frame[str(i)].alias(names[i]) for i in columns}
+
+
+def _is_total(cells: list[str]) -> bool:
+    return bool(_TOTAL.fullmatch(next(filter(None, cells), "")))
+
+
+def _is_utf8(text: bytes) -> bool:
+    return text.isascii() or len(text.decode(errors="ignore").encode()) == len(text)

@@ -1,0 +1,184 @@
+"""A file or a pipe, as blocks of uncompressed bytes that can be read more than once.
+
+A file is read several times from its start: to see what it is, to see whether it was read before,
+and for its rows. A regular file is opened again each time. A pipe cannot be, so what the earlier
+readings took from it is kept in a temporary file.
+"""
+
+import contextlib
+import gzip
+import io
+import queue
+import tempfile
+import threading
+import time
+import zlib
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import IO, Any, cast
+
+import zstandard
+
+from streamfit.errors import StreamfitError
+
+BLOCK = 4 * 2**20
+TICK = 0.2
+"""Seconds after which a silent pipe gives an empty block, so that its reader stays responsive."""
+LARGEST_ZSTD_WINDOW = 2**27
+
+
+class StoppedError(Exception):
+    """The reader was asked to stop. Unlike the end of input, this completes no last line."""
+
+
+class Input:
+    """One of the user's FILE arguments."""
+
+    def __init__(self, path: str, stop: threading.Event) -> None:
+        self.name = "stdin" if path == "-" else path
+        self.path = path
+        self.is_file = path != "-" and Path(path).is_file()
+        self.share_read = 0.0
+        self._stop = stop
+        self._pipe = _as_they_come(self._read())
+        self._kept = tempfile.SpooledTemporaryFile(4 * BLOCK)  # noqa: SIM115
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._kept.close()
+
+    def blocks(self, *, last_time: bool = False) -> Iterator[bytes]:
+        """Read from the start. An empty block says that a pipe has nothing just now."""
+        for block in self._read() if self.is_file else self._pipe_again(keep=not last_time):
+            if self._stop.is_set():
+                raise StoppedError
+            yield block
+
+    @contextlib.contextmanager
+    def seekable(self, magic: bytes) -> Iterator[IO[bytes]]:
+        """Open for random access. What is piped or compressed is first copied to disk."""
+        if self.is_file:
+            with Path(self.path).open("rb") as file:
+                if file.read(len(magic)) == magic:
+                    file.seek(0)
+                    yield file
+                    return
+        with tempfile.TemporaryFile() as copy:
+            copy.writelines(self.blocks(last_time=True))
+            copy.seek(0)
+            yield copy
+
+    def _pipe_again(self, keep: bool) -> Iterator[bytes]:
+        self._kept.seek(0)
+        yield from iter(lambda: self._kept.read(BLOCK), b"")
+        while (block := next(self._pipe, None)) is not None:
+            if keep:
+                self._kept.write(block)
+            yield block
+
+    def _read(self) -> Iterator[bytes]:
+        is_stdin = self.path == "-"
+        try:
+            with io.FileIO(0 if is_stdin else self.path, closefd=not is_stdin) as file:
+                size = Path(self.path).stat().st_size if self.is_file else 0
+                for block in _uncompressed(_Peeked(file), eager=not self.is_file):
+                    self.share_read = min(file.tell() / size, 1.0) if size else 0.0
+                    yield block
+        except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
+            raise StreamfitError(
+                f"{self.name} cannot be decompressed ({error}): fetch or compress it again"
+            ) from None
+        except OSError as error:
+            raise StreamfitError(f"cannot read {self.name}: {error.strerror}") from None
+
+
+class _Peeked:
+    """A file whose first bytes have been looked at. Reading never waits to fill a buffer."""
+
+    def __init__(self, file: io.FileIO) -> None:
+        self.start = b""
+        while len(self.start) < 4 and (more := file.read(4 - len(self.start))):
+            self.start += more
+        self._unread = self.start
+        self._file = file
+
+    def read(self, size: int) -> bytes:
+        start, self._unread = self._unread[:size], self._unread[size:]
+        return start or self._file.read(size)
+
+
+def _uncompressed(file: _Peeked, eager: bool) -> Iterator[bytes]:
+    if file.start.startswith(b"\x1f\x8b"):
+        unzipped = gzip.GzipFile(fileobj=cast(Any, file))
+        return iter(lambda: (unzipped.read1 if eager else unzipped.read)(BLOCK), b"")
+    # The second is a skippable frame, with which pzstd begins.
+    if file.start in (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"):
+        return _from_zstd(file, 1 if eager else BLOCK)
+    return iter(lambda: file.read(BLOCK), b"")
+
+
+def _from_zstd(file: _Peeked, least: int) -> Iterator[bytes]:
+    """Decompress frame after frame. The library's own reader takes a cut-off file for whole."""
+    decompressor = zstandard.ZstdDecompressor(max_window_size=LARGEST_ZSTD_WINDOW)
+    frame = decompressor.decompressobj()
+    block = bytearray()
+    # A byte can become 32 KiB, so a small sip bounds the output.
+    while sip := (frame.eof and frame.unused_data) or file.read(2048):
+        if frame.eof:
+            frame = decompressor.decompressobj()
+        block += frame.decompress(sip)
+        if len(block) >= least:
+            yield from (bytes(block[at : at + BLOCK]) for at in range(0, len(block), BLOCK))
+            block.clear()
+    if block:
+        yield bytes(block)
+    if not frame.eof:
+        raise EOFError("it is cut off")
+
+
+def _as_they_come(blocks: Iterator[bytes]) -> Generator[bytes]:
+    """Read a pipe on a thread, joining what arrives together and ticking while nothing does."""
+    arrived: queue.Queue[bytes | Exception | None] = queue.Queue(16)
+    abandoned = threading.Event()
+
+    def pump() -> None:
+        try:
+            for block in blocks:
+                arrived.put(block)
+                if abandoned.is_set():
+                    return
+            arrived.put(None)
+        except Exception as error:
+            arrived.put(error)
+
+    threading.Thread(target=pump, name="pipe", daemon=True).start()
+    try:
+        while True:
+            block, item = _join_arrivals(arrived)
+            yield block
+            if isinstance(item, Exception):
+                raise item
+            if item is None:
+                return
+    finally:
+        abandoned.set()
+        with contextlib.suppress(queue.Empty):
+            arrived.get_nowait()
+
+
+def _join_arrivals(
+    arrived: "queue.Queue[bytes | Exception | None]",
+) -> tuple[bytes, bytes | Exception | None]:
+    """Wait a tick for something, then a moment for more. Also give the last item taken."""
+    block = bytearray()
+    item: bytes | Exception | None = b""
+    deadline = time.monotonic() + TICK
+    with contextlib.suppress(queue.Empty):
+        while len(block) < BLOCK and (left := deadline - time.monotonic()) > 0:
+            item = arrived.get(timeout=left)
+            if not isinstance(item, bytes):
+                break
+            if not block:
+                deadline = time.monotonic() + TICK / 10
+            block += item
+    return bytes(block), item

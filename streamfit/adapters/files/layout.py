@@ -1,0 +1,145 @@
+"""What a table's first lines say of it: its separator, its header, and where its rows begin."""
+
+import collections
+import csv
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from streamfit.adapters.files.numbers import looks_like_number
+from streamfit.errors import StreamfitError
+from streamfit.options.files import FileOptions
+
+Wanted = Callable[[Sequence[str]], Mapping[str, bool]]
+"""Of a header's names, those to read, each with whether it is text. Empty for a wrong header."""
+
+SEPARATORS = "\t;|,"
+"""The comma is last, and loses a tie, since it is also found inside numbers."""
+MOST_TITLE_LINES = 100
+SAMPLE_LINES = 200
+
+csv.field_size_limit(min(sys.maxsize, 2**31 - 1))  # The length of a line is limited elsewhere.
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]
+    """One for each cell of a row. An unnamed column, which is never read, has an empty one."""
+    title_lines: int
+    """The lines before the first row, the header among them."""
+    wanted: dict[int, bool]
+    """The columns to read, each with whether it is text."""
+    sample: list[list[str]]
+    """The first rows that have all their cells."""
+
+
+def split_cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    """Split rows as spreadsheets do, forgiving stray quotes and spaces."""
+    for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+        yield [cell.strip() for cell in row]
+
+
+def find_layout(head: bytes, name: str, options: FileOptions, wanted: Wanted | None) -> Layout:
+    lines = [line.decode(errors="replace") for line in head.split(b"\n", SAMPLE_LINES)]
+    lines = [line.removesuffix("\r") + "\n" for line in lines[:SAMPLE_LINES]]
+    declared = re.fullmatch(r'"?sep=([\t -~])"?\W*', lines[0], re.IGNORECASE)
+    if declared:
+        lines[0] = "\n"
+    separator = options.separator or (declared[1] if declared else _likeliest_separator(lines))
+    rows = _rows_by_line(lines, separator)
+    if options.header is not None:
+        header, title_lines = next(split_cells([options.header], ","), []), int(bool(declared))
+    else:
+        header, title_lines = _find_header(rows, name, wanted)
+    body = [row for line, row in rows.items() if line > title_lines]
+    names = _fit_to_rows([" ".join(cell.splitlines()) for cell in header], body)
+    sample = [row for row in body if len(row) == len(names)]
+    chosen = _choose_columns(names, sample, name, wanted)
+    return Layout(separator, names, title_lines, chosen, sample)
+
+
+def _rows_by_line(lines: list[str], separator: str) -> dict[int, list[str]]:
+    """The rows that hold anything, by the number of their last line."""
+    rows, at = {}, 0
+    while at < len(lines):
+        # A wrapped header cell has a few lines. A quote that is open for longer was never closed.
+        spans = (n for n in range(1, 6) if "".join(lines[at : at + n]).count('"') % 2 == 0)
+        span = next(spans, 1)
+        split = list(split_cells(lines[at : at + span], separator))
+        at += span if len(split) == 1 else 1
+        if any(split[0]):
+            rows[at] = split[0]
+    return rows
+
+
+def _usual_width(rows: Iterable[list[str]]) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many rows have it."""
+    widths = collections.Counter(len(row) for row in rows if len(row) > 1)
+    return max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+
+
+def _likeliest_separator(lines: list[str]) -> str:
+    present = [mark for mark in SEPARATORS if any(mark in line for line in lines)]
+    if len(present) < 2:
+        return "".join(present) or ","
+    return max(present, key=lambda mark: _usual_width(_rows_by_line(lines, mark).values())[1])
+
+
+def _find_header(
+    rows: dict[int, list[str]], name: str, wanted: Wanted | None
+) -> tuple[list[str], int]:
+    """The row that names what the model reads or, failing that, the fullest above the numbers."""
+    top = {line: row for line, row in rows.items() if line <= MOST_TITLE_LINES}
+    width = _usual_width(rows.values())[0]
+    above = dict(itertools.takewhile(lambda item: not _is_data(item[1], width), top.items()))
+    naming = {
+        line: row
+        for line, row in itertools.islice(top.items(), len(above) + 10)
+        if wanted and wanted([cell for cell in row if cell])
+    }
+    if candidates := naming or above:
+        line = max(candidates, key=lambda line: len(set(candidates[line]) - {""}))
+        return rows[line], line
+    if not top:
+        return [], 0
+    line, row = next(iter(top.items()))
+    if not all(looks_like_number(cell) for cell in row if cell) and not _is_like_next(rows, line):
+        return row, line
+    raise StreamfitError(
+        f"{name} has no header, since line {line} holds data: "
+        f"name its {len(row)} columns in order, as in --header size,rooms,y"
+    )
+
+
+def _is_data(row: list[str], width: int) -> bool:
+    return len(row) == width and any(map(looks_like_number, row))
+
+
+def _is_like_next(rows: dict[int, list[str]], line: int) -> bool:
+    following = next((row for later, row in rows.items() if later > line), [])
+    return list(map(looks_like_number, rows[line])) == list(map(looks_like_number, following))
+
+
+def _fit_to_rows(header: list[str], body: list[list[str]]) -> list[str]:
+    """Add or drop empty columns at the end, which the header and the rows may not agree on."""
+    named = max((column + 1 for column, cell in enumerate(header) if cell), default=0)
+    width = _usual_width(row for row in body if len(row) >= named and not any(row[named:]))[0]
+    return (header + [""] * width)[:width] if width >= named and body else header
+
+
+def _choose_columns(
+    names: list[str], sample: list[list[str]], name: str, wanted: Wanted | None
+) -> dict[int, bool]:
+    distinct = [column for column in dict.fromkeys(names) if column]
+    chosen = (wanted and wanted(distinct)) or dict.fromkeys(distinct, False)
+    for column, label in enumerate(names):
+        first = names.index(label)
+        if first < column and label in chosen and any(r[first] != r[column] for r in sample):
+            raise StreamfitError(
+                f"columns {first + 1} and {column + 1} of {name} are both named {label!r}: "
+                "rename one of them"
+            )
+    return {names.index(label): chosen[label] for label in distinct if label in chosen}

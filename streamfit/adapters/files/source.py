@@ -1,0 +1,142 @@
+"""Files and pipes as a source of batches. What a file holds is told by its content, not its name."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from streamfit.adapters.files import text
+from streamfit.adapters.files.inputs import Input, StoppedError
+from streamfit.adapters.files.layout import Wanted
+from streamfit.adapters.files.memory import Memory
+from streamfit.errors import StreamfitError
+from streamfit.formats.batches import Batch, Messages, Table
+from streamfit.options.files import FileOptions
+
+log = logging.getLogger(__name__)
+
+_UNREADABLE = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook: unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
+    b"BZh91AY": "compressed with bzip2: pipe it through bzcat",
+    b"\xfd7zXZ": "compressed with xz: pipe it through xzcat",
+    b"\x1f\x8b": "compressed twice: pipe it through zcat",
+    b"ARROW1": "an Arrow file: save it as Parquet",
+}
+
+
+class Reader(NamedTuple):
+    """The two ways to read one file."""
+
+    contents: Callable[[], Iterator[bytes]]
+    """The bytes by which it is remembered."""
+    payloads: Callable[[int], Iterator[tuple[Messages | Table | None, bytes]]]
+    """Its rows but for those within a known length of content, each with the content they use."""
+
+
+class FileSource:
+    """Reads files in turn, resuming each that `position` remembers, unless `again`.
+
+    `columns` chooses among a table's columns. Without it all are read.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        options: FileOptions,
+        position: dict[str, Any] | None = None,
+        again: bool = False,
+        columns: Wanted | None = None,
+    ) -> None:
+        self._paths = paths
+        self._options = options
+        self._memory = Memory(position)
+        self._again = again
+        self._columns = columns
+        self._sizes = [_size(path) for path in paths]
+        self.schemas: Any = None
+
+    def batches(self, stop: threading.Event) -> Iterator[Batch]:
+        with contextlib.suppress(StoppedError):
+            for index, path in enumerate(self._paths):
+                with contextlib.closing(Input(path, stop)) as file:
+                    for payload in self._payloads(file):
+                        progress = self._progress(index, file.share_read)
+                        yield Batch(payload, self._memory.position(), progress=progress)
+                        if stop.is_set():
+                            return
+                self._memory.next_file()
+
+    def _progress(self, index: int, share: float) -> float | None:
+        if not all(self._sizes):
+            return None
+        return (sum(self._sizes[:index]) + share * self._sizes[index]) / sum(self._sizes)
+
+    def _payloads(self, file: Input) -> Iterator[Messages | Table | None]:
+        for head in text.head_of(file.blocks(), is_file=file.is_file):
+            if not head:
+                yield None
+        if not head:
+            log.warning("%s is empty", file.name)
+            return
+        with contextlib.ExitStack() as resources:
+            reader = self._reader(file, head, resources)
+            known = 0
+            if not self._again:
+                for known in self._memory.recognise(reader.contents()):  # noqa: B007
+                    yield None
+            if known:
+                log.info("%s was read before: only rows beyond that are learned", file.name)
+            for payload, content in reader.payloads(known):
+                self._memory.extend(content)
+                yield payload
+
+    def _reader(self, file: Input, head: bytes, resources: contextlib.ExitStack) -> Reader:
+        for magic, cure in _UNREADABLE.items():
+            if head.startswith(magic):
+                raise StreamfitError(f"{file.name} is {cure}")
+        if head.startswith(b"PAR1\x15"):
+            from streamfit.adapters.files.parquet import parquet_contents, read_parquet
+
+            opened = resources.enter_context(file.seekable(b"PAR1"))
+            return Reader(
+                lambda: parquet_contents(opened, file.name),
+                lambda known: read_parquet(opened, file.name, known, self._columns),
+            )
+        return self._text_reader(file, head)
+
+    def _text_reader(self, file: Input, head: bytes) -> Reader:
+        encoding = self._options.encoding or text.encoding_of(head, file.name)
+        # One byte more, so that a short file's last line joins the others even without a line end.
+        head_size = len(next(text.as_utf8(iter([head]), encoding))) + file.is_file
+
+        def pieces(last_time: bool = False) -> Iterator[bytes]:
+            blocks = text.as_utf8(file.blocks(last_time=last_time), encoding)
+            return text.whole_lines(blocks, file.name, head_size)
+
+        if text.is_json(head):
+            from streamfit.adapters.files.json_lines import read_json_lines
+
+            return Reader(pieces, lambda known: read_json_lines(pieces(True), file.name, known))
+        from streamfit.adapters.files.delimited import read_delimited
+
+        return Reader(
+            pieces,
+            lambda known: read_delimited(
+                pieces(True), file.name, known, self._options, self._columns
+            ),
+        )
+
+
+def _size(path: str) -> int:
+    """A file's size, or 0 for a pipe. A wrong path is refused before any file is learned."""
+    if path == "-":
+        return 0
+    try:
+        if Path(path).is_dir():
+            raise StreamfitError(f"{path} is a folder: name the files in it, as in {path}/*.csv")
+        return Path(path).stat().st_size
+    except OSError as error:
+        raise StreamfitError(f"cannot read {path}: {error.strerror}") from None
