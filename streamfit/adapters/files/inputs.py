@@ -101,6 +101,9 @@ class _Peeked:
             self.start += more
         self._unread = self.start
         self._file = file
+        if file.seekable():
+            file.seek(-len(self.start), io.SEEK_CUR)
+            self._unread = b""
 
     def read(self, size: int) -> bytes:
         start, self._unread = self._unread[:size], self._unread[size:]

@@ -95,13 +95,14 @@ def _find_header(
     top = {line: row for line, row in rows.items() if line <= MOST_TITLE_LINES}
     width = _usual_width(rows.values())[0]
     above = dict(itertools.takewhile(lambda item: not _is_data(item[1], width), top.items()))
-    naming = {
-        line: row
+    naming = [
+        line
         for line, row in itertools.islice(top.items(), len(above) + 10)
         if wanted and wanted([cell for cell in row if cell])
-    }
-    if candidates := naming or above:
-        line = max(candidates, key=lambda line: len(set(candidates[line]) - {""}))
+    ]
+    # Names can look like numbers, and a title like data, so a header may be further down.
+    if candidates := [line for line in naming if line in above] or naming[:1] or list(above):
+        line = max(candidates, key=lambda line: len(set(rows[line]) - {""}))
         return rows[line], line
     if not top:
         return [], 0

@@ -15,9 +15,8 @@ from streamfit.errors import StreamfitError
 if TYPE_CHECKING:
     import polars as pl
 
-_LOOKALIKES = dict(
-    zip("０１２３４５６７８９．，－−\u00a0\u202f\u2009’", "0123456789.,--   '", strict=True)
-)
+_FULL_WIDTH = {chr(ord(plain) + 0xFEE0): plain for plain in "0123456789.,-"}
+_LOOKALIKES = _FULL_WIDTH | {"−": "-", "’": "'"} | dict.fromkeys("\u00a0\u202f\u2009", " ")
 _PLAIN = r"^[+-]?[0-9]+$"
 _AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _SPELLED_WITH = {

@@ -95,23 +95,23 @@ def _walk_quotes(
 ) -> tuple[int, int]:
     """The kind and the last line of a row that has quotes."""
     cells = 1
-    is_inside = just_closed = is_loose = is_stray = False
+    is_inside = is_closed = is_loose = is_stray = False
     may_open = True
     for line in range(first, min(first + MOST_LINES_IN_A_ROW, len(starts))):
         for i in range(starts[line], ends[line]):
             code = codes[i]
             if is_inside:
-                is_inside, just_closed = code != QUOTE, code == QUOTE
+                is_inside, is_closed = code != QUOTE, code == QUOTE
             elif code == separator:
                 cells += 1
-                may_open, just_closed = True, False
-            elif code == QUOTE and (may_open or just_closed):
+                may_open, is_closed = True, False
+            elif code == QUOTE and (may_open or (is_closed and codes[i - 1] == QUOTE)):
                 is_loose |= may_open and i > starts[line] and codes[i - 1] != separator
                 is_inside, may_open = True, False
             else:
-                is_loose |= just_closed or code == QUOTE
-                is_stray |= just_closed and code != SPACE
-                may_open, just_closed = may_open and code == SPACE, False
+                is_loose |= is_closed or code == QUOTE
+                is_stray |= is_closed and code != SPACE
+                may_open &= code == SPACE
         if (is_inside or line > first) and (is_stray or cells > width):
             return UNCLOSED, first
         if not is_inside:

@@ -1,4 +1,4 @@
-"""Files and pipes as a source of batches. What a file holds is told by its content, not its name."""
+"""Files and pipes as a source of batches. A file's content tells its format, not its name."""
 
 import contextlib
 import logging
