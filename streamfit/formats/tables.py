@@ -1,0 +1,157 @@
+"""Tables to cells. Columns are matched once for each header, and numbers are copied in one step."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamfit.core.events import Floats, Ints
+from streamfit.errors import StreamfitError
+from streamfit.formats import paths
+from streamfit.formats.batches import NULL, Reject, Table
+from streamfit.formats.plan import Cells, Fault, Plan
+from streamfit.formats.values import NO_TIME, Column, Values, quoted
+
+
+class SeriesColumn(Column):
+    """A column that stays in polars for as long as it can."""
+
+    def __init__(self, series: pl.Series) -> None:
+        self.series = series
+
+    def __getitem__(self, row: int) -> Any:
+        return self.series.slice(row, 1).to_list()[0]
+
+    def tolist(self) -> list[Any]:
+        return self.series.to_list()
+
+    def as_array(self) -> Floats | None:
+        return self.series.cast(pl.Float64).to_numpy() if _is_plain(self.series) else None
+
+    def as_times(self) -> Ints | None:
+        if not isinstance(self.series.dtype, pl.Datetime | pl.Date):
+            return None
+        return self.series.dt.epoch("ms").fill_null(NO_TIME).to_numpy()
+
+    def distinct(self) -> tuple[Ints, list[Any]]:
+        if self.series.dtype.is_nested() or self.series.dtype == pl.Null:
+            return np.arange(len(self.series)), self.tolist()
+        values = self.series.unique(maintain_order=True)
+        places = values.to_frame("value").with_row_index("code")
+        rows = self.series.to_frame("value")
+        codes = rows.join(places, "value", "left", nulls_equal=True, maintain_order="left")["code"]
+        return codes.to_numpy().astype(np.int64), values.to_list()
+
+    def numbers(self, reader: Values) -> Floats:
+        if not isinstance(self.series.dtype, pl.String | pl.Decimal):
+            return super().numbers(reader)
+        # polars reads the ordinary spellings; by way of text, it rounds a decimal correctly too.
+        texts = self.series.cast(pl.String)
+        cast = texts.cast(pl.Float64, strict=False)
+        numbers = SeriesColumn(cast).numbers(reader)
+        odd = (~np.isfinite(numbers) & texts.is_not_null().to_numpy()).nonzero()[0]
+        if len(odd):
+            codes, words = SeriesColumn(texts[odd]).distinct()
+            numbers[odd] = Column(words).numbers(reader)[codes]
+        return numbers
+
+
+def _is_plain(series: pl.Series) -> bool:
+    return series.dtype.is_float() or series.dtype.is_integer()
+
+
+def _header_for(name: str, headers: list[str]) -> str:
+    """The column that a name means: itself, or else the only one alike but for case and spaces."""
+    if name in headers:
+        return name
+    alike = [header for header in headers if paths.folded(header) == paths.folded(name)]
+    if len(alike) > 1:
+        raise StreamfitError(
+            f"{quoted(name)} could be {paths.listed(alike, ' or ')}: spell it as the header does"
+        )
+    return alike[0] if alike else name
+
+
+class TableReader:
+    """Reads tables for one plan."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._headers: list[str] | None = None
+        self._names: dict[str, str] = {}
+        self.absent: list[str] = []
+        """The plan's fields that the last header lacks."""
+
+    def match(self, frame: pl.DataFrame) -> bool:
+        """Find the plan's fields in a table's header, and say whether that header is new."""
+        if frame.columns == self._headers:
+            return False
+        plan, self._headers = self._plan, frame.columns
+        stripped = [header.strip() for header in self._headers]
+        unique = len(set(stripped)) == len(stripped)
+        self._names = dict(zip(self._headers, stripped if unique else self._headers, strict=True))
+        self._names.update({_header_for(name, self._headers): name for name in plan.names})
+        found = zip(plan.names, self._columns(frame), strict=True)
+        self.absent = [name for name, series in found if series is None]
+        return True
+
+    def sample(self, frame: pl.DataFrame, rows: int) -> list[dict[str, Any]]:
+        """The first rows as documents, with columns under the names that the plan has for them."""
+        columns = {name: series.to_list() for name, series in self._named(frame.head(rows)).items()}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _named(self, frame: pl.DataFrame) -> dict[str, pl.Series]:
+        return {self._names.get(series.name, series.name): series for series in frame.get_columns()}
+
+    def _columns(self, frame: pl.DataFrame) -> list[pl.Series | None]:
+        by_name = self._named(frame)
+        return [_first(by_name, routes) for routes in self._plan.routes]
+
+    def read(self, frame: pl.DataFrame) -> Cells:
+        plan = self._plan
+        nulls = pl.Series([None], dtype=pl.Float64).new_from_index(0, frame.height)
+        series = [nulls if column is None else column for column in self._columns(frame)]
+        numbers = dict(zip(plan.numbers, series, strict=False))
+        plain = {column: values for column, values in numbers.items() if _is_plain(values)}
+        matrix = {str(i): plain.get(i, nulls).cast(pl.Float64) for i in range(len(plan.matrix))}
+        cells = Cells(np.require(pl.DataFrame(matrix).to_numpy(order="c"), requirements=["C", "W"]))
+        for column, values in numbers.items():
+            if column not in plain:
+                cells.put_column(column, SeriesColumn(values), plan.values)
+        others = map(SeriesColumn, series[len(numbers) :])
+        cells.columns = dict(zip(plan.others, others, strict=True))
+        return cells
+
+
+def _first(by_name: dict[str, pl.Series], routes: list[paths.Route]) -> pl.Series | None:
+    for route in routes:
+        series = by_name.get(str(route[0]))
+        for step in route[1:]:
+            series = None if series is None else _child(series, step)
+        if series is not None:
+            return series
+    return None
+
+
+def _child(series: pl.Series, step: str | int) -> pl.Series | None:
+    if isinstance(step, str):
+        has_field = series.dtype == pl.Struct and step in series.struct.fields
+        return series.struct.field(step) if has_field else None
+    if series.dtype == pl.Array:
+        series = series.arr.to_list()
+    return series.list.get(step, null_on_oob=True) if series.dtype == pl.List else None
+
+
+def rejects(table: Table, faults: dict[int, Fault]) -> list[Reject]:
+    """A table's broken and faulty rows, in the order of their lines."""
+    if not faults:
+        return table.broken
+    rows = np.array(list(faults))
+    texts = table.frame[rows].with_columns(pl.col(pl.Binary).bin.encode("hex")).write_ndjson()
+    found = (
+        Reject(*fault, table.source, NULL, line, text)
+        for fault, line, text in zip(
+            faults.values(), table.lines[rows].tolist(), texts.encode().splitlines(), strict=True
+        )
+    )
+    return sorted([*table.broken, *found], key=lambda reject: reject.offset)
