@@ -92,36 +92,34 @@ def _find_header(
     rows: dict[int, list[str]], name: str, wanted: Wanted | None
 ) -> tuple[list[str], int]:
     """The row that names what the model reads or, failing that, the fullest above the numbers."""
-    top = {line: row for line, row in rows.items() if line <= MOST_TITLE_LINES}
-    width = _usual_width(rows.values())[0]
-    above = dict(itertools.takewhile(lambda item: not _is_data(item[1], width), top.items()))
+    top = [line for line in rows if line <= MOST_TITLE_LINES]
+    is_data = _data_test(list(rows.values()))
+    above = list(itertools.takewhile(lambda line: not is_data(rows[line]), top))
     naming = [
         line
-        for line, row in itertools.islice(top.items(), len(above) + 10)
-        if wanted and wanted([cell for cell in row if cell])
+        for line in top[: len(above) + 10]
+        if wanted and wanted([cell for cell in rows[line] if cell])
     ]
     # Names can look like numbers, and a title like data, so a header may be further down.
-    if candidates := [line for line in naming if line in above] or naming[:1] or list(above):
+    if candidates := [line for line in naming if line in above] or naming[:1] or above:
         line = max(candidates, key=lambda line: len(set(rows[line]) - {""}))
         return rows[line], line
     if not top:
         return [], 0
-    line, row = next(iter(top.items()))
-    if not all(looks_like_number(cell) for cell in row if cell) and not _is_like_next(rows, line):
-        return row, line
     raise StreamfitError(
-        f"{name} has no header, since line {line} holds data: "
-        f"name its {len(row)} columns in order, as in --header size,rooms,y"
+        f"{name} has no header with the wanted columns, and line {top[0]} looks like data: "
+        f"check the names, or give its {len(rows[top[0]])} columns some, as in --header size,rooms,y"
     )
 
 
-def _is_data(row: list[str], width: int) -> bool:
-    return len(row) == width and any(map(looks_like_number, row))
-
-
-def _is_like_next(rows: dict[int, list[str]], line: int) -> bool:
-    following = next((row for later, row in rows.items() if later > line), [])
-    return list(map(looks_like_number, rows[line])) == list(map(looks_like_number, following))
+def _data_test(rows: list[list[str]]) -> Callable[[list[str]], bool]:
+    """A row is data if it has numbers in most of the columns where the last rows have them."""
+    width = _usual_width(rows)[0]
+    last = [row for row in rows if len(row) == width][-20:]
+    numeric = [i for i in range(width) if any(looks_like_number(row[i]) for row in last)]
+    return lambda row: (
+        len(row) == width and 2 * sum(looks_like_number(row[i]) for i in numeric) > len(numeric)
+    )
 
 
 def _fit_to_rows(header: list[str], body: list[list[str]]) -> list[str]:
