@@ -88,6 +88,22 @@ class Decoder:
         """Why no event has been accepted so far, if there is a likely cause."""
         return self._advisor.advice if self._advisor else None
 
+    def columns(self, header: Sequence[str]) -> dict[str, bool]:
+        """The columns of a header that will be read, and for each whether it must stay text.
+
+        It is empty if the header lacks a field that is needed. Any thread may call this.
+        """
+        fields, is_open, plan = self._fields, self.schema is None, self._plan
+        verbatim = {
+            paths.folded(name) for name in (*fields.key, *fields.categorical, fields.id or "")
+        }
+        wanted = {paths.folded(name) for name in plan.names}
+        found = {name: paths.folded(name) for name in header}
+        optional = {paths.folded(fields.target)} if self._rules.requests else set()
+        if not wanted - optional <= set(found.values()):
+            return {}
+        return {name: key in verbatim for name, key in found.items() if is_open or key in wanted}
+
     def decode(self, payload: Messages | Table) -> Decoded:
         """Raises `StreamfitError` only for a mistake in the options, never for one bad event."""
         if isinstance(payload, Table):

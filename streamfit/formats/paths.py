@@ -7,6 +7,7 @@ something under `x`: `size` is `x.size`, and `x2` is the second item of a list `
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -86,8 +87,8 @@ def name_of(route: Route) -> str:
 
 
 def folded(name: str) -> str:
-    """What is left of a header when letter case and stray spaces do not count."""
-    return " ".join(unescaped(name).casefold().split())
+    """What is left of a header when letter case, spaces and the form of accents do not count."""
+    return " ".join(unicodedata.normalize("NFC", unescaped(name)).casefold().split())
 
 
 def nearest(name: str, names: Iterable[str]) -> list[str]:

@@ -7,6 +7,7 @@ same level or key. Text from outside is made printable here, before it can reach
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -28,7 +29,7 @@ LONGEST_TEXT = 1_000
 
 _NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?", "-"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ud800-\udfff]")
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 
@@ -115,7 +116,7 @@ def _written_number(text: str) -> float:
 
 def _spelling(value: Any) -> str:
     if isinstance(value, str):
-        text = value.strip()
+        text = unicodedata.normalize("NFC", value.strip())
         if text[-1:] == "0" and (whole := _WHOLE.fullmatch(text)):
             return whole[1]
         return text.lower() if text in {"True", "TRUE", "False", "FALSE"} else text
