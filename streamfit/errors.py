@@ -7,3 +7,7 @@ class StreamfitError(ValueError):
 
 class DivergedError(StreamfitError):
     """The plain rule blew up, so the model in memory must not be saved."""
+
+
+class StoppedError(Exception):
+    """A wait for input was interrupted by the request to stop. It is a clean end."""

@@ -13,6 +13,8 @@ Rows = slice | Ints | Bools
 
 LARGEST_VALUE = 1e100
 """No feature, target or weight is beyond this, so that sums of their squares stay finite."""
+NO_TIME = -(2**63)
+"""The time of a label that names none."""
 
 
 @dataclass(frozen=True)
