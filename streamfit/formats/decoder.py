@@ -15,11 +15,13 @@ from streamfit.formats import envelopes, inference, paths, times
 from streamfit.formats.advice import PATIENCE, Advisor, no_such_field
 from streamfit.formats.batches import NULL, Decoded, Messages, Reject, Table, reject
 from streamfit.formats.documents import Documents, as_event, parse_json
-from streamfit.formats.messages import MessageReader, add_metadata, empty_cells, read_documents
+from streamfit.formats.messages import MessageReader
+from streamfit.formats.metadata import add_metadata
 from streamfit.formats.plan import Cells, Fault, Plan, Unusable
+from streamfit.formats.rows import Rows
 from streamfit.formats.schemas import Schemas
 from streamfit.formats.validation import Rules, Validation
-from streamfit.formats.values import LONGEST_TEXT, Column, Values, printable, quoted
+from streamfit.formats.values import LONGEST_TEXT, Values, printable, quoted
 from streamfit.options.fields import FieldOptions
 
 if TYPE_CHECKING:
@@ -143,17 +145,14 @@ class Decoder:
         except Unusable as unusable:
             raise StreamfitError(unusable.fault.detail.replace("message", "body")) from None
         items = content if isinstance(content, list) else [content]
-        cells = empty_cells(plan, len(items))
-        documents = {}
+        unchecked = Rows(plan, len(items))
         for row, item in enumerate(items):
             try:
-                documents[row] = envelopes.unwrap(as_event(item))[0]
+                unchecked.add(row, envelopes.unwrap(as_event(item))[0])
             except Unusable as unusable:
-                cells.faults[row] = Fault("malformed", unusable.fault.detail or "there is no event")
-        others = read_documents(plan, documents, cells)
-        for name, values in zip(plan.others, others, strict=True):
-            by_row = dict(zip(documents, values, strict=True))
-            cells.columns[name] = Column(list(map(by_row.get, range(len(items)))))
+                detail = unusable.fault.detail or "the envelope holds no event"
+                unchecked.cells.faults[row] = Fault("malformed", detail)
+        cells = unchecked.finish()
         rules = Rules(self._rules.fill, requests=True)
         events, rows = self._check(plan, rules, cells, dict(self.memory))
         if schema is None:

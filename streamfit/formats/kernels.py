@@ -5,6 +5,9 @@ go through MessagePack, which it reads and writes at the speed of a copy: `gathe
 as a MessagePack list, and `scatter` picks the floats out of the re-encoded events.
 """
 
+from collections.abc import Iterator
+
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,9 +21,29 @@ DEEPEST_NESTING = 100
 FRAME = 5
 """The size of MessagePack's longest header, and also of the Schema Registry's prefix."""
 
+_CHUNK_BYTES = 2**18
+_unpack = msgspec.msgpack.Decoder(list[bytes]).decode
+
 _NIL, _FALSE, _TRUE, _BIN32, _FLOAT64, _ARRAY32 = 0xC0, 0xC2, 0xC3, 0xC6, 0xCB, 0xDD
 _FIXSTR, _UINT8, _INT64, _STR8, _STR32 = 0xA0, 0xCC, 0xD3, 0xD9, 0xDB
 _QUOTE, _COMMA, _COLON, _OPEN_BRACE = b'",:{'
+
+
+def read_only(data: Bytes) -> Bytes:
+    """numba compiles a kernel again for a writable buffer, so all are passed as read-only."""
+    view = data.view()
+    view.flags.writeable = False
+    return view
+
+
+def pieces(data: Bytes, spans: Ints) -> Iterator[list[bytes]]:
+    """The bytes of the spans, in lists that stay in the cache and take about 1 ms to decode."""
+    data, spans = read_only(data), np.ascontiguousarray(spans)
+    while len(spans):
+        out = np.empty(_CHUNK_BYTES + 2 * FRAME + max(int(spans[0, 1]), 0), np.uint8)
+        count, size = gather(data, spans, out)
+        yield _unpack(out.data[:size])
+        spans = spans[count:]
 
 
 @subroutine
@@ -31,45 +54,56 @@ def _write_header(out: Bytes, at: int, tag: int, length: int) -> None:
 
 
 @subroutine
-def _copy(text: Bytes, out: Bytes) -> tuple[int, bool, int]:
-    """Copy a message. Count its opening brackets, and see whether all of it is ASCII."""
-    brackets, high, names = np.uint32(0), np.uint8(0), np.uint32(0)
-    for i in range(len(text)):
-        byte = out[i] = text[i]
-        high = np.uint8(high | byte)
-        brackets = np.uint32(brackets + ((byte | 0x20) == _OPEN_BRACE))
-        names = np.uint32(names + (byte == _COMMA))
-    # The last letters of the names, summed: it changes when a field comes or goes.
-    for i in range(len(text) - 2):
-        ends_name = (text[i + 1] == _QUOTE) & (text[i + 2] == _COLON)
-        names = np.uint32(names + ends_name * text[i])
-    return int(brackets), bool(high < 0x80), int(names)
+def _is_within(data: Bytes, start: int, length: int) -> bool:
+    return start >= 0 and 0 <= length <= len(data) - start
 
 
 @kernel
-def gather(
-    data: Bytes, spans: Ints, out: Bytes, is_ascii: Bools, signatures: Ints
-) -> tuple[int, int]:
-    """Frame as many messages as fit in `out`, and return their number and size.
+def survey(data: Bytes, spans: Ints, is_ascii: Bools, signatures: Bytes) -> None:
+    """Narrow each span to its JSON, or to nothing if the message may be past a limit.
 
-    A message that may be past a limit is left empty, so that typed decoding fails on it. Messages
-    with the same fields get the same signature, and those with other fields most likely do not.
+    Messages with the same fields get the same signature, and those with others most likely do not:
+    it counts the commas and adds up the last letters of the names.
     """
+    for row in range(len(spans)):
+        start, length = spans[row, 0], spans[row, 1]
+        if length > LARGEST_MESSAGE or not _is_within(data, start, length):
+            start, length = 0, 0
+        if length > FRAME and data[start] == 0 and data[start + FRAME] == _OPEN_BRACE:
+            start, length = start + FRAME, length - FRAME
+        text = data[start : start + length]
+        # Sums of single bytes, which wrap around, let the loop take 32 bytes at a time.
+        high, signature = np.uint8(0), np.uint8(0)
+        for i in range(length - 2):
+            high = np.uint8(high | text[i])
+            ends_name = (text[i + 1] == _QUOTE) & (text[i + 2] == _COLON)
+            signature = np.uint8(
+                signature + (text[i] if ends_name else np.uint8(text[i] == _COMMA))
+            )
+        is_ascii[row], signatures[row] = high < 0x80, signature
+        if length > 2 * DEEPEST_NESTING:
+            brackets = np.uint32(0)
+            for i in range(length):
+                brackets = np.uint32(brackets + ((text[i] | 0x20) == _OPEN_BRACE))
+            if brackets > DEEPEST_NESTING:
+                length = 0
+        spans[row, 0], spans[row, 1] = start, length
+
+
+@kernel
+def gather(data: Bytes, spans: Ints, out: Bytes) -> tuple[int, int]:
+    """Write as many spans as fit in `out` as a MessagePack list. Return their number and size."""
     at, count = FRAME, 0
     for row in range(len(spans)):
         start, length = spans[row, 0], spans[row, 1]
-        if length < 0 or length > len(out) - 2 * FRAME or start < 0 or start + length > len(data):
+        if not _is_within(data, start, length):
             length = 0
         if at + FRAME + length > len(out):
             break
-        if length > FRAME and data[start] == 0 and data[start + FRAME] == _OPEN_BRACE:
-            start, length = start + FRAME, length - FRAME
-        brackets, is_ascii[row], signatures[row] = _copy(
-            data[start : start + length], out[at + FRAME : at + FRAME + length]
-        )
-        if brackets > DEEPEST_NESTING:
-            length = 0
         _write_header(out, at, _BIN32, length)
+        # Unsigned indexes spare numba's check for negative ones, which would stop vectorising.
+        for i in range(length):
+            out[np.uint64(at + FRAME + i)] = data[np.uint64(start + i)]
         at += FRAME + length
         count += 1
     _write_header(out, 0, _ARRAY32, count)

@@ -6,6 +6,8 @@ something under `x`: `size` is `x.size`, and `x2` is the second item of a list `
 """
 
 import difflib
+import itertools
+import operator
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -64,6 +66,23 @@ def find(document: Any, candidates: Iterable[Route], default: Any = ABSENT) -> A
         else:
             return value
     return default
+
+
+def find_all(documents: list[dict[str, Any]], candidates: list[Route]) -> list[Any]:
+    """`find` for many documents, with None where it is absent. Quick if they are all alike."""
+    for route in candidates:
+        if not any(map(operator.contains, documents, itertools.repeat(route[0]))):
+            continue
+        values: Iterable[Any] = documents
+        for step in route:
+            # Unlike an index, these refuse a string in place of a list.
+            getter: Any = dict.__getitem__ if isinstance(step, str) else list.__getitem__
+            values = map(getter, values, itertools.repeat(step))
+        try:
+            return list(values)
+        except (LookupError, TypeError):
+            return [find(document, candidates, None) for document in documents]
+    return [None] * len(documents)
 
 
 def leaves(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:

@@ -17,6 +17,7 @@ import numpy as np
 from streamfit.formats import kernels
 from streamfit.formats.paths import Route
 from streamfit.formats.plan import Cells, Plan
+from streamfit.formats.rows import Rows
 
 _NUMBER = float | str | bool | None
 # Keys and ids need all the digits of an integer, up to what MessagePack can hold.
@@ -66,10 +67,8 @@ class Shape:
         self._columns = np.array([leaf.column for leaf in self._leaves], np.int64)
         self._slots = {column: slot for slot, column in enumerate(plan.numbers)}
 
-    def read(
-        self, texts: list[bytes], first_row: int, cells: Cells, others: list[list[Any]]
-    ) -> list[int]:
-        """Fill the cells of these messages, extend `others`, and list those that do not fit."""
+    def read(self, texts: list[bytes], first_row: int, rows: Rows) -> list[int]:
+        """Fill the rows of these messages, and list those that do not fit."""
         events: list[Any] = []
         misfits = []
         decoding = map(self._decode, texts)
@@ -77,12 +76,12 @@ class Shape:
             try:
                 events.extend(decoding)  # An error keeps what came before it, and goes on after.
             except (ValueError, msgspec.MsgspecError):
-                misfits.append(len(events))
+                misfits.append(first_row + len(events))
                 events.append(self._blank)
-        self._read_numbers(events, first_row, cells)
-        for slot, values in enumerate(others, len(self._slots)):
-            getter = self._getters.get(slot)
-            values.extend(map(getter, events) if getter else [None] * len(events))
+        self._read_numbers(events, first_row, rows.cells)
+        for slot, values in enumerate(rows.others, len(self._slots)):
+            if getter := self._getters.get(slot):
+                values[first_row : first_row + len(events)] = map(getter, events)
         return misfits
 
     def _read_numbers(self, events: list[Any], first_row: int, cells: Cells) -> None:

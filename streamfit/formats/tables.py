@@ -1,5 +1,6 @@
 """Tables to cells. Columns are matched once for each header, and numbers are copied in one step."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from streamfit.formats import paths
 from streamfit.formats.batches import NULL, Reject, Table
 from streamfit.formats.plan import Cells, Fault, Plan
 from streamfit.formats.values import NO_TIME, Column, Values, quoted
+
+_ISO = (
+    r"^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{6}[0-5][0-9](\.[0-9]{1,9})?(Z|[-+][01][0-9]:[0-5][0-9])?$"
+)
 
 
 class SeriesColumn(Column):
@@ -28,10 +33,14 @@ class SeriesColumn(Column):
     def as_array(self) -> Floats | None:
         return self.series.cast(pl.Float64).to_numpy() if _is_plain(self.series) else None
 
-    def as_times(self) -> Ints | None:
-        if not isinstance(self.series.dtype, pl.Datetime | pl.Date):
+    def as_times(self, from_text: bool) -> Ints | None:
+        series = self.series
+        if from_text and series.dtype == pl.String and series.str.contains(_ISO).all():
+            with contextlib.suppress(pl.exceptions.PolarsError):
+                series = series.str.to_datetime(time_unit="us", time_zone="UTC", cache=False)
+        if not isinstance(series.dtype, pl.Datetime | pl.Date):
             return None
-        return self.series.dt.epoch("ms").fill_null(NO_TIME).to_numpy()
+        return series.dt.epoch("ms").fill_null(NO_TIME).to_numpy()
 
     def distinct(self) -> tuple[Ints, list[Any]]:
         if self.series.dtype.is_nested() or self.series.dtype == pl.Null:

@@ -4,11 +4,14 @@ Two things cannot be told from one value: whether 01/02/2024 is in January or Fe
 20240201 is a date or a count of seconds. Each is settled once, from the data, and then holds.
 """
 
+import contextlib
 import functools
 import math
+import operator
 import re
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -35,13 +38,19 @@ _PER_SECOND = np.array([1, 1e3, 1e6, 1e9])
 _UNIT_ENDS = np.array([1e11, 1e14, 1e17])
 
 _MONTHS = "january february march april may june july august september october november december"
+# Python's reader would also take 10.30 for ten o'clock and a fraction of a second.
+_ISO = re.compile(r"....-..-..[T ]..:..(?![.,])|[0-9]{8}T[0-9]{4}(?![.,])")
 _WRITTEN = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
     r"(?P<date>\w{1,9}[-/., ]{1,3}\w{1,9}[-/., ]{1,3}\d{1,4})\.?"
-    r"(?:(?:,? +(?:at +)?|t|:)(?P<hour>\d\d?)"
-    r"(?:[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?|(?= ?[ap]))"
+    r"(?:(?:,? +(?:at +)?|t|:)(?P<clock>\d.*))?",
+    re.ASCII,
+)
+_CLOCK = re.compile(
+    r"(?P<hour>\d\d?)"
+    r"(?:[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
     r" ?(?:(?P<half>[ap])\.?m\.?)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d?)(?::?(?P<zone_minutes>\d\d))?)?)?",
+    r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d?)(?::?(?P<zone_minutes>\d\d))?)?",
     re.ASCII,
 )
 
@@ -55,10 +64,12 @@ class Times:
         self._settled = settled
 
     def read(self, column: Column) -> Ints:
-        if (stamps := column.as_times()) is not None:
+        if (stamps := column.as_times(from_text="%" not in self._format)) is not None:
             return stamps
         if (counts := column.as_array()) is not None and "%" not in self._format:
             return self._from_counts(counts)
+        if "%" not in self._format and (stamps := _all_iso(column.tolist())) is not None:
+            return stamps
         codes, values = column.distinct()
         times = list(map(self._from_value, values))
         if AMBIGUOUS in times and self._settle_order(values):
@@ -77,11 +88,9 @@ class Times:
             return self._from_pattern(value)
         if not isinstance(value, str):
             return UNREADABLE if isinstance(value, bool) else None
-        if value[4:5] == "-" or value[8:9] == "T":
-            try:
+        if _ISO.match(value):
+            with contextlib.suppress(ValueError):
                 return _milliseconds(datetime.fromisoformat(value))
-            except ValueError:
-                pass
         match = _written(value)
         return self._from_written(match) if match else None
 
@@ -99,7 +108,7 @@ class Times:
         if order is None and day_first != month_first:
             return AMBIGUOUS
         day = month_first if order == "month-first" else day_first
-        clock = _clock(match)
+        clock = _clock(match["clock"] or "0")
         return UNREADABLE if day is None or clock is None else day * _DAY + clock
 
     def _settle_order(self, values: list[Any]) -> bool:
@@ -164,6 +173,20 @@ def _milliseconds(moment: date) -> int:
     return (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)) // _MILLISECOND
 
 
+def _all_iso(values: list[Any]) -> Ints | None:
+    """A short cut for ISO times that all have a zone, or all lack one."""
+    try:
+        if not all(map(_ISO.match, values)):
+            return None
+        moments = list(map(datetime.fromisoformat, values))
+        since = map(operator.sub, moments, repeat(_EPOCH_UTC if moments[0].tzinfo else _EPOCH))
+        seconds = np.fromiter(map(timedelta.total_seconds, since), np.float64, len(values))
+    except (IndexError, TypeError, ValueError):
+        return None
+    is_exact = np.abs(seconds).max() < 2**32
+    return np.rint(seconds * 1e6).astype(np.int64) // 1000 if is_exact else None
+
+
 def _written(text: str) -> re.Match[str] | None:
     return _WRITTEN.fullmatch(" ".join(text.lower().split())) if len(text) < 80 else None
 
@@ -205,8 +228,11 @@ def _day(year: str, month: str, day: str) -> int | None:
     return days if len(year) == 4 else None
 
 
-def _clock(match: re.Match[str]) -> int | None:
+@functools.lru_cache(maxsize=4096)
+def _clock(text: str) -> int | None:
     """Milliseconds from midnight UTC of the written day."""
+    if not (match := _CLOCK.fullmatch(text)):
+        return None
     parts = match.group("hour", "minute", "second", "zone_hours", "zone_minutes")
     hour, minute, second, zone_hours, zone_minutes = (int(part or 0) for part in parts)
     if minute > 59 or second > 60 or (hour, minute, second) > (24, 0, 0):

@@ -5,11 +5,14 @@ A value read as a number is a float, with two marks among the floats: NaN for a 
 same level or key. Text from outside is made printable here, before it can reach a label or a log.
 """
 
+import contextlib
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -30,6 +33,7 @@ LONGEST_TEXT = 1_000
 _NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?", "-"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)")
+_SIGNS_OF_RESPELLING = ("| ", " |", ".0", ",0", "|True|", "|TRUE|", "|False|", "|FALSE|")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ud800-\udfff]")
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 
@@ -60,7 +64,7 @@ class Values:
     def __init__(self, na: Sequence[str] = ()) -> None:
         self._na = frozenset(spelling.strip() for spelling in na)
         self.na_numbers: Floats = np.array(
-            [number for number in map(_written_number, sorted(self._na)) if math.isfinite(number)]
+            [number for number in map(_written_number, sorted(self._na)) if number > NOT_A_NUMBER]
         )
         """Whoever holds a column of numbers compares it with these, all at once."""
         self._na_texts = self._na | {"", *map(_spelling, self.na_numbers.tolist())}
@@ -79,9 +83,14 @@ class Values:
         return OUT_OF_RANGE if number == NOT_A_NUMBER else number
 
     def numbers(self, values: Sequence[Any]) -> Floats:
-        if not set(map(type, values)) <= {float, type(None)}:
-            return np.fromiter(map(self.number, values), np.float64, len(values))
-        return marked(np.array(values, np.float64))
+        """`number` for many values, but for the `na_numbers`, which the caller looks for."""
+        kinds = set(map(type, values))
+        with contextlib.suppress(OverflowError, ValueError):
+            if kinds <= {float, int, bool, type(None)}:
+                return marked(np.array(values, np.float64))
+            if kinds == {str} and "_" not in "".join(values):
+                return marked(np.fromiter(map(float, values), np.float64, len(values)))
+        return np.fromiter(map(self.number, values), np.float64, len(values))
 
     def text(self, value: Any) -> str | int:
         """The value's one spelling, or else `MISSING` or `UNUSABLE`."""
@@ -93,6 +102,21 @@ class Values:
         if text in self._na_texts:
             return MISSING
         return UNUSABLE if len(text) > LONGEST_TEXT else printable(text)
+
+    def unchanged(self, values: list[Any]) -> list[str] | None:
+        """The values as strings, if `text` would change none: a short cut for keys and ids."""
+        kinds = set(map(type, values))
+        if kinds == {int}:
+            values = list(map(str, values))
+        elif kinds == {bytes}:
+            values = list(map(bytes.decode, values, repeat("latin-1")))
+        elif kinds != {str}:
+            return None
+        joined = f"|{'|'.join(values)}|"
+        is_plain = joined.isascii() and joined.isprintable() and self._na_texts.isdisjoint(values)
+        if not is_plain or max(map(len, values)) > LONGEST_TEXT:
+            return None
+        return None if any(sign in joined for sign in _SIGNS_OF_RESPELLING) else values
 
     def is_missing(self, value: Any) -> bool:
         return math.isnan(number := self.number(value)) or number in self.na_numbers.tolist()
@@ -162,8 +186,8 @@ class Column:
         except OverflowError:
             return None
 
-    def as_times(self) -> Ints | None:
-        """All values in milliseconds since 1970, `NO_TIME` for null, if they came as times."""
+    def as_times(self, from_text: bool) -> Ints | None:
+        """All values in milliseconds since 1970, `NO_TIME` for null, if that takes no guessing."""
         return None
 
     def distinct(self) -> tuple[Ints, list[Any]]:
@@ -172,7 +196,7 @@ class Column:
         # Containers have no hash, and a dict takes True for 1.
         if not set(map(type, values)) <= {str, int, float, bytes, type(None)}:
             return np.arange(len(values)), values
-        index = {value: code for code, value in enumerate(dict.fromkeys(values))}
+        index: defaultdict[Any, int] = defaultdict(count().__next__)
         return np.fromiter(map(index.__getitem__, values), np.int64, len(values)), list(index)
 
     def numbers(self, reader: Values) -> Floats:
@@ -184,4 +208,6 @@ class Column:
 
     def texts(self, reader: Values) -> Coded:
         codes, values = self.distinct()
+        if names := reader.unchanged(values):
+            return Coded(codes.astype(np.int32), names)
         return coded(codes, list(map(reader.text, values)))
