@@ -1,0 +1,270 @@
+"""kafka-python's clients, and all that touches the library's private parts.
+
+Four things differ from the stock clients:
+- The consumer hands over what a fetch returned for a partition as one item. An object for each
+  record would cost more than the rest of the service together.
+- Sockets are read in large pieces. The stock 4 KiB each give up the GIL.
+- The reason why a connection failed is kept. Otherwise every one looks like a timeout.
+- Asking about a topic never creates it. The setting for that does not reach the request.
+"""
+
+import logging
+import ssl
+import time
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import kafka
+from kafka import OffsetSpec, TopicPartition, errors
+from kafka.consumer.fetcher import Fetcher
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
+from kafka.protocol.metadata import MetadataRequest
+from kafka.util import Timer
+
+from streamfit.adapters.kafka.settings import client_settings
+from streamfit.errors import StreamfitError
+from streamfit.formats.record_batch import RecordBatches
+from streamfit.options.kafka import KafkaOptions
+
+FETCH_BYTES = 8 << 20
+_RECEIVE_BYTES = 1 << 20
+_BUSY_WAIT_MS = 5
+
+# The library logs each retry as an error, and passwords at DEBUG. Faults are reported here instead.
+logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+
+def connect(
+    client: type, options: KafkaOptions, defaults: dict[str, Any] | None = None, **fixed: Any
+) -> Any:
+    """Make a client of this class, or say why the cluster cannot be reached.
+
+    The user's settings win over `defaults`, and `fixed` ones win over the user's.
+    """
+    settings = client_settings(options, client, **(defaults or {})) | fixed
+    made: list[KafkaNetClient] = []
+
+    def network_client(**config: Any) -> KafkaNetClient:
+        net = NetworkSelector(**config)
+        made.append(KafkaNetClient(net, _Connections(net, **config)))
+        # Clients that are given an `api_version` would put this off, and then fail in silence.
+        made[0]._manager.bootstrap(config["bootstrap_timeout_ms"])
+        return made[0]
+
+    try:
+        return client(**settings, kafka_client=network_client)
+    except (errors.KafkaError, OSError, ValueError) as error:
+        failure = made[0]._manager.failure if made else None
+        for network in made:
+            network.close()
+        if failure is None and not isinstance(error, errors.KafkaTimeoutError):
+            raise StreamfitError(f"a --kafka-option was refused: {error}") from None
+        protocol = settings.get("security_protocol", "PLAINTEXT")
+        raise StreamfitError(_explain(failure, options.brokers, protocol)) from None
+
+
+def trouble(client: Any) -> str:
+    """Why a client that was connected gets no answers."""
+    brokers = ",".join(client.config["bootstrap_servers"])
+    if isinstance(failure := client._manager.failure, errors.SaslAuthenticationFailedError):
+        return _explain(failure, brokers, client.config["security_protocol"])
+    return f"Kafka at {brokers} does not answer, or a partition has no leader; still trying"
+
+
+def _explain(failure: BaseException | None, brokers: str, protocol: str) -> str:
+    text = " ".join(str(failure or "no answer").replace("KafkaConnectionError: ", "").split())
+    if isinstance(failure, errors.SaslAuthenticationFailedError):
+        return (
+            f"authentication failed at {brokers}: the username or password is wrong;"
+            " check sasl_plain_username and sasl_plain_password"
+        )
+    if isinstance(failure, errors.UnsupportedSaslMechanismError):
+        return f"Kafka at {brokers} does not offer that SASL mechanism: check sasl_mechanism"
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        cure = "check ssl_cafile, and that the certificate names this host"
+        return f"the TLS certificate of {brokers} is not trusted ({text}): {cure}"
+    cure = f"check --brokers, that Kafka is up, and that its security_protocol is {protocol}"
+    if protocol.endswith("SSL"):
+        cure += "; if it wants a client certificate, set ssl_certfile and ssl_keyfile"
+    return f"cannot connect to Kafka at {brokers} ({text}): {cure}"
+
+
+class _Connections(KafkaConnectionManager):  # type: ignore[misc]
+    def __init__(self, net: NetworkSelector, **config: Any) -> None:
+        super().__init__(net, **config)
+        self.cluster.config["allow_auto_create_topics"] = False
+        self.failure: BaseException | None = None
+
+    async def _connect(self, node: Any, conn: Any, **keywords: Any) -> None:
+        await super()._connect(node, conn, **keywords)
+        self.failure = conn.init_future.exception or conn.close_future.exception or self.failure
+        conn.close_future.add_errback(lambda error: setattr(self, "failure", error))
+
+    def maybe_raise_auth_failure(self, node_id: Any) -> None:
+        # Trying a wrong password again only locks the account.
+        refusals = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
+        if not self.bootstrapped and isinstance(self.failure, refusals):
+            raise self.failure
+
+    async def _build_transport(self, node: Any, timeout_at: float | None = None) -> Any:
+        transport = await super()._build_transport(node, timeout_at)
+        sock = transport._sock
+        transport._sock_recv = lambda: _receive(sock)
+        return transport
+
+
+def _receive(sock: Any) -> tuple[bytes, Exception | None]:
+    pieces = []
+    try:
+        # TLS yields 16 KiB at a time, and the selector cannot see what it has already decrypted.
+        while piece := sock.recv(_RECEIVE_BYTES):
+            pieces.append(piece)
+        problem: object = "the broker closed the connection"
+    except (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        problem = None
+    except OSError as error:
+        problem = error
+    # Last words, such as a refused login, are delivered first. The next read meets the fault again.
+    if pieces and not isinstance(problem, ssl.SSLError):
+        return b"".join(pieces), None
+    return b"", errors.KafkaConnectionError(problem) if problem else None
+
+
+class Topic(NamedTuple):
+    id: str | None
+    """It changes when a topic is deleted and made again. Brokers before 2.8 give none."""
+    partitions: int
+
+
+class MissingTopicError(StreamfitError):
+    """The cluster has no such topic."""
+
+
+def describe(client: Any, names: Iterable[str], timeout_ms: int = 10_000) -> dict[str, Topic]:
+    """Ask a consumer's or admin client's cluster about topics. Raises KafkaError on no answer."""
+    manager = client._manager
+    request = MetadataRequest(
+        topics=[MetadataRequest.MetadataRequestTopic(name=name) for name in names],
+        allow_auto_topic_creation=False,
+    )
+
+    async def ask() -> Any:
+        return await manager.wait_for(manager.send(request), timeout_ms)
+
+    topics = {}
+    for topic in manager.run(ask).topics:
+        error = errors.for_code(topic.error_code)
+        if error is errors.UnknownTopicOrPartitionError:
+            raise MissingTopicError(
+                f"topic {topic.name} does not exist: check its name, or make it"
+            )
+        if error is errors.TopicAuthorizationFailedError:
+            raise StreamfitError(f"this user may not use topic {topic.name}: grant it an ACL")
+        if error is not errors.NoError:
+            raise error(topic.name)
+        topics[topic.name] = Topic(topic.topic_id and str(topic.topic_id), len(topic.partitions))
+    return topics
+
+
+def log_offsets(
+    consumer: Any, partitions: Iterable[TopicPartition], end: OffsetSpec, timeout_ms: int
+) -> dict[TopicPartition, int]:
+    """The EARLIEST or LATEST offsets. The stock calls fail on a partition that is new to them."""
+    timer = Timer(timeout_ms)
+    offsets: dict[TopicPartition, int] = {}
+    missing = list(partitions)
+    while True:
+        found = consumer._fetcher.offsets_by_times(dict.fromkeys(missing, end), timer.timeout_ms)
+        offsets |= {partition: at.offset for partition, at in found.items() if at}
+        if not (missing := [partition for partition in missing if not found[partition]]):
+            return offsets
+        timer.maybe_raise()
+        time.sleep(0.05)
+
+
+class Fetched(NamedTuple):
+    batches: RecordBatches
+    end: int
+    """The partition's end as the broker saw it: where the first open transaction starts, if any."""
+
+
+class BatchConsumer(kafka.KafkaConsumer):  # type: ignore[misc]
+    """A consumer of committed records that is read with `fetch`, never with `poll`."""
+
+    def __init__(self, **settings: Any) -> None:
+        ours = {"isolation_level": "read_committed", "fetch_max_bytes": FETCH_BYTES}
+        super().__init__(**(ours | settings), enable_auto_commit=False, auto_offset_reset="none")
+        self._fetcher = _BatchFetcher(self._client, self._subscription, **self.config)
+        self._size_is_given = "max_partition_fetch_bytes" in settings
+
+    def topic_id(self, name: str) -> str | None:
+        """The id of the topic that fetches of this name now go to, if it is known."""
+        known = self._cluster.topic_id(name)
+        return str(known) if known else None
+
+    def fetch(
+        self, wanted: Collection[TopicPartition], size: int, timeout_ms: int, busy: bool
+    ) -> dict[TopicPartition, Fetched]:
+        """Ask for about `size` bytes of each wanted partition, and return what has arrived.
+
+        Nothing is fetched ahead. `busy` says that some partition has a backlog: a broker serves one
+        fetch at a time, so it must then not hold on to one for the partitions that are idle.
+        """
+        for partition, state in list(self._subscription.assignment.items()):
+            state.paused = partition not in wanted
+        patience = self.config["fetch_max_wait_ms"]
+        self._fetcher.config["fetch_max_wait_ms"] = _BUSY_WAIT_MS if busy else patience
+        if not self._size_is_given:
+            self._fetcher.config["max_partition_fetch_bytes"] = size
+        arrived = self.poll(timeout_ms, max_records=1 << 30)
+        return {partition: fetched for partition, (fetched,) in arrived.items()}
+
+
+class _BatchFetcher(Fetcher):  # type: ignore[misc]
+    def _parse_fetched_data(self, completed: Any) -> Any:
+        part = super()._parse_fetched_data(completed)
+        if part:
+            found = completed.partition_data
+            committed = self.config["isolation_level"] == "read_committed"
+            part.end = found.last_stable_offset if committed else found.high_watermark
+            part.state = self._subscriptions.assignment[completed.topic_partition]
+        return part
+
+    class PartitionRecords:
+        """Gives one item for the whole of a partition's answer."""
+
+        end: int
+        state: Any
+
+        def __init__(self, offset: int, partition: TopicPartition, records: Any, **more: Any):
+            self.topic_partition = partition
+            self.next_fetch_offset = offset
+            self.leader_epoch = -1
+            self.bytes_read = records.size_in_bytes()
+            self._records, self._more = records, more
+
+        def __bool__(self) -> bool:
+            return self._records is not None
+
+        def take(self, _: int) -> list[Fetched]:
+            data = self._records._buffer
+            self.drain()
+            aborted = self._more["aborted_transactions"] or ()
+            batches = RecordBatches(
+                data,
+                f"partition {self.topic_partition.partition} of {self.topic_partition.topic}",
+                self.next_fetch_offset,
+                [(entry.first_offset, entry.producer_id) for entry in aborted],
+                self._more["check_crcs"],
+            )
+            self.next_fetch_offset = batches.next_offset
+            self.leader_epoch = batches.leader_epoch if data else self.state.position.leader_epoch
+            self.state.paused = bool(data)
+            return [Fetched(batches, self.end)]
+
+        def drain(self) -> None:
+            if self:
+                self._records = None
+                self._more["on_drain"](self)

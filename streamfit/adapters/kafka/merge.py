@@ -1,0 +1,129 @@
+"""The one order in which the records of several partitions are learned, live or recorded.
+
+The rule is to take the head with the least (timestamp, partition), and never to reorder a
+partition. A record that is older than one before it in its partition is then taken straight after
+that one. So the rule is the same as a stable sort by *rank*, the latest timestamp so far in the
+record's partition, and whole columns can be merged at once.
+
+A partition that has more to come may yet bring any rank from its last one on. The least such last
+rank is the horizon, and only records up to it are taken.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from streamfit.core.events import Ints
+from streamfit.formats.batches import Messages
+from streamfit.formats.record_batch import HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, Records
+
+STEP_MESSAGES = 16_384
+STEP_BYTES = 4 << 20
+
+
+def lane_bytes(lanes: int) -> int:
+    """How much each lane should hold before a merge."""
+    return max(1, min(2 << 20, (12 << 20) // max(lanes, 1)))
+
+
+class Lane:
+    """The records of one partition that wait for their turn."""
+
+    def __init__(self, source: int, partition: int, offset: int = 0) -> None:
+        self.source = source
+        self.partition = partition
+        self.offset = offset
+        """The offset after the last record that has been handed out."""
+        self.more = True
+        """Whether the partition is known to have records beyond those held."""
+        self.held_bytes = 0
+        self._held: deque[tuple[Records, Ints]] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    @property
+    def last_rank(self) -> int:
+        return int(self._held[-1][1][-1])
+
+    def add(self, records: Records) -> None:
+        if len(records):
+            times = records.table[:, TIMESTAMP].copy()
+            if self:
+                times[0] = max(times[0], self.last_rank)
+            self._held.append((records, np.maximum.accumulate(times)))
+            self.held_bytes += size_of(records)
+
+    def take(self, rank: int | None) -> Iterator[tuple[Records, Ints]]:
+        """Remove the records up to a rank, or all."""
+        while self and (rank is None or int(self._held[0][1][0]) <= rank):
+            records, ranks = self._held.popleft()
+            self.held_bytes -= size_of(records)
+            if rank is not None and int(ranks[-1]) > rank:
+                cut = int(ranks.searchsorted(rank, "right"))
+                self._held.appendleft((records[cut:], ranks[cut:]))
+                self.held_bytes += size_of(records[cut:])
+                records, ranks = records[:cut], ranks[:cut]
+            yield records, ranks
+
+
+def size_of(records: Records) -> int:
+    extent = records.extent()
+    return int(extent.stop - extent.start + records.table.nbytes)
+
+
+def merge(lanes: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Messages]:
+    """Hand out, in steps, all that can be put in order now. Ties go to the earlier lane."""
+    if any(lane.more and not lane for lane in lanes):
+        return
+    horizon = min(((lane.last_rank, i) for i, lane in enumerate(lanes) if lane.more), default=None)
+    taken = [
+        (i, records, ranks)
+        for i, lane in enumerate(lanes)
+        for records, ranks in lane.take(horizon and horizon[0] - (i > horizon[1]))
+    ]
+    if not taken:
+        return
+    indices, pieces, ranks = zip(*taken, strict=True)
+    joined = _join(pieces)
+    lane_of = np.repeat(indices, [len(piece) for piece in pieces])
+    order = np.frombuffer(b"".join(ranks), np.int64).argsort(kind="stable")
+    sources = np.array([lane.source for lane in lanes], np.int64)
+    partitions = np.array([lane.partition for lane in lanes], np.int64)
+    steps = max(-(-len(order) // STEP_MESSAGES), -(-size_of(joined) // STEP_BYTES))
+    for rows in np.array_split(order, min(steps, len(order))):
+        table, where = joined.table.take(rows, axis=0), lane_of[rows]
+        last = np.full(len(lanes), -1)
+        np.maximum.at(last, where, table[:, OFFSET])
+        for i in np.flatnonzero(last >= 0).tolist():
+            lanes[i].offset = int(last[i]) + 1
+        yield Messages(
+            data=joined.data,
+            values=table[:, VALUE : VALUE + 2].copy(),
+            keys=table[:, KEY : KEY + 2].copy(),
+            headers=table[:, HEADERS : HEADERS + 2].copy(),
+            timestamps=table[:, TIMESTAMP].copy(),
+            partitions=partitions[where],
+            offsets=table[:, OFFSET].copy(),
+            sources=sources[where],
+            source_names=source_names,
+        )
+
+
+def _join(pieces: Sequence[Records]) -> Records:
+    return pieces[0] if len(pieces) == 1 else copied(pieces)
+
+
+def copied(pieces: Sequence[Records]) -> Records:
+    """The same records in one new buffer that holds nothing else."""
+    # Python's joins keep the GIL, where NumPy would give it up for each piece.
+    extents = [piece.extent() for piece in pieces]
+    data = b"".join(piece.data[extent].data for piece, extent in zip(pieces, extents, strict=True))
+    tables = bytearray().join(piece.table.data for piece in pieces)
+    table = np.frombuffer(tables, np.int64).reshape(-1, pieces[0].table.shape[1])
+    ends = np.cumsum([extent.stop - extent.start for extent in extents])
+    shifts = np.repeat(ends - [extent.stop for extent in extents], list(map(len, pieces)))
+    for column in (KEY, VALUE, HEADERS):
+        table[:, column] += shifts
+    return Records(np.frombuffer(data, np.uint8), table)
