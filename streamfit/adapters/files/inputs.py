@@ -19,16 +19,12 @@ from typing import IO, Any, cast
 
 import zstandard
 
-from streamfit.errors import StreamfitError
+from streamfit.errors import StoppedError, StreamfitError
 
 BLOCK = 4 * 2**20
 TICK = 0.2
 """Seconds after which a silent pipe gives an empty block, so that its reader stays responsive."""
 LARGEST_ZSTD_WINDOW = 2**27
-
-
-class StoppedError(Exception):
-    """The reader was asked to stop. Unlike the end of input, this completes no last line."""
 
 
 class Input:
@@ -51,7 +47,7 @@ class Input:
         """Read from the start. An empty block says that a pipe has nothing just now."""
         for block in self._read() if self.is_file else self._pipe_again(keep=not last_time):
             if self._stop.is_set():
-                raise StoppedError
+                raise StoppedError  # Unlike the end of input, this completes no last line.
             yield block
 
     @contextlib.contextmanager

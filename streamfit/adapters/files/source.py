@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamfit.adapters.files import text
-from streamfit.adapters.files.inputs import Input, StoppedError
+from streamfit.adapters.files.inputs import Input
 from streamfit.adapters.files.layout import Wanted
 from streamfit.adapters.files.memory import Memory
-from streamfit.errors import StreamfitError
+from streamfit.errors import StoppedError, StreamfitError
 from streamfit.formats.batches import Batch, Messages, Table
 from streamfit.options.files import FileOptions
 
