@@ -9,6 +9,7 @@ import functools
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -37,10 +38,18 @@ def subroutine(function: Function) -> Function:
     return cast(Function, numba.njit(error_model="numpy", **wrappers)(function))
 
 
+def step(function: Function) -> Function:
+    """Compile a subroutine that allocates nothing, and so counts no references to its arrays."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+
+
 @functools.cache
 def _digest(package: Path) -> str:
-    sources = (path.read_bytes() for path in [*sorted(package.glob("*.py")), Path(__file__)])
-    kernels = b"".join(source for source in sources if b"streamfit.jit" in source)
+    sources = (path.read_bytes() for path in [*sorted(package.rglob("*.py")), Path(__file__)])
+    kernels = b"".join(
+        source for source in sources if re.search(rb"streamfit.jit|from numba", source)
+    )
     return hashlib.sha256(kernels).hexdigest()[:16]
 
 

@@ -1,0 +1,170 @@
+"""Eight doubles that are added and multiplied as one value, and the pointers that they load from.
+
+A model's loops are about as long as it has features, which is too short for LLVM to vectorise by
+itself. `Lanes` is its vector type, made known to numba. Sums run in a fixed order, so the bits do
+not depend on where an array lies in memory. Everything here exists only inside kernels.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+
+
+class Lanes:
+    """Arithmetic works lane by lane, and a plain number stands for eight of itself."""
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: "Lanes | float") -> "Lanes": ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+
+        def __getitem__(self, lane: int) -> float: ...
+
+
+class Doubles:
+    """A pointer to doubles. Adding a number moves it on."""
+
+    if TYPE_CHECKING:
+
+        def __add__(self, count: int) -> "Doubles": ...
+        def __getitem__(self, index: int) -> float: ...
+        def __setitem__(self, index: int, value: float) -> None: ...
+
+
+class LanesType(types.Type):  # type: ignore[misc]
+    pass
+
+
+class DoublesType(types.CPointer):  # type: ignore[misc]
+    pass
+
+
+LANES_TYPE = LanesType("Lanes")
+DOUBLES_TYPE = DoublesType(types.float64)
+VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
+register_model(DoublesType)(models.PointerModel)
+
+Build = Callable[..., Any]
+
+
+def _operation(result: Any, *parameters: Any) -> Callable[[Build], Any]:
+    """Make `build(builder, *values)` callable from kernels, under its own name."""
+
+    def register(build: Build) -> Any:
+        def typer(context: Any, arguments: Any) -> Any:
+            return result(*parameters), lambda _, builder, __, values: build(builder, *values)
+
+        forms = {
+            1: lambda context, a: typer(context, (a,)),
+            2: lambda context, a, b: typer(context, (a, b)),
+            3: lambda context, a, b, c: typer(context, (a, b, c)),
+        }
+        return intrinsic(forms[len(parameters)])
+
+    return register
+
+
+def _shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), LANES)(order))
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    if value.type == VECTOR:
+        return value
+    first = builder.insert_element(VECTOR(ir.Undefined), value, cgutils.int32_t(0))
+    return _shuffled(builder, first, [0] * LANES)
+
+
+def _folded(builder: Any, vector: Any, combine: Build) -> Any:
+    for distance in (4, 2, 1):
+        partners = [lane ^ distance for lane in range(LANES)]
+        vector = combine(vector, _shuffled(builder, vector, partners))
+    return builder.extract_element(vector, cgutils.int32_t(0))
+
+
+def _chosen(builder: Any, comparison: str) -> Build:
+    return lambda a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+def _address(builder: Any, pointer: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [index]), VECTOR.as_pointer())
+
+
+repeat: Callable[[float], Lanes] = _operation(LANES_TYPE, types.float64)(_repeated)
+
+load: Callable[[Doubles, int], Lanes] = _operation(LANES_TYPE, DOUBLES_TYPE, types.int64)(
+    lambda builder, pointer, index: builder.load(_address(builder, pointer, index), align=8)
+)
+
+store: Callable[[Doubles, int, Lanes], None] = _operation(
+    types.none, DOUBLES_TYPE, types.int64, LANES_TYPE
+)(lambda builder, pointer, index, lanes: builder.store(lanes, _address(builder, pointer, index), 8))
+
+total: Callable[[Lanes], float] = _operation(types.float64, LANES_TYPE)(
+    lambda builder, lanes: _folded(builder, lanes, builder.fadd)
+)
+
+largest: Callable[[Lanes], float] = _operation(types.float64, LANES_TYPE)(
+    lambda builder, lanes: _folded(builder, lanes, _chosen(builder, ">"))
+)
+
+at_least: Callable[[Lanes, Lanes], Lanes] = _operation(LANES_TYPE, LANES_TYPE, LANES_TYPE)(
+    lambda builder, lanes, floor: _chosen(builder, ">")(lanes, floor)
+)
+
+clipped: Callable[[Lanes, float], Lanes] = _operation(LANES_TYPE, LANES_TYPE, types.float64)(
+    lambda builder, lanes, bound: _chosen(builder, ">")(
+        _chosen(builder, "<")(lanes, _repeated(builder, bound)),
+        _repeated(builder, builder.fneg(bound)),
+    )
+)
+"""Each lane brought within ±bound. NaN becomes the bound."""
+
+replaced: Callable[[Lanes, int, float], Lanes] = _operation(
+    LANES_TYPE, LANES_TYPE, types.int64, types.float64
+)(lambda builder, lanes, lane, value: builder.insert_element(lanes, value, lane))
+
+
+def _arithmetic(symbols: tuple[Any, ...], instruction: str) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        known = {a, b} <= {LANES_TYPE, types.float64}
+        return LANES_TYPE if known and LANES_TYPE in (a, b) else None
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = [_repeated(builder, value) for value in values]
+        return getattr(builder, instruction)(*operands, flags=["contract"])
+
+    for symbol in symbols:
+        type_callable(symbol)(lambda context: typer)
+        for pair in (LanesType, LanesType), (LanesType, types.Float), (types.Float, LanesType):
+            lower_builtin(symbol, *pair)(build)
+
+
+_arithmetic((operator.add, operator.iadd), "fadd")
+_arithmetic((operator.sub, operator.isub), "fsub")
+_arithmetic((operator.mul, operator.imul), "fmul")
+_arithmetic((operator.truediv,), "fdiv")
+
+
+def _with_integer(symbol: Any, kind: Any, result: Any, build: Build) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        return result if a == kind and isinstance(b, types.Integer) else None
+
+    type_callable(symbol)(lambda context: typer)
+    lower_builtin(symbol, type(kind), types.Integer)(
+        lambda context, builder, signature, values: build(builder, *values)
+    )
+
+
+_with_integer(operator.getitem, LANES_TYPE, types.float64, ir.IRBuilder.extract_element)
+_with_integer(operator.add, DOUBLES_TYPE, DOUBLES_TYPE, lambda builder, p, n: builder.gep(p, [n]))

@@ -1,0 +1,80 @@
+"""The level: a forecast of θ's next error from its recent ones, so that θ need not chase them.
+
+Seven averages of the error are kept, from the last error alone to the last few hundred. The level
+is a weighted sum of them, with weights fitted by ridge regression on how earlier forecasts would
+have done. The weights may be negative, which lets it follow a trend. Where errors do not persist,
+or labels come too late to help, they fit to nothing and the level fades.
+"""
+
+import math
+
+from streamfit.core.lanes import LANES, Lanes, load, repeat, replaced, store, total
+from streamfit.core.state import Level, Model, Ticket
+from streamfit.core.sweep import sweep
+from streamfit.core.work import Work
+from streamfit.jit import step
+
+GAINS = (0.0, 1.0, 0.7, 0.4, 0.2, 0.08, 0.03, 0.005)
+"""Lane 0 is no average: the regression keeps its target there."""
+SURPRISE_BOUND = 8.0
+"""An error counts up to this many root mean squares from its forecast."""
+SCALE_MEMORY = 200
+MEMORY = 4000
+REFIT_EVERY = 64
+RIDGE = 2.0
+"""In events: the prior weighs as much as this many that showed no persistence."""
+
+
+@step
+def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) -> None:
+    """Learn from θ's present `error` on `work.row`, and from the forecast that it was given."""
+    level = model.level
+    bound = SURPRISE_BOUND * math.sqrt(level.surprise_scale) if level.surprise_scale else 1e140
+    surprise = max(-bound, min(bound, work.row[0] - given.value))
+    gain = trust / min(1.0 + model.steps / 4, SCALE_MEMORY)
+    level.surprise_scale += (surprise * surprise - level.surprise_scale) * gain
+    if level.surprise_scale < 1e-280:
+        level.surprise_scale = 0.0
+        level.averages = repeat(0.0)
+    else:
+        target = given.value - given.without_level + surprise
+        _record(level, replaced(given.averages, 0, target), trust)
+        tamed = level.value + max(-bound, min(bound, error - level.value)) * trust
+        level.averages += (tamed - level.averages) * _gains()
+    if model.steps % (REFIT_EVERY if model.steps > 4 * REFIT_EVERY else 8) == 0:
+        _refit(level, model.steps, work)
+    level.value = total(level.averages * level.weights)
+
+
+@step
+def _gains() -> Lanes:
+    gains = repeat(0.0)
+    for lane in range(LANES):
+        gains = replaced(gains, lane, GAINS[lane])
+    return gains
+
+
+@step
+def _record(level: Level, sample: Lanes, trust: float) -> None:
+    # Samples are measured against the errors of their time, or a stormy start would outweigh
+    # all the calm that follows it.
+    scaled = sample * (trust / (level.surprise_scale + total(sample * sample) * 1e-3))
+    level.mass += trust
+    for i in range(LANES):
+        store(level.products, i * LANES, load(level.products, i * LANES) + scaled * sample[i])
+
+
+@step
+def _refit(level: Level, events: int, work: Work) -> None:
+    matrix, kept = work.matrix, 1.0 - REFIT_EVERY / min(MEMORY, 4 * REFIT_EVERY + events)
+    ridge = RIDGE * level.products[0] / (level.mass + 1.0) + 1e-9
+    for i in range(LANES):
+        products = load(level.products, i * LANES)
+        store(matrix, i * LANES, products)
+        matrix[i * LANES + i] += ridge
+        store(level.products, i * LANES, products * kept + 1e-100)
+    level.mass = level.mass * kept + 1e-100
+    for i in range(1, LANES):
+        sweep(matrix, i, LANES, LANES, work.spare)
+    for i in range(1, LANES):
+        level.weights = replaced(level.weights, i, matrix[i * LANES])

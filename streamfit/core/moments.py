@@ -1,0 +1,89 @@
+"""Weighted means and centred sums of products, which are merged and never subtracted.
+
+A huge value therefore leaves no trace once its block is dropped. Each mean is kept as two doubles,
+a rounded part and the remainder, so that values such as 1.7e12 + i lose nothing to their offset.
+
+Moments have two layouts. A tally takes events one at a time, and has padded rows: its head, the
+two parts of the means, and then the lower triangle. Packed moments are a third of that size: the
+head, and then for each column the two parts of its mean and its row of the triangle.
+"""
+
+from streamfit.core.lanes import LANES, Doubles, load, store
+from streamfit.core.state import COUNTED, EVENTS, HEAD, WEIGHT
+from streamfit.jit import step
+
+
+@step
+def start_of(column: int) -> int:
+    """Where a column starts in packed moments. For the size, this is their length."""
+    return HEAD + (column * (column + 5) >> 1)
+
+
+@step
+def clear(values: Doubles, count: int) -> None:
+    for i in range(count):
+        values[i] = 0.0
+
+
+@step
+def add(tally: Doubles, row: Doubles, weight: float, size: int, stride: int, work: Doubles) -> None:
+    """Add one event to a tally, by Welford's rule."""
+    tally[EVENTS] += 1.0
+    if weight <= 0.0:
+        return
+    before = tally[WEIGHT]
+    tally[WEIGHT] = before + weight
+    tally[COUNTED] += 1.0
+    share = weight / (before + weight)
+    means, remainders = tally + stride, tally + 2 * stride
+    for j in range(0, stride, LANES):
+        mean, remainder = load(means, j), load(remainders, j)
+        distance = (load(row, j) - mean) - remainder
+        move = remainder + distance * share
+        moved = mean + move
+        store(means, j, moved)
+        store(remainders, j, move - (moved - mean))
+        store(work, j, distance)
+    gain = before * share
+    for i in range(size):
+        products, scaled = tally + (i + 3) * stride, work[i] * gain
+        j = 0
+        while j <= i:
+            store(products, j, load(products, j) + load(work, j) * scaled)
+            j += LANES
+
+
+@step
+def pack(packed: Doubles, tally: Doubles, size: int, stride: int) -> None:
+    for i in range(HEAD):
+        packed[i] = tally[i]
+    for i in range(size):
+        column, products = packed + start_of(i), tally + (i + 3) * stride
+        column[0], column[1] = tally[stride + i], tally[2 * stride + i]
+        for j in range(i + 1):
+            column[2 + j] = products[j]
+
+
+@step
+def merge(packed: Doubles, other: Doubles, size: int, work: Doubles) -> None:
+    """Add `other` to `packed`, by Chan's rule."""
+    packed[EVENTS] += other[EVENTS]
+    if other[WEIGHT] <= 0.0:
+        return
+    before = packed[WEIGHT]
+    packed[WEIGHT] = before + other[WEIGHT]
+    packed[COUNTED] += other[COUNTED]
+    share = other[WEIGHT] / packed[WEIGHT]
+    for i in range(size):
+        ours, theirs = packed + start_of(i), other + start_of(i)
+        distance = work[i] = (theirs[0] - ours[0]) + (theirs[1] - ours[1])
+        # The step is taken from the heavier side, whose mean is the nearer to the result.
+        if share <= 0.5:
+            mean, move = ours[0], ours[1] + distance * share
+        else:
+            mean, move = theirs[0], theirs[1] - distance * (before / packed[WEIGHT])
+        ours[0] = mean + move
+        ours[1] = move - (ours[0] - mean)
+        scaled = distance * (before * share)
+        for j in range(i + 1):
+            ours[2 + j] += theirs[2 + j] + work[j] * scaled

@@ -1,0 +1,101 @@
+"""The exact least-squares fit of some moments.
+
+Features are taken in one at a time. One is left out, as unidentified, if those before it explain
+so nearly all of it that the equations would lose too many digits. The fit is then that of the
+others, so it still predicts well.
+"""
+
+import math
+
+from streamfit.core.lanes import Doubles
+from streamfit.core.moments import start_of
+from streamfit.core.state import COUNTED, EVENTS, WEIGHT, Fit, Settings
+from streamfit.core.sweep import correlate, entry, sweep
+from streamfit.core.work import Work
+from streamfit.jit import step
+
+WORST_CONDITION = 1e9
+"""The equations lose about as many digits as this has, of the sixteen that a double holds."""
+EXACT = 1e-14
+"""A cost below this share of the terms that cancel in it is rounding."""
+
+
+@step
+def solve(fit: Fit, size: int, stride: int, settings: Settings, work: Work) -> None:
+    """Fit `work.moments`, and compare `work.theta` with it. `work.matrix` is left swept."""
+    moments, matrix, scales = work.moments, work.matrix, work.scales
+    correlate(matrix, scales, moments, size, stride, settings)
+    rank = _eliminate(size, stride, settings, work) + settings.intercept
+    label_scale = 1.0 / scales[0] if scales[0] else 0.0
+    fit.events, fit.mean_label = moments[EVENTS], moments[start_of(0)]
+    intercept, penalty, terms = fit.mean_label, 0.0, 1.0
+    for i in range(1, size):
+        fit.theta[i] = fit.errors[i] = math.nan
+        if matrix[i * stride + i] < 0.0:
+            slope = fit.theta[i] = matrix[i * stride] * scales[i] * label_scale
+            intercept -= slope * moments[start_of(i)]
+            penalty += settings.l2 * slope * slope
+            terms += matrix[i * stride] * matrix[i * stride]
+    known = moments[WEIGHT] > 0.0
+    variance = label_scale * label_scale
+    residual = matrix[0] * variance - penalty
+    if residual <= EXACT * terms * variance:
+        residual = 0.0
+    fit.theta[0] = intercept if known and settings.intercept else math.nan
+    fit.cost = residual / 2 if known else math.nan
+    fit.r2 = 1.0 - residual / variance if variance else math.nan
+    fit.sgd_cost = _cost(work.theta, moments, size)
+    fit.gap = fit.sgd_cost / fit.cost - 1.0 if residual else math.nan
+    freedom = moments[COUNTED] - rank
+    _standard_errors(fit, residual / freedom if freedom > 0 else math.nan, size, stride, work)
+
+
+@step
+def _eliminate(size: int, stride: int, settings: Settings, work: Work) -> int:
+    """Sweep each feature that can be identified, which turns its diagonal negative."""
+    matrix, features, rank = work.matrix, settings.features, 0
+    most = size if settings.l2 else work.moments[COUNTED] - settings.intercept
+    for turn in range(1, size):
+        # Levels go newest first. The oldest is then the one left out, and the others are
+        # measured from it however many more arrive.
+        pivot = turn if turn <= features else size + features - turn
+        growth = 1.0
+        for i in range(1, size):
+            if matrix[i * stride + i] < 0.0:
+                growth += entry(matrix, stride, i, pivot) * entry(matrix, stride, i, pivot)
+        if rank < most and matrix[pivot * stride + pivot] * WORST_CONDITION > growth:
+            sweep(matrix, pivot, size, stride, work.spare)
+            rank += 1
+        else:
+            matrix[pivot * stride + pivot] = math.inf
+    return rank
+
+
+@step
+def _standard_errors(fit: Fit, noise: float, size: int, stride: int, work: Work) -> None:
+    """The classical ones. `noise` is the residual variance over the number of events."""
+    matrix, means, leverage = work.matrix, work.spare, 1.0
+    for i in range(1, size):
+        diagonal, means[i] = matrix[i * stride + i], 0.0
+        if diagonal < 0.0:
+            fit.errors[i] = math.sqrt(-diagonal * noise) * work.scales[i]
+            means[i] = work.moments[start_of(i)] * work.scales[i]
+            across = 0.0
+            for j in range(1, i):
+                across += matrix[i * stride + j] * means[j]
+            leverage -= means[i] * (2.0 * across + diagonal * means[i])
+    fit.errors[0] = math.nan if math.isnan(fit.theta[0]) else math.sqrt(noise * leverage)
+
+
+@step
+def _cost(theta: Doubles, moments: Doubles, size: int) -> float:
+    """J of any θ, from the moments: half the residual's variance and squared mean."""
+    mean, squares = moments[start_of(0)] - theta[0], moments[start_of(0) + 2]
+    for i in range(1, size):
+        column = moments + start_of(i)
+        across = -column[2]
+        for j in range(1, i):
+            across += column[2 + j] * theta[j]
+        squares += theta[i] * (2.0 * across + theta[i] * column[2 + i])
+        mean -= theta[i] * column[0]
+    return (max(squares, 0.0) / moments[WEIGHT] + mean * mean) / 2

@@ -1,0 +1,183 @@
+"""The SGD step: the textbook rule, and the default that needs no tuning.
+
+The default keeps θ in the user's units, and differs from the textbook in three ways.
+
+1. The gradient is taken at the features' centre and multiplied by their inverse covariance, so
+   one step size suits every feature, whatever its units and correlations.
+2. The step is implicit: it uses the error that is left after it, and so cannot overshoot.
+3. Eight step sizes run side by side, one in each lane, and θ is their blend by recent cost.
+   Small steps win while the stream is steady, and large ones after a change.
+"""
+
+import math
+
+from streamfit.core.lanes import (
+    LANES,
+    Doubles,
+    Lanes,
+    at_least,
+    clipped,
+    largest,
+    load,
+    repeat,
+    replaced,
+    store,
+    total,
+)
+from streamfit.core.state import Model, Settings, Sgd
+from streamfit.core.work import Work
+from streamfit.jit import step
+
+SMALLEST_RATE, LARGEST_RATE = 1e-4, 1e-2
+RATE_RATIO = (LARGEST_RATE / SMALLEST_RATE) ** (1 / (LANES - 1))
+YOUNG_RATE = 1.0
+"""Over the number of events, this is a floor for the step sizes, as in recursive least squares."""
+MEMORY = 200
+"""The events over which costs and the size of errors are averaged."""
+BLEND_EVERY = 8
+ERROR_BOUND = 20.0
+"""Errors count up to this many times their root mean square, so one absurd label is harmless."""
+HUBER_BOUND = 1.345 * math.sqrt(math.pi / 2)
+"""The usual 1.345 standard deviations, in mean absolute errors."""
+LAGGING = 1.5
+"""A lane whose cost is this many times the best starts again from the blend."""
+LARGEST_ERROR = 1e140
+
+
+@step
+def predict(model: Model, work: Work) -> Lanes:
+    """Each lane's θ·x for `work.row`. This leaves its distance from the centre in `deviation`."""
+    deviation, slopes = work.deviation, model.sgd.slopes
+    for j in range(0, model.stride, LANES):
+        store(deviation, j, load(work.row, j) - load(model.spread.centre, j))
+    predictions = model.sgd.intercepts
+    for j in range(1, model.size):
+        predictions += load(slopes, j * LANES) * deviation[j]
+    return predictions
+
+
+@step
+def plain_step(model: Model, error: float, weight: float, settings: Settings, work: Work) -> None:
+    """θ ← θ − A·(h(x) − y)·x, the same in every lane."""
+    sgd, rate = model.sgd, settings.learning_rate
+    if settings.huber:
+        bound = _huber_bound(model, error)
+        error = max(-bound, min(error, bound))
+    pull = weight * error
+    sgd.intercepts += rate * pull * settings.intercept
+    for j in range(1, model.size):
+        slope = load(sgd.slopes, j * LANES)
+        store(sgd.slopes, j * LANES, slope + rate * (pull * work.row[j] - settings.l2 * slope))
+
+
+@step
+def auto_step(model: Model, errors: Lanes, weight: float, settings: Settings, work: Work) -> None:
+    """Move each lane against its own error."""
+    sgd, direction, deviation = model.sgd, work.direction, work.deviation
+    leverages = repeat(0.0)
+    for j in range(0, model.stride, LANES):
+        turned, inverse = repeat(0.0), model.spread.inverse + j
+        for i in range(1, model.size):
+            turned += load(inverse, i * model.stride) * deviation[i]
+        store(direction, j, turned)
+        leverages += turned * load(deviation, j)
+    leverage = min(total(leverages) + settings.intercept, LARGEST_ERROR)
+
+    error = total(errors * sgd.shares)
+    bound = _error_bound(model, error, weight)
+    if settings.huber:
+        bound = min(bound, _huber_bound(model, error))
+    rates = _rates(model) * weight
+    moves = clipped(errors, bound) * rates / (1.0 + rates * leverage)
+    sgd.intercepts += moves * float(settings.intercept)
+    for j in range(1, model.size):
+        store(sgd.slopes, j * LANES, load(sgd.slopes, j * LANES) + moves * direction[j])
+
+
+@step
+def judge(model: Model, errors: Lanes, weight: float, settings: Settings, work: Work) -> None:
+    """Charge each lane for the prediction that it gave, and now and then blend them anew."""
+    sgd = model.sgd
+    scale = sgd.typical_error * HUBER_BOUND * 2 if settings.huber else math.inf
+    errors = clipped(errors, min(scale, ERROR_BOUND * math.sqrt(sgd.error_scale)))
+    sgd.costs += (errors * errors - sgd.costs) * min(weight * _gain(model), 1.0)
+    if model.steps % BLEND_EVERY == 0:
+        _blend(sgd, model.size)
+        if settings.l2:
+            _shrink(model, settings.l2, work)
+
+
+@step
+def coefficients(model: Model, theta: Doubles) -> None:
+    """Write the blended θ in the user's units, with the intercept first."""
+    sgd = model.sgd
+    theta[0] = total(sgd.intercepts * sgd.shares)
+    for j in range(1, model.size):
+        theta[j] = total(load(sgd.slopes, j * LANES) * sgd.shares)
+        theta[0] -= theta[j] * model.spread.centre[j]
+
+
+@step
+def _rates(model: Model) -> Lanes:
+    rates, rate = repeat(0.0), SMALLEST_RATE
+    for lane in range(LANES):
+        rates = replaced(rates, lane, rate)
+        rate *= RATE_RATIO
+    return at_least(rates, repeat(YOUNG_RATE / (model.steps - 1 + 1e-9)))
+
+
+@step
+def _gain(model: Model) -> float:
+    """The gain of an average over `MEMORY` events, or over the latest quarter of a short life."""
+    return 1.0 / min(1.0 + model.steps / 4, MEMORY)
+
+
+@step
+def _error_bound(model: Model, error: float, weight: float) -> float:
+    sgd = model.sgd
+    # Until an error has been seen there is nothing to measure one by.
+    bound = ERROR_BOUND * math.sqrt(sgd.error_scale) if sgd.error_scale else LARGEST_ERROR
+    size = min(bound, abs(error), LARGEST_ERROR)
+    sgd.error_scale += (size * size - sgd.error_scale) * min(weight * _gain(model), 1.0)
+    if sgd.error_scale < 1e-280:
+        sgd.error_scale = 0.0
+    return bound
+
+
+@step
+def _huber_bound(model: Model, error: float) -> float:
+    sgd = model.sgd
+    bound = HUBER_BOUND * sgd.typical_error if sgd.typical_error > 1e-140 else LARGEST_ERROR
+    sgd.typical_error += (min(2.0 * bound, abs(error)) - sgd.typical_error) * _gain(model)
+    return bound
+
+
+@step
+def _blend(sgd: Sgd, size: int) -> None:
+    sgd.costs = at_least(sgd.costs, repeat(1e-280))
+    best = -largest(0.0 - sgd.costs)
+    # The likelihood of each lane over `MEMORY` events is about this power of its relative cost.
+    shares = at_least(best / sgd.costs, repeat(0.1))
+    for _ in range(7):
+        shares *= shares
+    sgd.shares = shares / total(shares)
+    for lane in range(LANES):
+        if sgd.costs[lane] > LAGGING * best:
+            sgd.costs = replaced(sgd.costs, lane, best * 1.1)
+            sgd.intercepts = replaced(sgd.intercepts, lane, total(sgd.intercepts * sgd.shares))
+            for j in range(1, size):
+                sgd.slopes[j * LANES + lane] = total(load(sgd.slopes, j * LANES) * sgd.shares)
+
+
+@step
+def _shrink(model: Model, l2: float, work: Work) -> None:
+    """Take the penalty's steps for the last `BLEND_EVERY` events at once."""
+    slopes, inverse, pulls = model.sgd.slopes, model.spread.inverse, work.matrix
+    rates = clipped(_rates(model) * float(BLEND_EVERY), 1.0) * l2
+    for i in range(1, model.size):
+        pull = repeat(0.0)
+        for j in range(1, model.size):
+            pull += load(slopes, j * LANES) * inverse[i * model.stride + j]
+        store(pulls, i * LANES, pull)
+    for i in range(1, model.size):
+        store(slopes, i * LANES, load(slopes, i * LANES) - load(pulls, i * LANES) * rates)

@@ -1,0 +1,89 @@
+"""Where the features lie and how they vary, which is what makes SGD independent of their units.
+
+The moments of the last one or two epochs give a centre, and an inverse covariance that turns the
+gradient towards the minimum. Epochs double in length up to a limit, and are then dropped whole,
+so that nothing is remembered for long.
+
+An event with a feature far from the centre is wild, and is trusted the less the farther out it
+is. When wild events keep coming, the feature has moved, and they soon get full trust.
+"""
+
+import math
+
+from streamfit.core.lanes import LANES, at_least, largest, load, repeat
+from streamfit.core.moments import clear, merge, pack, start_of
+from streamfit.core.state import WEIGHT, Model, Settings
+from streamfit.core.sweep import correlate, entry, sweep
+from streamfit.core.work import Work
+from streamfit.jit import step
+
+WILD = 6.0**2
+"""The squared distance from the centre, in standard deviations, at which trust starts to fall."""
+WILD_MEMORY = 256
+WILD_PATIENCE = 12
+"""Each wild event in memory beyond this many doubles the squared distance that is trusted."""
+LONGEST_EPOCH = 2000
+REFRESH_EVERY = 100
+RIDGE = 1e-3
+
+
+@step
+def trust(model: Model, work: Work) -> float:
+    """How far to believe the event whose `work.deviation` is given: from 1 down to 0."""
+    spread, distances = model.spread, repeat(0.0)
+    for j in range(0, model.stride, LANES):
+        scaled = load(work.deviation, j) * load(spread.precision, j)
+        distances = at_least(distances, scaled * scaled)
+    distance = largest(distances)
+    spread.wild_events *= 1.0 - 1.0 / WILD_MEMORY
+    if distance <= WILD:
+        # Left to decay, the count would end among the subnormal numbers, which are slow.
+        spread.wild_events = max(spread.wild_events, 1e-9)
+        return 1.0
+    spread.wild_events += 1.0
+    return min(1.0, WILD * math.exp2(max(spread.wild_events - WILD_PATIENCE, 0.0)) / distance)
+
+
+@step
+def refresh(model: Model, settings: Settings, work: Work) -> None:
+    """Bring the centre and the inverse covariance up to date, without moving θ."""
+    spread, size, stride = model.spread, model.size, model.stride
+    pack(work.moments, spread.epoch, size, stride)
+    merge(work.moments, spread.last_epoch, size, work.spare)
+    if model.steps >= spread.epoch_end:
+        pack(spread.last_epoch, spread.epoch, size, stride)
+        clear(spread.epoch, (size + 3) * stride)
+        spread.epoch_end = model.steps + min(max(model.steps, 16), max(LONGEST_EPOCH, 4 * size))
+    spread.next_refresh = model.steps + min(1 + model.steps // 8, max(REFRESH_EVERY, 2 * size))
+    if work.moments[WEIGHT] > 0.0:
+        if settings.intercept:
+            _recentre(model, work)
+        _invert(model, settings, work)
+
+
+@step
+def _recentre(model: Model, work: Work) -> None:
+    sgd, centre = model.sgd, model.spread.centre
+    for j in range(model.size):
+        mean = work.moments[start_of(j)]
+        sgd.intercepts += load(sgd.slopes, j * LANES) * (mean - centre[j])
+        centre[j] = mean
+
+
+@step
+def _invert(model: Model, settings: Settings, work: Work) -> None:
+    spread, size, stride = model.spread, model.size, model.stride
+    matrix, scales = work.matrix, work.scales
+    correlate(matrix, scales, work.moments, size, stride, settings)
+    scales[0] = 0.0
+    # A covariance of few events is mostly noise, and is shrunk towards its diagonal.
+    youth = size / model.steps
+    for j in range(1, size):
+        matrix[j * stride + j] = 1.0 + RIDGE + youth * youth
+    for j in range(1, size):
+        sweep(matrix, j, size, stride, work.spare)
+    for i in range(size):
+        if i <= settings.features:
+            spread.precision[i] = scales[i] if model.steps >= LANES else 0.0
+        for j in range(size):
+            spread.inverse[i * stride + j] = -entry(matrix, stride, i, j) * scales[i] * scales[j]

@@ -1,0 +1,182 @@
+"""All that a model remembers, as one slab of doubles: a `Model`, and then its arrays.
+
+Column 0 is the target. Then come the features, sorted by name so that the bits do not depend on
+the order in which they were listed, and then a 0/1 column for each level, in order of arrival.
+`size` counts all three. Arrays are laid out so that a new column only adds zeros to their ends.
+
+This layout is what checkpoints hold: a change to it needs a new `VERSION`.
+"""
+
+from typing import Annotated, NamedTuple
+
+from streamfit.core.lanes import LANES, Doubles, Lanes
+from streamfit.core.structs import Struct, struct, viewer
+
+VERSION = 1
+
+COST_BUCKETS = 9
+WEIGHT, EVENTS, COUNTED, TICK = range(4)
+"""The head of some moments. `COUNTED` leaves out events of no weight; `TICK` dates a block."""
+HEAD = 4
+
+
+class Shape(NamedTuple):
+    """What the lengths of a model's arrays depend on."""
+
+    size: int
+    blocks: int
+    """The room in the window's queue."""
+
+    @property
+    def stride(self) -> int:
+        """The size, rounded up to whole `Lanes`."""
+        return -(-self.size // LANES) * LANES
+
+    @property
+    def packed(self) -> int:
+        """The length of packed moments."""
+        return HEAD + self.size * (self.size + 5) // 2
+
+
+Vector = Annotated[Doubles, lambda shape: (1, shape.stride)]
+Column = Annotated[Doubles, lambda shape: (1, shape.size)]
+Moments = Annotated[Doubles, lambda shape: (1, shape.packed)]
+Tally = Annotated[Doubles, lambda shape: (shape.size + 3, shape.stride)]
+
+
+@struct
+class Settings(Struct):
+    """The options, as kernels read them. They are no part of a model."""
+
+    features: int
+    categories: int
+    learning_rate: float
+    """0 for the default optimizer."""
+    l2: float
+    huber: int
+    intercept: int
+    fill_with_mean: int
+    fill_value: float
+    refit_every: int
+    window_blocks: int
+    block_ms: float
+    """0 for a window of events."""
+    min_change: float
+
+
+@struct
+class Sgd(Struct):
+    intercepts: Lanes
+    """Each step size's prediction at the centre."""
+    shares: Lanes
+    costs: Lanes
+    error_scale: float
+    typical_error: float
+    slopes: Annotated[Doubles, lambda shape: (shape.size, LANES)]
+
+
+@struct
+class Spread(Struct):
+    wild_events: float
+    next_refresh: int
+    epoch_end: int
+    centre: Vector
+    precision: Vector
+    inverse: Annotated[Doubles, lambda shape: (shape.size, shape.stride)]
+    epoch: Tally
+    last_epoch: Moments
+
+
+@struct
+class Level(Struct):
+    value: float
+    surprise_scale: float
+    mass: float
+    averages: Lanes
+    weights: Lanes
+    products: Annotated[Doubles, lambda shape: (LANES, LANES)]
+
+
+@struct
+class Score(Struct):
+    last_label: float
+    error_scale: float
+    quantile: float
+    lifetime: Lanes
+    bucket: Lanes
+    buckets: Annotated[Doubles, lambda shape: (COST_BUCKETS, LANES)]
+
+
+@struct
+class Fit(Struct):
+    events: float
+    mean_label: float
+    cost: float
+    sgd_cost: float
+    gap: float
+    r2: float
+    theta: Column
+    """The intercept comes first. NaN is unidentified."""
+    errors: Column
+
+
+@struct
+class Window(Struct):
+    room: int
+    first: int
+    length: int
+    front: int
+    """How many of the oldest blocks are merged with all that follow them up to `back`."""
+    next_refit: int
+    tick: float
+    """Counts the slices of time that have passed. It never goes back, though `clock` may."""
+    clock: float
+    stray_time: float
+    strays: int
+    block: Tally
+    back: Moments
+    queue: Annotated[Doubles, lambda shape: (shape.blocks, shape.packed)]
+
+
+@struct
+class Model(Struct):
+    size: int
+    stride: int
+    events: int
+    steps: int
+    """The events that had weight, and so taught the default optimizer."""
+    mean_weight: float
+    largest_label: float
+    alarm_count: int
+    last_alarms: Lanes
+    """For each kind, the event at which its latest alarm fired, or 0."""
+    sgd: Sgd
+    spread: Spread
+    level: Level
+    score: Score
+    fit: Fit
+    level_ids: Column
+    """A hash of the level in each column, or -1 - category for an overflow level."""
+    level_categories: Column
+    fill_means: Column
+    fill_counts: Column
+    window: Window
+
+
+@struct
+class Ticket(Struct):
+    """What must be remembered of a prediction, to score it when its label comes."""
+
+    lanes: Lanes
+    averages: Lanes
+    without_level: float
+    value: float
+    half_width: float
+    error_scale: float
+    mean_label: float
+    last_label: float
+    model_events: float
+
+
+as_model = viewer(Model)
+as_ticket = viewer(Ticket)

@@ -1,0 +1,110 @@
+"""Where the models are kept, and how much memory they may take.
+
+Each model is counted at the size that it will have with a full window, so the limit holds however
+long the models go on learning. It only ever refuses growth: a trained model is never dropped.
+"""
+
+import json
+import struct
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamfit.core import slabs
+from streamfit.core.alarms import Alarm
+from streamfit.core.events import Floats
+from streamfit.core.levels import Level
+from streamfit.core.state import VERSION, Model, Shape
+from streamfit.core.structs import address
+from streamfit.core.workshop import Workshop
+from streamfit.errors import StreamfitError
+from streamfit.options.model import ModelOptions
+
+MEGABYTE = 10**6
+_HEADER = struct.Struct("<II")
+"""The version, and the length of the JSON that comes before the slab."""
+
+
+@dataclass(slots=True)
+class Entry:
+    """One model: its numbers, and the text that goes with them."""
+
+    slab: Floats
+    levels: list[Level] = field(default_factory=list)
+    alarms: list[Alarm] = field(default_factory=list)
+
+    @property
+    def model(self) -> Model:
+        return Model.from_buffer(self.slab.data)
+
+    def to_bytes(self) -> bytes:
+        text = json.dumps([self.levels, [alarm.as_dict() for alarm in self.alarms]]).encode()
+        return b"".join((_HEADER.pack(VERSION, len(text)), text, self.slab.data))
+
+    @classmethod
+    def from_bytes(cls, saved: bytes, features: int) -> "Entry":
+        try:
+            version, length = _HEADER.unpack_from(saved)
+            if version > VERSION:
+                raise StreamfitError("a newer release saved this model: upgrade streamfit")
+            start = _HEADER.size + length
+            levels, alarms = json.loads(bytes(saved[_HEADER.size : start]))
+            slab = np.frombuffer(saved, np.float64, offset=start).copy()
+            if not slabs.is_sound(slab) or slabs.shape_of(slab).size != 1 + features + len(levels):
+                raise ValueError("the numbers do not fit the features")
+            return cls(slab, [Level(*pair) for pair in levels], [*map(Alarm.from_dict, alarms)])
+        except StreamfitError:
+            raise
+        except (struct.error, ValueError, TypeError, KeyError) as error:
+            raise StreamfitError(
+                "a saved model is damaged or was made for other features: use an earlier checkpoint"
+            ) from error
+
+
+class Store:
+    """The models by key and by index, with the table of addresses that kernels read."""
+
+    def __init__(self, options: ModelOptions, workshop: Workshop) -> None:
+        self._options, self._workshop = options, workshop
+        self.keys: list[str | None] = []
+        self.indices: dict[str | None, int] = {}
+        self.entries: list[Entry] = []
+        self.addresses = self.changed = np.zeros(0, np.int64)
+        self._free = options.max_memory * MEGABYTE
+        self.smallest = 1 + len(workshop.features)
+        if (needed := self._full_bytes(self.smallest)) > self._free:
+            raise StreamfitError(
+                f"a model with {self.smallest - 1} features and this window needs "
+                f"{needed // MEGABYTE + 1} MB: raise --refit-every or --max-memory"
+            )
+
+    def has_room_for_model(self) -> bool:
+        few_enough = len(self.entries) < self._options.max_models
+        return few_enough and self._full_bytes(self.smallest) <= self._free
+
+    def has_room_for_level(self, index: int) -> bool:
+        size = self.smallest + len(self.entries[index].levels)
+        return self._full_bytes(size + 1) - self._full_bytes(size) <= self._free
+
+    def put(self, key: str | None, entry: Entry) -> int:
+        """Add a key's model, or replace it, and give its index."""
+        index = self.indices.setdefault(key, len(self.keys))
+        if index == len(self.keys):
+            self.keys.append(key)
+            self.entries.append(entry)
+        else:
+            self._free += self._full_bytes(self.smallest + len(self.entries[index].levels))
+            self.entries[index] = entry
+        if index == len(self.addresses):
+            more = np.zeros(index + 16, np.int64)
+            self.addresses = np.concatenate([self.addresses, more])
+            self.changed = np.concatenate([self.changed, more])
+            self._workshop.bank.point("addresses", self.addresses).point("changed", self.changed)
+        size = self.smallest + len(entry.levels)
+        self._free -= self._full_bytes(size)
+        self._workshop.make_room(size)
+        self.addresses[index] = address(entry.slab)
+        return index
+
+    def _full_bytes(self, size: int) -> int:
+        return 8 * slabs.layout(Model, Shape(size, self._options.window_blocks)).length

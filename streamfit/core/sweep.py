@@ -1,0 +1,62 @@
+"""Solving normal equations with the sweep operator.
+
+Sweeping a set of columns of a symmetric matrix leaves minus the inverse among them, each other
+column's regression on them beside it, and what is left of the other columns' variance. So one
+routine gives coefficients, standard errors, the cost, and what a redundant feature depends on.
+Only the lower triangle is kept, in rows padded to whole `Lanes`.
+"""
+
+import math
+
+from streamfit.core.lanes import LANES, Doubles, load, store
+from streamfit.core.moments import clear, start_of
+from streamfit.core.state import WEIGHT, Settings
+from streamfit.jit import step
+
+ROUNDING = 1e-30
+"""A variance below this share of the squared mean is rounding, and the column is constant."""
+TINY = 1e-200
+
+
+@step
+def entry(matrix: Doubles, stride: int, i: int, j: int) -> float:
+    return matrix[max(i, j) * stride + min(i, j)]
+
+
+@step
+def sweep(matrix: Doubles, pivot: int, size: int, stride: int, work: Doubles) -> None:
+    for i in range(stride):
+        work[i] = entry(matrix, stride, i, pivot) if i < size else 0.0
+    reciprocal = 1.0 / work[pivot]
+    for i in range(size):
+        row, factor = matrix + i * stride, work[i] * reciprocal
+        j = 0
+        while j <= i:
+            store(row, j, load(row, j) - load(work, j) * factor)
+            j += LANES
+    for i in range(size):
+        matrix[max(i, pivot) * stride + min(i, pivot)] = work[i] * reciprocal
+    matrix[pivot * stride + pivot] = -reciprocal
+
+
+@step
+def correlate(
+    matrix: Doubles, scales: Doubles, moments: Doubles, size: int, stride: int, settings: Settings
+) -> None:
+    """Write the normal equations of some moments, scaled to a unit diagonal.
+
+    `scales` gets what each column was multiplied by, which is 0 for a constant one.
+    """
+    per_weight = 1.0 / moments[WEIGHT] if moments[WEIGHT] > TINY else 0.0
+    uncentred = 1.0 - settings.intercept
+    for i in range(size):
+        column, row = moments + start_of(i), matrix + i * stride
+        mean = column[0] * uncentred
+        variance = column[2 + i] * per_weight + mean * mean
+        varies = variance > ROUNDING * column[0] * column[0] + TINY
+        scales[i] = 1.0 / math.sqrt(variance + (settings.l2 if i else 0.0)) if varies else 0.0
+        for j in range(i):
+            covariance = column[2 + j] * per_weight + mean * moments[start_of(j)]
+            row[j] = covariance * scales[i] * scales[j]
+        clear(row + i, stride - i)
+        row[i] = 1.0 if varies else 0.0

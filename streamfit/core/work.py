@@ -1,0 +1,25 @@
+"""Scratch space, which all models share and in which nothing outlives an event."""
+
+from typing import Annotated
+
+from streamfit.core.lanes import Doubles
+from streamfit.core.state import Column, Fit, Moments, Ticket, Vector
+from streamfit.core.structs import Struct, struct, viewer
+
+
+@struct
+class Work(Struct):
+    ticket: Ticket
+    fit: Fit
+    row: Vector
+    """The event: its target, its features and its levels."""
+    deviation: Vector
+    direction: Vector
+    spare: Vector
+    scales: Vector
+    theta: Column
+    moments: Moments
+    matrix: Annotated[Doubles, lambda shape: (shape.stride, shape.stride)]
+
+
+as_work = viewer(Work)
