@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from streamfit.errors import StreamfitError
+from streamfit.errors import StoppedError, StreamfitError
 from streamfit.formats.schemas import SchemaDocument, SchemaId
 from streamfit.formats.values import printable
 from streamfit.options.registry import AUTH_VARIABLE, RegistryOptions
@@ -33,10 +33,6 @@ _UNKNOWN_SECONDS = 10
 _MOST_UNKNOWN = 10_000
 _LARGEST_ANSWER = 16 * 2**20
 _DEEPEST_REFERENCE = 32
-
-
-class Stopped(Exception):
-    """The wait for the registry was interrupted. The batch that needed it was not decoded."""
 
 
 class _Failure(Exception):
@@ -112,7 +108,7 @@ class Registry:
                 return document
             self._on_wait()
             if self._stop.wait(pause):
-                raise Stopped
+                raise StoppedError
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def _note(self, failure: _Failure) -> None:

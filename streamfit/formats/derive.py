@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streamfit.core.events import LARGEST_VALUE, Bools, Ints
+from streamfit.core.events import LARGEST_VALUE, NO_TIME, Bools, Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats import times
 from streamfit.formats.plan import Cells, Fault
 from streamfit.formats.tables import SeriesColumn
 from streamfit.formats.validation import number_fault
-from streamfit.formats.values import MISSING, NO_TIME, UNUSABLE, Column, Values, quoted
+from streamfit.formats.values import MISSING, UNUSABLE, Column, Values, quoted
 
 _TYPES: dict[str, pl.DataType] = {
     "number": pl.Float64(),

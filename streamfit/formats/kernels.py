@@ -133,16 +133,14 @@ def _size_after_tag(packed: Bytes, at: int) -> int:
 
 
 @kernel
-def scatter(packed: Bytes, gaps: Ints, columns: Ints, numbers: Floats, unread: Bools) -> bool:
+def scatter(packed: Bytes, gaps: Ints, columns: Ints, numbers: Floats) -> None:
     """Copy the numbers of a MessagePack list of events, all of one shape, into a matrix.
 
     `gaps[i]` bytes of keys come before an event's i-th value, which belongs in `columns[i]`, or
-    nowhere if that is negative. Cells that are left for Python to read are flagged in `unread`,
-    and the result says whether there are any.
+    nowhere if that is negative. As in `values`, null becomes NaN and no infinity is negative.
     """
     rows = len(numbers)
     at = 1 if rows < 16 else 3 if rows < 65_536 else 5
-    any_unread = False
     for row in range(rows):
         for leaf in range(len(columns)):
             at += gaps[leaf]
@@ -153,12 +151,9 @@ def scatter(packed: Bytes, gaps: Ints, columns: Ints, numbers: Floats, unread: B
             else:
                 value = 1.0 if tag == _TRUE else 0.0 if tag == _FALSE else np.nan
                 at += 1 + _size_after_tag(packed, at)
-                if column >= 0 and tag != _NIL and value != value:
-                    unread[row, column] = any_unread = True
             if column >= 0:
-                numbers[row, column] = value
+                numbers[row, column] = np.inf if value == -np.inf else value
         at += gaps[len(columns)]
-    return any_unread
 
 
 @kernel

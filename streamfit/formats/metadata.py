@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.core.events import Ints
+from streamfit.core.events import NO_TIME, Ints
 from streamfit.formats.batches import NULL, Messages
 from streamfit.formats.kernels import pieces
 from streamfit.formats.plan import KEY, METADATA, PARTITION, TIMESTAMP, Cells
-from streamfit.formats.values import NO_TIME, Column
+from streamfit.formats.values import Column
 
 
 def add_metadata(messages: Messages, cells: Cells) -> None:

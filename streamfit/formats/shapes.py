@@ -16,12 +16,13 @@ import numpy as np
 
 from streamfit.formats import kernels
 from streamfit.formats.paths import Route
-from streamfit.formats.plan import Cells, Plan
+from streamfit.formats.plan import Plan
 from streamfit.formats.rows import Rows
 
-_NUMBER = float | str | bool | None
+# In its lax mode, msgspec reads a number in a string as `values` does, or else refuses it.
+_NUMBER = float | bool | None
 # Keys and ids need all the digits of an integer, up to what MessagePack can hold.
-_ANY_VALUE = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | _NUMBER
+_ANY_VALUE = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str | _NUMBER
 _MARKER = float.fromhex("0x1.23456789abcdep+1000")
 _GUARD = None
 
@@ -32,10 +33,12 @@ class NoShape(Exception):
 
 @dataclass
 class _Leaf:
-    kind: Any = _NUMBER
+    """One value: for a column of the matrix, for some of `plan.others`, or for both."""
+
     column: int = -1
     required: bool = False
-    slots: list[int] = field(default_factory=list)
+    others: list[int] = field(default_factory=list)
+    path: str = ""
 
 
 _Tree = dict[str | int, "_Tree | _Leaf | None"]
@@ -51,21 +54,20 @@ class Shape:
     def __init__(
         self, plan: Plan, chosen: Sequence[Route | None], forbidden: Sequence[str], sparse: bool
     ) -> None:
-        self._plan = plan
+        self._values = plan.values
         self._leaves: list[_Leaf] = []
-        self._getters: dict[int, Callable[[Any], Any]] = {}
         try:
             kind, make = self._define(_tree(plan, chosen, forbidden, sparse), "")
         except ValueError as error:  # msgspec takes no quote or backslash in a key.
             raise NoShape from error
-        self._decode = msgspec.json.Decoder(kind).decode
+        self._decode = msgspec.json.Decoder(kind, strict=False).decode
         self._blank = make(None)
         self._encoder = msgspec.msgpack.Encoder()
         self._packed = bytearray()
         between = self._encoder.encode(make(_MARKER)).split(self._encoder.encode(_MARKER))
         self._gaps = np.array([len(gap) for gap in between], np.int64)
         self._columns = np.array([leaf.column for leaf in self._leaves], np.int64)
-        self._slots = {column: slot for slot, column in enumerate(plan.numbers)}
+        self._kept = [leaf for leaf in self._leaves if leaf.others]
 
     def read(self, texts: list[bytes], first_row: int, rows: Rows) -> list[int]:
         """Fill the rows of these messages, and list those that do not fit."""
@@ -78,24 +80,18 @@ class Shape:
             except (ValueError, msgspec.MsgspecError):
                 misfits.append(first_row + len(events))
                 events.append(self._blank)
-        self._read_numbers(events, first_row, rows.cells)
-        for slot, values in enumerate(rows.others, len(self._slots)):
-            if getter := self._getters.get(slot):
-                values[first_row : first_row + len(events)] = map(getter, events)
-        return misfits
-
-    def _read_numbers(self, events: list[Any], first_row: int, cells: Cells) -> None:
+        run = slice(first_row, first_row + len(events))
         self._encoder.encode_into(events, self._packed)
         packed = np.frombuffer(self._packed, np.uint8)
-        numbers = cells.numbers[first_row : first_row + len(events)]
-        unread = np.zeros(numbers.shape, np.bool_)
-        if kernels.scatter(packed, self._gaps, self._columns, numbers, unread):
-            columns, rows = np.nonzero(unread.T)
-            values: list[Any] = []
-            for column in np.unique(columns).tolist():
-                holders = map(events.__getitem__, np.flatnonzero(unread[:, column]).tolist())
-                values.extend(map(self._getters[self._slots[column]], holders))
-            cells.put(rows + first_row, columns, values, self._plan.values)
+        kernels.scatter(packed, self._gaps, self._columns, rows.cells.numbers[run])
+        for leaf in self._kept:
+            values = list(map(operator.attrgetter(leaf.path), events))
+            for other in leaf.others:
+                rows.others[other][run] = values
+            if leaf.column >= 0:
+                places = np.arange(run.start, run.stop)
+                rows.cells.put(places, np.full_like(places, leaf.column), values, self._values)
+        return misfits
 
     def _define(self, tree: _Tree, path: str) -> tuple[Any, Callable[[Any], Any]]:
         """Make a node's type, and a function that fills an instance with one value."""
@@ -109,9 +105,9 @@ class Shape:
                 fields.append((name, msgspec.UnsetType, msgspec.UNSET))
                 continue
             if isinstance(node, _Leaf):
-                kind, makers[name] = node.kind, lambda value: value
+                kind, makers[name] = _ANY_VALUE if node.others else _NUMBER, lambda value: value
                 self._leaves.append(node)
-                self._getters.update(dict.fromkeys(node.slots, operator.attrgetter(path + name)))
+                node.path = path + name
             else:
                 kind, makers[name] = self._define(node, f"{path}{name}.")
             required = _is_required(tree if is_list else node)
@@ -136,9 +132,8 @@ def _tree(
         guards += [r for r in routes if r != route] if sparse else routes[: routes.index(route)]
         leaf = _add_leaf(tree, route)
         leaf.required = not sparse
-        leaf.slots.append(slot)
         if slot >= len(columns):
-            leaf.kind = _ANY_VALUE
+            leaf.others.append(slot - len(columns))
         elif leaf.column < 0:
             leaf.column = columns[slot]
         else:

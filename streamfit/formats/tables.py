@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streamfit.core.events import Floats, Ints
+from streamfit.core.events import NO_TIME, Floats, Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats import paths
 from streamfit.formats.batches import NULL, Reject, Table
 from streamfit.formats.plan import Cells, Fault, Plan
-from streamfit.formats.values import NO_TIME, Column, Values, quoted
+from streamfit.formats.values import Column, Values, quoted
 
 _ISO = (
     r"^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{6}[0-5][0-9](\.[0-9]{1,9})?(Z|[-+][01][0-9]:[0-5][0-9])?$"

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.core.events import Floats, Ints
-from streamfit.formats.values import NO_TIME, Column, Values, quoted
+from streamfit.core.events import NO_TIME, Floats, Ints
+from streamfit.formats.values import Column, Values, quoted
 
 UNREADABLE = NO_TIME + 1
 AMBIGUOUS = NO_TIME + 2

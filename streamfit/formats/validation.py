@@ -10,13 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamfit.core.events import LARGEST_VALUE, Bools, Coded, Events, Floats, Ints
+from streamfit.core.events import LARGEST_VALUE, NO_TIME, Bools, Coded, Events, Floats, Ints
 from streamfit.formats import kernels, times
 from streamfit.formats.plan import Cells, Fault, Plan
 from streamfit.formats.values import (
     LONGEST_TEXT,
     MISSING,
-    NO_TIME,
     NOT_A_NUMBER,
     Column,
     coded,

@@ -26,8 +26,6 @@ MISSING = -1
 UNUSABLE = -2
 """With `MISSING`, the codes of a text column's rows that have no text."""
 
-NO_TIME = -(2**63)
-
 LONGEST_TEXT = 1_000
 
 _NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?", "-"})

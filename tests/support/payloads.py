@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import polars as pl
 
 from streamfit.formats.batches import NULL, Messages, Table
 from streamfit.formats.decoder import Decoder
@@ -32,6 +31,8 @@ def messages(values, keys=None, headers=None, timestamps=None, partitions=0, top
 
 
 def table(columns):
+    import polars as pl  # One test checks that messages need no polars.
+
     frame = pl.DataFrame(columns)
     return Table(frame, "rows.csv", np.arange(frame.height) + 2)
 
