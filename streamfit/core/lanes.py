@@ -122,6 +122,10 @@ at_least: Callable[[Lanes, Lanes], Lanes] = _operation(LANES_TYPE, LANES_TYPE, L
     lambda builder, lanes, floor: _chosen(builder, ">")(lanes, floor)
 )
 
+at_most: Callable[[Lanes, Lanes], Lanes] = _operation(LANES_TYPE, LANES_TYPE, LANES_TYPE)(
+    lambda builder, lanes, ceiling: _chosen(builder, "<")(lanes, ceiling)
+)
+
 clipped: Callable[[Lanes, float], Lanes] = _operation(LANES_TYPE, LANES_TYPE, types.float64)(
     lambda builder, lanes, bound: _chosen(builder, ">")(
         _chosen(builder, "<")(lanes, _repeated(builder, bound)),

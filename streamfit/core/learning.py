@@ -9,6 +9,7 @@ import ctypes
 import math
 
 from streamfit.core import level, score, sgd, spread, window
+from streamfit.core.drift.detector import watch
 from streamfit.core.events import NO_MODEL
 from streamfit.core.lanes import LANES, Doubles, repeat, store, total
 from streamfit.core.moments import add
@@ -186,7 +187,8 @@ def _learn(model: Model, given: Ticket, job: Job, bank: Bank, work: Work) -> int
         regular = (model.events // settings.refit_every + 1) * settings.refit_every
         young = model.events < settings.refit_every
         model.window.next_refit = min(2 * model.events, regular) if young else regular
-    return DONE
+    job.signal = watch(model, weight, settings, work)
+    return ALARM if job.signal else DONE
 
 
 @step

@@ -8,10 +8,12 @@ import numpy as np
 
 from streamfit.core import learning, reading, slabs, summary
 from streamfit.core.alarms import INTERCEPT, KINDS, Alarm
+from streamfit.core.drift import reports
 from streamfit.core.events import Events, Floats, Ints, Predictions, Schema
 from streamfit.core.jobs import Task
 from streamfit.core.levels import OVERFLOW, Level, level_id
-from streamfit.core.state import EVENTS, Shape
+from streamfit.core.shapes import Shape
+from streamfit.core.state import EVENTS
 from streamfit.core.store import Entry, Store
 from streamfit.core.structs import address
 from streamfit.core.summary import Overview, Surface, by_name, number
@@ -97,6 +99,8 @@ class Models:
                 self._add_level(task, int(task.models[code]))
             elif stop == learning.FULL_QUEUE:
                 self._lengthen_queue(int(task.models[code]))
+            elif stop == learning.ALARM:
+                alarms += self._read_alarm(task)
             elif stop == learning.DIVERGED:
                 task.job.next = 0
                 raise DivergedError(
@@ -105,6 +109,14 @@ class Models:
                 )
             stop = learning.run(self.workshop.address, task.address)
         return alarms
+
+    def _read_alarm(self, task: Task) -> list[tuple[Key, Alarm]]:
+        row = task.job.next - 1
+        code = task.key_code(row)
+        entry = self._store.entries[task.models[code]]
+        time = None if task.times is None else int(task.times[row])
+        alarm = reports.record(entry, task.job.signal, self.workshop.features, time)
+        return [(task.keys[code], alarm)] if alarm else []
 
     def _find(self, keys: Sequence[Key]) -> Ints:
         find = self._store.indices.get

@@ -9,7 +9,8 @@ head, and then for each column the two parts of its mean and its row of the tria
 """
 
 from streamfit.core.lanes import LANES, Doubles, load, store
-from streamfit.core.state import COUNTED, EVENTS, HEAD, WEIGHT
+from streamfit.core.shapes import HEAD
+from streamfit.core.state import COUNTED, EVENTS, WEIGHT
 from streamfit.jit import step
 
 

@@ -14,7 +14,7 @@ from streamfit.core import reading, summary
 from streamfit.core.alarms import INTERCEPT
 from streamfit.core.events import Ints
 from streamfit.core.models import Models
-from streamfit.core.state import HEAD
+from streamfit.core.shapes import HEAD
 from streamfit.core.workshop import Workshop
 from streamfit.errors import StreamfitError
 

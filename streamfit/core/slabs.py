@@ -11,7 +11,8 @@ import numpy as np
 from streamfit.core.events import Floats, Ints
 from streamfit.core.lanes import LANES
 from streamfit.core.score import FIRST_FACTOR
-from streamfit.core.state import Model, Shape
+from streamfit.core.shapes import Shape
+from streamfit.core.state import Model
 from streamfit.core.structs import Struct
 
 FIRST_ROOM = 1

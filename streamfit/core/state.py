@@ -7,41 +7,18 @@ the order in which they were listed, and then a 0/1 column for each level, in or
 This layout is what checkpoints hold: a change to it needs a new `VERSION`.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
+from streamfit.core.drift.state import Drift
 from streamfit.core.lanes import LANES, Doubles, Lanes
+from streamfit.core.shapes import HEAD, Column, Moments, Tally, Vector
 from streamfit.core.structs import Struct, struct, viewer
 
 VERSION = 1
 
 COST_BUCKETS = 9
-WEIGHT, EVENTS, COUNTED, TICK = range(4)
+WEIGHT, EVENTS, COUNTED, TICK = range(HEAD)
 """The head of some moments. `COUNTED` leaves out events of no weight; `TICK` dates a block."""
-HEAD = 4
-
-
-class Shape(NamedTuple):
-    """What the lengths of a model's arrays depend on."""
-
-    size: int
-    blocks: int
-    """The room in the window's queue."""
-
-    @property
-    def stride(self) -> int:
-        """The size, rounded up to whole `Lanes`."""
-        return -(-self.size // LANES) * LANES
-
-    @property
-    def packed(self) -> int:
-        """The length of packed moments."""
-        return HEAD + self.size * (self.size + 5) // 2
-
-
-Vector = Annotated[Doubles, lambda shape: (1, shape.stride)]
-Column = Annotated[Doubles, lambda shape: (1, shape.size)]
-Moments = Annotated[Doubles, lambda shape: (1, shape.packed)]
-Tally = Annotated[Doubles, lambda shape: (shape.size + 3, shape.stride)]
 
 
 @struct
@@ -155,6 +132,7 @@ class Model(Struct):
     level: Level
     score: Score
     fit: Fit
+    drift: Drift
     level_ids: Column
     """A hash of the level in each column, or -1 - category for an overflow level."""
     level_categories: Column

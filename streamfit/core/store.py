@@ -14,7 +14,8 @@ from streamfit.core import slabs
 from streamfit.core.alarms import Alarm
 from streamfit.core.events import Floats
 from streamfit.core.levels import Level
-from streamfit.core.state import VERSION, Model, Shape
+from streamfit.core.shapes import Shape
+from streamfit.core.state import VERSION, Model
 from streamfit.core.structs import address
 from streamfit.core.workshop import Workshop
 from streamfit.errors import StreamfitError

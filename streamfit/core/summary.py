@@ -11,7 +11,8 @@ import numpy as np
 from streamfit.core import reading
 from streamfit.core.alarms import INTERCEPT
 from streamfit.core.events import Floats, Ints
-from streamfit.core.state import HEAD, WEIGHT, Fit, Shape
+from streamfit.core.shapes import HEAD, Shape
+from streamfit.core.state import WEIGHT, Fit
 from streamfit.core.workshop import Workshop
 
 SMALLEST_DEPENDENCE = 1e-4

@@ -3,7 +3,8 @@
 from typing import Annotated
 
 from streamfit.core.lanes import Doubles
-from streamfit.core.state import Column, Fit, Moments, Ticket, Vector
+from streamfit.core.shapes import Column, Moments, Vector
+from streamfit.core.state import Fit, Settings, Ticket
 from streamfit.core.structs import Struct, struct, viewer
 
 
@@ -11,6 +12,8 @@ from streamfit.core.structs import Struct, struct, viewer
 class Work(Struct):
     ticket: Ticket
     fit: Fit
+    unpenalised: Settings
+    """The settings without a ridge penalty, for alarms."""
     row: Vector
     """The event: its target, its features and its levels."""
     deviation: Vector

@@ -7,8 +7,9 @@ import numpy as np
 
 from streamfit.core.events import Floats, Schema
 from streamfit.core.learning import Bank
+from streamfit.core.shapes import Shape
 from streamfit.core.slabs import layout
-from streamfit.core.state import Settings, Shape
+from streamfit.core.state import Settings
 from streamfit.core.structs import address
 from streamfit.core.work import Work
 from streamfit.options.model import ModelOptions
@@ -59,6 +60,8 @@ class Workshop:
             self._layout = layout(Work, Shape(self.largest, 0))
             self._slab = self._layout.blank()
             self.work = Work.from_buffer(self._slab.data)
+            self.work.unpenalised = self.bank.settings
+            self.work.unpenalised.l2 = 0.0
             self.bank.work = address(self._slab)
 
     def scratch(self, path: str) -> Floats:

@@ -31,7 +31,7 @@ class ModelOptions:
         None, metavar="mean|NUMBER", help="Fill missing features, in place of rejecting the event."
     )
     min_change: float = option(
-        0.02,
+        0.01,
         help="The smallest change worth an alarm: the extra cost that it causes, as a share of "
         "the usual cost.",
     )

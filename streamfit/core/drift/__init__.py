@@ -1,0 +1,1 @@
+"""The drift detector. Start reading at `detector`."""

@@ -1,0 +1,180 @@
+"""Channels: cheap running averages that say when a trial is worth its cost.
+
+Each channel (see `state`) is averaged over four time scales, from one block to about 2,000
+events. How far an average may stray by chance is measured, not assumed. The difference between
+two neighbouring averages is blind to slow drift, so its power is the channel's variance for each
+event at that time scale, with autocorrelation and uneven noise counted in.
+"""
+
+import math
+
+from streamfit.core.drift.state import BLOCK, CLIP, MEAN, SCALES, SLOPE, SPREAD
+from streamfit.core.drift.usual import SETTLED
+from streamfit.core.lanes import (
+    LANES,
+    Lanes,
+    at_least,
+    at_most,
+    clipped,
+    largest,
+    load,
+    repeat,
+    replaced,
+    store,
+)
+from streamfit.core.state import Model, Settings
+from streamfit.core.work import Work
+from streamfit.jit import step
+
+_MEMORY = 2048  # blocks
+_GAIN = 0.25  # of each time scale, over that of the last
+_UNWATCHED = 1e100
+
+
+@step
+def read(model: Model, settings: Settings, work: Work) -> None:
+    """Add the event in hand to the block's sums."""
+    usual, event, stride = model.drift.usual, model.drift.event, model.stride
+    error = min(max(event.residual / max(usual.noise, 1e-100), -CLIP), CLIP)
+    for j in range(0, stride, LANES):
+        raw, usual_square = load(work.row, j), load(usual.squares, j)
+        value = clipped((raw - load(usual.means, j)) * load(usual.scales, j), CLIP)
+        regressor = value if settings.intercept else clipped(raw * load(usual.raw_scales, j), CLIP)
+        excess = value * value - usual_square
+        if j == 0:
+            regressor = replaced(regressor, 0, float(settings.intercept))
+            excess = replaced(excess, 0, event.trust * (error * error - usual_square[0]))
+        _add(model, SLOPE * stride + j, regressor * (error * event.trust * event.share))
+        _add(model, MEAN * stride + j, value * event.share)
+        _add(model, SPREAD * stride + j, excess * event.share)
+
+
+@step
+def _add(model: Model, c: int, values: Lanes) -> None:
+    channels = model.drift.channels
+    store(channels.averages, c, load(channels.averages, c) + values)
+    store(channels.squares, c, load(channels.squares, c) + values * values)
+
+
+@step
+def hush_unsettled(model: Model) -> None:
+    """Drop the block's sums for channels whose yardsticks are too young."""
+    usual, channels, stride = model.drift.usual, model.drift.channels, model.stride
+    noise = SPREAD * stride
+    for c in range(MEAN * stride, 3 * stride if usual.input_events < SETTLED else 0):
+        if c != noise:
+            channels.averages[c] = channels.squares[c] = 0.0
+    if usual.noise_events < SETTLED:
+        channels.averages[noise] = channels.squares[noise] = 0.0
+
+
+@step
+def smooth(model: Model) -> None:
+    """Move the averages on by a block, and measure how much they stray."""
+    channels, count = model.drift.channels, 3 * model.stride
+    channels.blocks += 1
+    pull = 1.0 / min(channels.blocks, _MEMORY)
+    # An average that has left its usual range is a change, which must not pass for variance.
+    reach = 10.0 if channels.blocks > 40 else math.inf
+    for c in range(0, count, LANES):
+        power = load(channels.powers, c)
+        store(channels.powers, c, power + (load(channels.squares, c) / float(BLOCK) - power) * pull)
+    fast = 1.0
+    for k in range(1, SCALES):
+        slow = _GAIN * fast
+        # What the difference's power would be for independent events of variance 1.
+        white = _chance(fast) + _chance(slow) - 2.0 * BLOCK / (1.0 / fast + 1.0 / slow - 1.0)
+        per_white = 1.0 / white
+        averages, powers = channels.averages + k * count, channels.powers + k * count
+        for c in range(0, count, LANES):
+            average = load(averages, c) + (load(channels.averages, c) - load(averages, c)) * slow
+            store(averages, c, average)
+            difference = load(averages, c - count) - average
+            most = at_least(load(channels.variances, (k - 1) * count + c), repeat(1.0)) * reach
+            power = at_most(difference * difference * per_white, most)
+            store(powers, c, load(powers, c) + (power - load(powers, c)) * pull)
+        fast = slow
+
+
+@step
+def _chance(gain: float) -> float:
+    """The variance of an average with this gain, for independent events of variance 1."""
+    return BLOCK * gain / (2.0 - gain)
+
+
+@step
+def calibrate(model: Model, settings: Settings) -> None:
+    """Turn the powers into variances that err on the high side, and set the smallest shifts."""
+    channels, count = model.drift.channels, 3 * model.stride
+    for c in range(count):
+        single = channels.powers[c] + 1e-3
+        variance, growth, looks = single, 1.0, float(channels.blocks)
+        for k in range(1, SCALES):
+            # A slow scale has had few independent looks, so it leans on the trend of the faster.
+            expected = variance * min(growth, 3.0)
+            blend = (looks * channels.powers[k * count + c] + 10.0 * expected) / (looks + 10.0)
+            growth = max(blend / variance, 1.0)
+            variance *= growth
+            channels.variances[(k - 1) * count + c] = _forgiving(variance / single) * max(
+                single, 1.0
+            )
+            looks *= _GAIN
+        channels.least[c] = _least(
+            c // model.stride, c % model.stride, single, variance / single, settings
+        )
+
+
+@step
+def _forgiving(memory: float) -> float:
+    return min(memory, math.sqrt(30.0 * memory))
+
+
+@step
+def _least(group: int, column: int, variance: float, memory: float, settings: Settings) -> float:
+    """Inputs that wander by nature, as the weather does, must move further to matter."""
+    if group == SLOPE:
+        return settings.min_change
+    if column == 0:
+        return max(0.125, settings.min_change) ** 2
+    if column > settings.features:
+        return _UNWATCHED
+    if group == MEAN:
+        return max(min(0.2 + 0.05 * memory, 9.0), settings.min_change)
+    return max(max(variance, 1.0) * (0.08 + 0.02 * memory), settings.min_change)
+
+
+@step
+def loudness(model: Model, c: int, scales: int, limit: float) -> Lanes:
+    """Above 1 for each channel, from `c` on, that strays by `limit` variances and matters."""
+    channels, count = model.drift.channels, 3 * model.stride
+    loudest, least, gain = repeat(0.0), load(channels.least, c) * (0.64 * BLOCK * BLOCK), 1.0
+    for k in range(scales):
+        average = load(channels.averages, k * count + c)
+        variance = at_least(load(channels.variances, min(k, SCALES - 2) * count + c), repeat(1.0))
+        needed = at_least(variance * (limit * _chance(gain)), least)
+        loudest = at_least(average * average / needed, loudest)
+        gain *= _GAIN
+    return loudest
+
+
+@step
+def suspect(model: Model, scales: int, limit: float) -> int:
+    """The loudest channel, or -1 if none is loud."""
+    found, loudest = -1, 1.0
+    for c in range(0, 3 * model.stride, LANES):
+        lanes = loudness(model, c, scales, limit)
+        if largest(lanes) > loudest:
+            loudest = largest(lanes)
+            for lane in range(LANES):
+                found = c + lane if lanes[lane] == loudest else found
+    return found
+
+
+@step
+def inflation(model: Model, c: int, events: float) -> float:
+    """How many of a channel's events are worth one that is independent and evenly noisy."""
+    channels = model.drift.channels
+    variances = channels.variances + (1 if events <= 128.0 else 2) * 3 * model.stride
+    # A feature that is new, or nearly always the same, has no record of its own to go by.
+    rare = c < model.stride and channels.powers[c] < 0.5 * channels.powers[0]
+    return max(variances[c], variances[0] if rare else 1.0, 1.0)

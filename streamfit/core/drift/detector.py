@@ -1,0 +1,114 @@
+"""Watching one model's events for a change in the coefficients, the noise or the inputs.
+
+1. Each event is predicted by the `reference`, a fit of the events since the last change.
+2. Its residual and features, measured against what is `usual`, go into `channels`.
+3. A channel that strays further than it does by chance starts a `trial` on fresh events.
+4. A trial that proves a change ends in an alarm (`episodes`), which names what moved
+   (`attribution`). Python then reads it (`reports`).
+
+An ordinary event costs time in proportion to the number of features. The square of that number is
+spent only on the events that the reference learns or a trial hears.
+"""
+
+import math
+
+from streamfit.core.drift import channels, episodes, reference, trial, usual
+from streamfit.core.drift.state import BLOCK, SCALES
+from streamfit.core.lanes import LANES, load, store
+from streamfit.core.moments import clear
+from streamfit.core.state import Model, Settings
+from streamfit.core.work import Work
+from streamfit.jit import step
+
+ARMED_AT = 1000
+"""Events after the start, or after the coefficients moved, from which trials are held."""
+_SUSPICIOUS = 14.0  # variances
+_URGENT = 36.0
+_LONGEST_TRIAL = 4096
+_MOST_REPEATS = 3
+
+
+@step
+def watch(model: Model, weight: float, settings: Settings, work: Work) -> int:
+    """Look at the event in `work.row`, and return a signal as `episodes` describes."""
+    drift = model.drift
+    if weight <= 0.0 or _is_stuck(model, work):
+        return 0
+    usual.weigh(drift, weight)
+    drift.clock += 1
+    due = reference.examine(model, work)
+    usual.learn(model, work)
+    channels.read(model, settings, work)
+    if drift.trial.running:
+        trial.hear(model, work)
+    if due:
+        reference.learn(model, work)
+    return 0 if drift.clock % BLOCK else _end_block(model, settings, work)
+
+
+@step
+def _is_stuck(model: Model, work: Work) -> bool:
+    """Whether the same event keeps coming. Its one residual would add up to a false proof."""
+    event = model.drift.event
+    same = work.row[0] == event.row[0]
+    for j in range(1, model.size if same else 0):
+        same &= work.row[j] == event.row[j]
+    for j in range(0, model.stride, LANES):
+        store(event.row, j, load(work.row, j))
+    event.repeats = event.repeats + 1 if same else 0
+    return event.repeats > _MOST_REPEATS
+
+
+@step
+def _end_block(model: Model, settings: Settings, work: Work) -> int:
+    drift, signal = model.drift, 0
+    usual.end_block(model)
+    if drift.reference.drafts == reference.DRAFTS:
+        channels.hush_unsettled(model)
+        channels.smooth(model)
+        if not drift.trial.running and (
+            drift.channels.blocks % 32 == 0 or drift.reference.age < 2 * ARMED_AT
+        ):
+            channels.calibrate(model, settings)
+        if drift.trial.running:
+            signal = _judge(model, settings, work)
+        if drift.reference.age >= ARMED_AT:
+            _steer_trial(model)
+    clear(drift.channels.averages, 3 * model.stride)
+    clear(drift.channels.squares, 3 * model.stride)
+    reference.end_block(model, settings, work)
+    return signal or episodes.refine(model, settings, work)
+
+
+@step
+def _judge(model: Model, settings: Settings, work: Work) -> int:
+    trial.end_block(model)
+    if model.drift.trial.age < model.drift.trial.next_look:
+        return 0
+    lead = trial.verdict(model, settings, work)
+    if lead == trial.NOTHING:
+        return 0
+    window = settings.window_blocks * float(settings.refit_every)
+    return episodes.conclude(
+        model, lead, model.fit.events if settings.block_ms else window, settings, work
+    )
+
+
+@step
+def _steer_trial(model: Model) -> None:
+    """Begin a trial when a channel is loud, and drop it when that channel has gone quiet."""
+    current = model.drift.trial
+    limit = _SUSPICIOUS + (2.0 * math.log(model.size / 11.0) if model.size > 11 else 0.0)
+    suspect = channels.suspect(model, SCALES, limit)
+    if suspect < 0:
+        if current.running:
+            c = current.suspect % (3 * model.stride)
+            lanes = channels.loudness(model, c - c % LANES, SCALES, limit / 3.0)
+            current.running = int(lanes[c % LANES] > 0.75)
+        return
+    # A sudden change must not be diluted by what an idle trial heard before it.
+    urgent = int(channels.suspect(model, SCALES // 2, _URGENT) >= 0)
+    overtaken = urgent > current.urgent and current.age > 8 * BLOCK
+    if not current.running or overtaken or current.age >= _LONGEST_TRIAL:
+        trial.begin(model)
+    current.suspect, current.urgent = suspect, max(current.urgent, urgent)

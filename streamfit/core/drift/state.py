@@ -1,0 +1,156 @@
+"""What a model remembers in order to raise alarms. All zeros is a fresh start.
+
+Each column has three channels: numbers that average zero while nothing changes. Features and
+residuals are measured in their usual standard deviations.
+
+| group | for a feature | for column 0, the target |
+|---|---|---|
+| `SLOPE` | the feature times the residual | the residual, which stands for the intercept |
+| `MEAN` | the feature | unused |
+| `SPREAD` | its square, less the usual square | the same of the residual: the noise |
+
+Group g of column j is channel g * stride + j. This layout is part of `core.state.VERSION`.
+"""
+
+from typing import Annotated
+
+from streamfit.core.lanes import Doubles, Lanes
+from streamfit.core.shapes import Column, Tally, Vector
+from streamfit.core.structs import Struct, struct
+
+BLOCK = 16
+"""Events between looks at the channels."""
+CLIP = 4.0
+"""Standard deviations beyond which a value counts for no more."""
+SCALES = 4
+"""Time scales: a block, and then each about four times the last."""
+
+SLOPE, MEAN, SPREAD = range(3)
+COEFFICIENTS, NOISE, INPUTS = range(3)
+"""Places in `alarms.KINDS`."""
+
+PerChannel = Annotated[Doubles, lambda shape: (3, shape.stride)]
+PerScale = Annotated[Doubles, lambda shape: (3 * SCALES, shape.stride)]
+
+
+@struct
+class Event(Struct):
+    """The event in hand."""
+
+    weight: float
+    share: float
+    """The weight over the usual weight."""
+    prediction: float
+    residual: float
+    leverage: float
+    trust: float
+    """How far the residual is evidence: 1 for an ordinary event, and 0 for a novel one."""
+    recent: Lanes
+    """The sizes of the latest residuals."""
+    repeats: int
+    row: Vector
+
+
+@struct
+class Reference(Struct):
+    age: int
+    drafts: int
+    eager_until: int
+    fitted_at: int
+    fitted_count: float
+    unfitted_leverage: float
+    rank: float
+    rounding: float
+    """Residuals below this are the arithmetic's own."""
+    centre: Vector
+    """The fit passes through this point."""
+    theta: Vector
+    inverse: Annotated[Doubles, lambda shape: (shape.size, shape.stride)]
+    """An identified column has its row of the inverse co-moments, up to the diagonal. Any other
+    has its regression on those, from which it may stray by `slack`."""
+    slack: Column
+    tally: Tally
+
+
+@struct
+class Usual(Struct):
+    weight: float
+    heaviest: float
+    noise: float
+    noise_variance: float
+    noise_events: float
+    input_events: float
+    input_drafts: int
+    next_refresh: float
+    means: Vector
+    variances: Vector
+    scales: Vector
+    """One over each standard deviation."""
+    raw_scales: Vector
+    """One over each root mean square, which takes its place without an intercept."""
+    reaches: Vector
+    squares: Vector
+
+
+@struct
+class Channels(Struct):
+    blocks: int
+    squares: PerChannel
+    averages: PerScale
+    """Of the sums over a block. The first scale is the sum over the block in hand."""
+    powers: PerScale
+    variances: Annotated[Doubles, lambda shape: (3 * (SCALES - 1), shape.stride)]
+    least: PerChannel
+    """The smallest squared shift that matters."""
+
+
+@struct
+class Trial(Struct):
+    running: int
+    age: int
+    next_look: int
+    suspect: int
+    urgent: int
+    leverage: float
+    sums: PerChannel
+    squares: Vector
+    tally: Tally
+    """Its column 0 is the residual."""
+
+
+@struct
+class Episode(Struct):
+    """The latest alarm of one kind."""
+
+    fired_at: int
+    restarted_at: int
+    refine_at: int
+    sequels: int
+    unannounced: int
+
+
+@struct
+class Report(Struct):
+    """What the latest alarm of each kind says, by channel. One without evidence did not move."""
+
+    coefficients: Episode
+    noise: Episode
+    inputs: Episode
+    noise_before: float
+    count_before: float
+    information_before: Column
+    before: PerChannel
+    after: PerChannel
+    evidence: PerChannel
+
+
+@struct
+class Drift(Struct):
+    clock: int
+    """Counts the events that were looked at."""
+    event: Event
+    reference: Reference
+    usual: Usual
+    channels: Channels
+    trial: Trial
+    report: Report
