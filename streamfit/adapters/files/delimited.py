@@ -11,8 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from streamfit.adapters.files.cells import Cells
 from streamfit.adapters.files.layout import Layout, Wanted, find_layout, split_cells
-from streamfit.adapters.files.numbers import DecimalMarks, looks_like_code, looks_like_number
+from streamfit.adapters.files.numbers import DecimalMark
 from streamfit.adapters.files.rows import BLANK, REGULAR, UNCLOSED, UNFINISHED, Rows, find_rows
 from streamfit.core.events import Ints
 from streamfit.formats.batches import NULL, Reject, Table
@@ -47,7 +48,7 @@ class _Reader:
         self._layout = layout
         self._known = known
         self._lines_read = 0
-        self._cells = _Cells(layout, DecimalMarks(name, decimal, layout.separator))
+        self._cells = Cells(layout, DecimalMark(name, decimal, layout.separator))
         self._named = max((i + 1 for i, label in enumerate(layout.names) if label), default=0)
         self._has_totals = any(map(_is_total, layout.sample[:-1]))
 
@@ -136,63 +137,6 @@ class _Reader:
 
     def _reject(self, text: bytes, line: int, detail: str) -> Reject:
         return Reject("malformed", detail, self._name, NULL, int(line), text)
-
-
-class _Cells:
-    """Parses strict CSV. A column is read as floats where that is safe, and else as text."""
-
-    def __init__(self, layout: Layout, marks: DecimalMarks) -> None:
-        self._layout = layout
-        self._marks = marks
-        # polars would take rows that begin like compressed data, such as "x^", for just that.
-        self.header = layout.separator.join(f'"{i}"' for i in range(len(layout.names))).encode()
-        self.header += b"\n"
-        self._numeric = []
-        for column, label in enumerate(layout.names):
-            cells = [row[column] for row in layout.sample]
-            if layout.wanted.get(column) or any(map(looks_like_code, cells)):
-                continue
-            if 2 * sum(map(looks_like_number, cells)) > len(cells):
-                marks.look_at(label, cells)
-                if column in layout.wanted:
-                    self._numeric.append(column)
-
-    def parse(self, strict: bytes, lines: Ints) -> pl.DataFrame:
-        names, wanted = self._layout.names, self._layout.wanted
-        floats = [i for i in self._numeric if self._marks.reads_points(names[i])]
-        # Told of decimal commas, polars still takes 1.234 for a little over one.
-        has_commas = not floats and b"." not in strict
-        if has_commas:
-            floats = [i for i in self._numeric if self._marks.mark(names[i]) == ","]
-        columns = self._read(strict, list(wanted), floats, has_commas)
-        # A null among floats is an empty cell, or one that needs a closer look.
-        if doubtful := [i for i in floats if columns[i].has_nulls()]:
-            for i, text in self._read(strict, doubtful, [], False).items():
-                if text.null_count() < columns[i].null_count():
-                    columns[i] = text
-        for i, cells in columns.items():
-            if cells.dtype == pl.String:
-                cells = cells.str.strip_chars().replace("", None)
-                columns[i] = cells if wanted[i] else self._marks.respell(cells, lines)
-        return pl.DataFrame(list(columns.values()))
-
-    def _read(
-        self, strict: bytes, columns: list[int], floats: list[int], has_commas: bool
-    ) -> dict[int, pl.Series]:
-        names = self._layout.names
-        schema = {str(i): pl.String() for i in range(len(names))} | {
-            str(i): pl.Float64() for i in floats
-        }
-        frame = pl.read_csv(
-            strict,
-            separator=self._layout.separator,
-            schema=schema,
-            columns=columns,
-            decimal_comma=has_commas,
-            ignore_errors=True,
-            encoding="utf8-lossy",
-        )
-        return {i: frame[str(i)].alias(names[i]) for i in columns}
 
 
 def _is_total(cells: list[str]) -> bool:

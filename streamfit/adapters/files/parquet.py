@@ -5,7 +5,6 @@ content, by which it is remembered, is a hash of each row's values.
 """
 
 import contextlib
-import zlib
 from collections.abc import Iterator
 from typing import IO
 
@@ -16,8 +15,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from streamfit.adapters.files.layout import Wanted
+from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import Table
+from streamfit.jit import kernel
 
 BATCH_BYTES = 4 * 2**20
 FEWEST_ROWS, MOST_ROWS = 1000, 2**16
@@ -84,10 +85,22 @@ def _words(column: pl.Series) -> Iterator[NDArray[np.uint64]]:
         yield from _words(items.first())
     elif kind in (pl.String, pl.Categorical, pl.Enum):
         texts = column.cast(pl.String).fill_null("")
-        distinct = texts.unique()
-        crcs = [zlib.crc32(text.encode()) for text in distinct]
-        yield texts.replace_strict(distinct, crcs, return_dtype=pl.UInt64).to_numpy()
+        codes = np.frombuffer(texts.str.join().item().encode(), np.uint8)
+        yield _text_hashes(codes, texts.str.len_bytes().to_numpy().astype(np.int64))
     elif kind.is_numeric() or kind.is_temporal() or kind == pl.Boolean:
         # As floats, so that integers hash alike once a later row has made their column decimal.
         numbers = column.to_physical() if kind.is_temporal() else column
         yield numbers.cast(pl.Float64).to_numpy().view(np.uint64).byteswap()
+
+
+@kernel
+def _text_hashes(codes: NDArray[np.uint8], lengths: Ints) -> NDArray[np.uint64]:
+    hashes = np.empty(len(lengths), np.uint64)
+    start = 0
+    for row in range(len(lengths)):
+        value = np.uint64(lengths[row])
+        for i in range(start, start + lengths[row]):
+            value = (value ^ np.uint64(codes[i])) * _MULTIPLIER
+        hashes[row] = value
+        start += lengths[row]
+    return hashes

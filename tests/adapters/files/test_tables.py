@@ -131,6 +131,14 @@ def test_a_bad_cell_leaves_its_neighbours_bits(save):
     assert [row["a"] for row in read(path).rows] == [*values, "#DIV/0!"]
 
 
+@pytest.mark.parametrize("place", [3, 250])
+def test_one_decimal_comma_does_not_turn_points_into_thousands(save, place):
+    cells = ["1.250"] * 300
+    cells[place] = "2,5"
+    result = read(save("a\ty\n" + "".join(f"{cell}\t1.250\n" for cell in cells)))
+    assert [row["a"] for row in result.rows] == [float(c.replace(",", ".")) for c in cells]
+
+
 def test_a_late_byte_in_another_encoding_spoils_only_cells_that_are_read(save, small_blocks):
     path = save(b"zone,y\n" + b"west,1\n" * 100 + "Süd,2\n".encode("cp1252"))
     [reject] = read(path).broken
