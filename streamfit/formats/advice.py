@@ -1,17 +1,18 @@
 """Telling a mistake in the options from bad events.
 
-Until an event has been accepted, rejects may mean a misspelled name or a missing option.
-The likely cause is logged at once. The run stops only when the cause is plain and has held for many
-events in a row, so that a few odd ones at the start of a topic cannot stop a service.
+Until an event has been accepted, rejects may mean a misspelled name or a missing option. The likely
+cause is logged at once. The run stops only when the cause is plain and has held for many events,
+so that a few odd ones at the start of a topic cannot stop a service.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats import inference, paths, schemas, times
 from streamfit.formats.envelopes import Document
-from streamfit.formats.plan import METADATA, Fault, Plan
+from streamfit.formats.plan import Fault, Plan
 from streamfit.formats.validation import NO_TIMESTAMP
 from streamfit.formats.values import quoted
 
@@ -19,31 +20,59 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 20
 
-_PLAIN_CAUSES = (
-    inference.FLAT,
-    schemas.NEEDS_REGISTRY,
-    schemas.PROTOBUF,
-    times.ORDER_CURE,
-    NO_TIMESTAMP,
-)
+_MOST_LOOKS = 100
+_PLAIN_CAUSES = (inference.FLAT, schemas.NEEDS_REGISTRY, schemas.PROTOBUF, NO_TIMESTAMP)
 
 
 class Advisor:
-    """Watches the rejects that come before the first accepted event."""
+    """Watches the rejects. `is_proven` once the options are known to fit some event."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_proven: bool, needs_target: bool, from_file: bool) -> None:
+        self.is_proven = is_proven
         self.advice: str | None = None
+        self._needs_target = needs_target
+        self._from_file = from_file
         self._plain_causes = 0
+        self._unsettled_dates = 0
         self._logged: set[str] = set()
         self._seen: set[str] = set()
 
-    def consider(self, plan: Plan, fault: Fault, document: Document | None, may_lack: bool) -> None:
-        """Look at one reject. With `may_lack`, an absent target is no fault."""
-        advice, is_plain = fault.detail, any(cause in fault.detail for cause in _PLAIN_CAUSES)
-        if document is not None and not is_plain:
-            absent = self._never_seen(plan, document, may_lack)
-            if absent:
-                advice, is_plain = no_such_field(absent[0], plan.unused(document), document)
+    def review(
+        self,
+        plan: Plan,
+        accepted: Ints,
+        faults: dict[int, Fault],
+        event_at: Callable[[int], Document | None],
+    ) -> None:
+        """Look at one batch, and raise `StreamfitError` if going on would only lose events."""
+        self._check_dates(accepted, faults)
+        if self.is_proven:
+            return
+        if len(accepted):
+            self.is_proven, self.advice = True, None
+            if event := event_at(int(accepted[0])):
+                _warn_of_near_names(plan, event)
+            return
+        for row in list(faults)[:_MOST_LOOKS]:
+            self._consider(plan, faults[row], event_at(row))
+        if self._plain_causes >= PATIENCE:
+            raise StreamfitError(self.advice)
+
+    def _check_dates(self, accepted: Ints, faults: dict[int, Fault]) -> None:
+        """Dates such as 01/02 can follow accepted ones, such as 01/01, so this never ends."""
+        if len(accepted):
+            self._unsettled_dates = 0
+        for row, fault in faults.items():
+            if fault.detail.endswith(times.ORDER_CURE):
+                self._unsettled_dates += not len(accepted) or row > accepted[-1]
+                if self._from_file or self._unsettled_dates >= PATIENCE:
+                    raise StreamfitError(fault.detail)
+
+    def _consider(self, plan: Plan, fault: Fault, event: Document | None) -> None:
+        advice, is_plain = fault.detail, fault.detail.startswith(_PLAIN_CAUSES)
+        if not is_plain:
+            if event is not None and (name := self._never_seen(plan, event)):
+                advice, is_plain = no_such_field(name, plan.unused(event), event)
             elif fault.reason == "not_a_number":
                 advice += ": if it is a category, name it with --categorical"
             elif fault.reason.startswith("missing"):
@@ -55,23 +84,27 @@ class Advisor:
             self._logged.add(fault.reason)
             log.warning("No event has been learned yet: %s", advice)
 
-    def stop_if_sure(self) -> None:
-        if self._plain_causes >= PATIENCE:
-            raise StreamfitError(self.advice)
-
-    def _never_seen(self, plan: Plan, document: Document, may_lack: bool) -> list[str]:
-        for name, routes in zip(plan.names, plan.routes, strict=True):
-            if paths.find(document, routes) is not paths.ABSENT:
-                self._seen.add(name)
-        excused = {*self._seen, *METADATA, plan.fields.target if may_lack else None}
-        return [name for name in plan.names if name not in excused]
+    def _never_seen(self, plan: Plan, event: Document) -> str | None:
+        absent = plan.absent(event)
+        self._seen |= {*plan.names} - {*absent}
+        excused = self._seen if self._needs_target else {*self._seen, plan.fields.target}
+        return next((name for name in absent if name not in excused), None)
 
 
-def no_such_field(name: str, unused: Sequence[str], document: Document) -> tuple[str, bool]:
+def _warn_of_near_names(plan: Plan, event: Document) -> None:
+    """Where a field may be missing, a wrong name causes no reject."""
+    unused = plan.unused(event)
+    for name in plan.absent(event)[:_MOST_LOOKS]:
+        advice, is_near = no_such_field(name, unused, event)
+        if is_near:
+            log.warning("In the first event %s", advice)
+
+
+def no_such_field(name: str, unused: Sequence[str], event: Document) -> tuple[str, bool]:
     """Say that a field is absent, and whether another looks like it."""
     start = f"there is no field {quoted(name)}"
     if near := paths.nearest(name, unused):
         return f"{start}: did you mean {paths.listed(near, ' or ')}?", True
-    present = dict.fromkeys(paths.name_of(route) for route, _ in paths.leaves(document))
+    present = dict.fromkeys(paths.name_of(route) for route, _ in paths.leaves(event))
     cure = "name the target with --target" if name == "y" else "name another"
     return f"{start}: {cure}, from {paths.listed(present)}" if present else start, False

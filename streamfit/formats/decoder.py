@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from streamfit.core.events import Bools, Events, Ints, Schema
 from streamfit.errors import StreamfitError
 from streamfit.formats import envelopes, inference, paths, times
-from streamfit.formats.advice import PATIENCE, Advisor, no_such_field
+from streamfit.formats.advice import Advisor, no_such_field
 from streamfit.formats.batches import NULL, Decoded, Messages, Reject, Table, reject
 from streamfit.formats.documents import Documents, as_event, parse_json
+from streamfit.formats.envelopes import Document
 from streamfit.formats.messages import MessageReader
 from streamfit.formats.metadata import add_metadata
 from streamfit.formats.plan import Cells, Fault, Plan, Unusable
@@ -73,7 +74,7 @@ class Decoder:
         self._labels_topic = labels_topic
         self._from_file = from_file
         self._documents = Documents(schemas)
-        self._advisor: Advisor | None = None if schema else Advisor()
+        self._advisor = Advisor(schema is not None, not self._rules.requests, from_file)
         self._derivations = []
         if fields.derive:
             from streamfit.formats.derive import derivations
@@ -88,7 +89,7 @@ class Decoder:
     @property
     def advice(self) -> str | None:
         """Why no event has been accepted so far, if there is a likely cause."""
-        return self._advisor.advice if self._advisor else None
+        return self._advisor.advice
 
     def columns(self, header: Sequence[str]) -> dict[str, bool]:
         """The columns of a header that will be read, and for each whether it must stay text.
@@ -126,12 +127,10 @@ class Decoder:
         for row, fault in sorted(cells.faults.items()):
             if fault.reason in SKIPPED:
                 skipped[fault.reason] = skipped.get(fault.reason, 0) + 1
-            elif self._from_file and times.ORDER_CURE in fault.detail:
-                raise StreamfitError(fault.detail)
             else:
                 faults[row] = fault
-        if self._advisor:
-            self._advise(self._advisor, payload, events, faults)
+        accepted = rows if events.label_only is None else rows[~events.label_only]
+        self._advisor.review(self._plan, accepted, faults, lambda row: self._event(payload, row))
         return Decoded(self.schema, events, rows, _rejects(payload, faults), skipped)
 
     def decode_requests(self, body: bytes) -> Requests:
@@ -230,7 +229,7 @@ class Decoder:
             is_feature = name in (*self._plan.features, *self._fields.categorical)
             is_target = name == self._fields.target
             may_lack = self._rules.fill if is_feature else is_target and self._rules.requests
-            if self._advisor or not may_lack:
+            if not (may_lack and self._advisor.is_proven):
                 advice, _ = no_such_field(name, unused, document)
                 raise StreamfitError(f"{printable(table.source)}: {advice}")
         if self.schema:
@@ -260,16 +259,8 @@ class Decoder:
             timestamps = None
         return Validation(plan, rules, cells, from_labels).events(clock, timestamps)
 
-    def _advise(
-        self, advisor: Advisor, payload: Messages | Table, events: Events, faults: dict[int, Fault]
-    ) -> None:
-        if len(events) and (events.label_only is None or not events.label_only.all()):
-            self._advisor = None
-            return
-        for row in list(faults)[: 5 * PATIENCE]:
-            event = None if isinstance(payload, Table) else self._documents.event(payload, row)
-            advisor.consider(self._plan, faults[row], event, self._rules.requests)
-        advisor.stop_if_sure()
+    def _event(self, payload: Messages | Table, row: int) -> Document | None:
+        return None if isinstance(payload, Table) else self._documents.event(payload, row)
 
     def _ignore(self, names: list[str]) -> None:
         new = paths.in_natural_order({name[:LONGEST_TEXT] for name in names} - self.ignored)

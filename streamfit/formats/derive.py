@@ -1,13 +1,10 @@
 """Derived fields: SQL expressions that polars evaluates, each row by itself.
 
 Events have no declared types, and a type guessed from a batch would let the batching change a
-result. So an expression is type-checked once under several typings of its inputs, numbers first,
-and each row takes the first of them under which its own values can be read.
+result. So each row takes the first of a formula's typings under which its own values can be read.
 """
 
 import functools
-import itertools
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,29 +14,11 @@ import polars as pl
 from streamfit.core.events import LARGEST_VALUE, NO_TIME, Bools, Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats import times
+from streamfit.formats.formulas import ERRORS, TYPES, parse
 from streamfit.formats.plan import Cells, Fault
 from streamfit.formats.tables import SeriesColumn
 from streamfit.formats.validation import number_fault
 from streamfit.formats.values import MISSING, UNUSABLE, Column, Values, quoted
-
-_TYPES: dict[str, pl.DataType] = {
-    "number": pl.Float64(),
-    "text": pl.String(),
-    "time": pl.Datetime("ms"),
-    "boolean": pl.Boolean(),
-}
-_MOST_TYPINGS = 1_000
-
-_QUOTED = re.compile(r"""('[^']*'|"[^"]*"|`[^`]*`)""")
-_PATH = re.compile(r"(?<![\w.])(@\w+|[^\W\d]\w*(?:\.\w+|\[\d+\])+)")
-# polars runs a subquery while it parses, and that can read files. Comments, dollar quotes and
-# escapes are refused because they could hide one between what looks like quotes.
-_FORBIDDEN = re.compile(
-    r"\bselect\b|\(\s*(from|table|values|with)\s|--|/\*|[$#\\;]"
-    r"|\b(now|today|unnest)\s*\(|\b(current_|local)(date|time|timestamp)\b",
-    re.IGNORECASE,
-)
-_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
 class Derivation:
@@ -47,53 +26,11 @@ class Derivation:
 
     def __init__(self, name: str, sql: str) -> None:
         self.name = name
-        self._start = f"--derive {quoted(name)}"
-        self._expression = self._parse(sql)
-        self.inputs: list[str] = list(dict.fromkeys(self._expression.meta.root_names()))
-        if not self.inputs:
-            raise StreamfitError(f"{self._start} reads no field: put a field's name in it")
-        self._problem = ""
-        self._first_typing = next(self._search(), None)
-        if self._first_typing is None:
-            raise StreamfitError(f"{self._start} cannot be computed: {self._problem}")
-
-    def _parse(self, sql: str) -> pl.Expr:
-        parts = _QUOTED.split(sql)
-        if _FORBIDDEN.search(" ".join(parts[::2])) or re.search(r"""\\['"`]""", sql):
-            raise StreamfitError(
-                f"{self._start} may use only the event's own fields: "
-                "take out any subquery, comment or clock"
-            )
-        parts[::2] = [_PATH.sub(r'"\1"', part) for part in parts[::2]]
         try:
-            return pl.sql_expr("".join(parts))
-        except _ERRORS as error:
-            raise StreamfitError(f"{self._start} is not valid SQL: {_cause(error)}") from None
-
-    @functools.cached_property
-    def _later_typings(self) -> list[tuple[str, ...]]:
-        return list(self._search())[1:]
-
-    def _typings(self) -> Iterator[tuple[str, ...]]:
-        yield self._first_typing or ()
-        yield from self._later_typings
-
-    def _search(self) -> Iterator[tuple[str, ...]]:
-        """The typings under which the expression is valid."""
-        for typing in itertools.islice(_candidates(len(self.inputs)), _MOST_TYPINGS):
-            schema = {name: _TYPES[kind] for name, kind in zip(self.inputs, typing, strict=True)}
-            try:
-                result = pl.DataFrame(schema=schema).clear(2).select(self._expression)
-                is_row_wise = self._expression.meta.is_row_separable(schema=schema)
-            except _ERRORS as error:
-                self._problem = self._problem or _cause(error)
-                continue
-            if not is_row_wise or result.shape != (2, 1):
-                raise StreamfitError(
-                    f"{self._start} must depend on one event alone: "
-                    "take out any aggregate, window or random function"
-                )
-            yield typing
+            self._formula = parse(sql)
+        except StreamfitError as error:
+            raise StreamfitError(f"--derive {quoted(name)} {error}") from None
+        self.inputs = self._formula.inputs
 
     def compute(self, cells: Cells, values: Values, clock: times.Times) -> Column:
         """The field's values. Rows for which it cannot be computed get a fault."""
@@ -101,7 +38,7 @@ class Derivation:
         waiting = np.ones(len(cells), np.bool_)
         waiting[list(cells.faults)] = False
         pieces: list[tuple[Ints, pl.Series]] = []
-        for typing in self._typings():
+        for typing in self._formula.typings():
             inputs = list(map(typed, self.inputs, typing))
             rows = np.logical_and.reduce([waiting, *(usable for _, usable in inputs)]).nonzero()[0]
             if len(rows):
@@ -111,7 +48,7 @@ class Derivation:
             if not waiting.any():
                 break
         for row in waiting.nonzero()[0].tolist():
-            for name, kind in zip(self.inputs, self._first_typing or (), strict=True):
+            for name, kind in zip(self.inputs, next(self._formula.typings()), strict=True):
                 if not typed(name, kind)[1][row]:
                     fault = _unreadable(name, kind, cells.columns[name][row], values, clock)
                     cells.faults.setdefault(row, fault)
@@ -121,11 +58,9 @@ class Derivation:
         self, frame: pl.DataFrame, rows: Ints, cells: Cells
     ) -> Iterator[tuple[Ints, pl.Series]]:
         """Evaluate some rows. If that fails, as a cast can, halve them to find the guilty."""
-        # polars takes a column of one row for a constant, and then rounds a division differently.
-        inputs = frame[rows.repeat(2) if len(rows) == 1 else rows]
         try:
-            result = inputs.select(self._expression).to_series().head(len(rows))
-        except _ERRORS:
+            result = self._formula.evaluate(frame[rows])
+        except ERRORS:
             if len(rows) == 1:
                 detail = f"{quoted(self.name)} cannot be computed from this event's values"
                 cells.faults[int(rows[0])] = Fault("bad_derive", detail)
@@ -152,17 +87,6 @@ def derivations(formulas: dict[str, str]) -> list[Derivation]:
     return parsed
 
 
-def _candidates(count: int) -> Iterator[tuple[str, ...]]:
-    """All typings of so many inputs, those with more numbers first, but all text early."""
-    yield from (("number",) * count, ("text",) * count)
-    for size in range(1, count + 1):
-        for places in itertools.combinations(range(count), size):
-            for kinds in itertools.product(list(_TYPES)[1:], repeat=size):
-                if kinds != ("text",) * count:
-                    others = dict(zip(places, kinds, strict=True))
-                    yield tuple(others.get(place, "number") for place in range(count))
-
-
 def _typed(
     column: Column, kind: str, values: Values, clock: times.Times
 ) -> tuple[pl.Series, Bools]:
@@ -174,9 +98,9 @@ def _typed(
     if kind == "time":
         stamps = clock.read(column)
         series = pl.Series(stamps).set(pl.Series(stamps <= times.AMBIGUOUS), None)
-        return series.cast(_TYPES[kind]), (stamps > times.AMBIGUOUS) | (stamps == NO_TIME)
+        return series.cast(TYPES[kind]), (stamps > times.AMBIGUOUS) | (stamps == NO_TIME)
     numbers = column.numbers(values) + 0.0
-    series = pl.Series(numbers, nan_to_null=True).cast(_TYPES[kind])
+    series = pl.Series(numbers, nan_to_null=True).cast(TYPES[kind])
     return series, ~(np.abs(numbers) > LARGEST_VALUE)
 
 
@@ -199,7 +123,3 @@ def _assembled(pieces: list[tuple[Ints, pl.Series]], length: int) -> Column:
         for row, value in zip(rows.tolist(), series.to_list(), strict=True):
             results[row] = value
     return Column(results)
-
-
-def _cause(error: BaseException) -> str:
-    return str(error).partition("\n")[0]

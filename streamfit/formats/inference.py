@@ -14,7 +14,7 @@ from streamfit.core.events import LARGEST_VALUE
 from streamfit.errors import StreamfitError
 from streamfit.formats import paths
 from streamfit.formats.envelopes import Document
-from streamfit.formats.plan import METADATA, Fault, Plan, Unusable
+from streamfit.formats.plan import Fault, Plan, Unusable
 from streamfit.formats.validation import Rules, lacking, number_fault
 from streamfit.formats.values import LONGEST_TEXT, NOT_A_NUMBER
 from streamfit.options.fields import MOST_FEATURES
@@ -43,7 +43,7 @@ def from_events(
         try:
             if _has_x(event):
                 return _from_x(plan, event, need_target=not rules.requests), faults
-            if _has_named_terms(plan) and not _absent(plan, event):
+            if _has_named_terms(plan) and _has_named_field(plan, event):
                 return [], faults
             if not _is_label(plan, event):
                 faults[row] = _needs_features(plan, event, need_target=not rules.requests)
@@ -74,7 +74,7 @@ def _are_flat_rows(plan: Plan, sample: list[Document]) -> bool:
     if any(isinstance(event.get("x"), dict | list) for event in sample):
         return False
     flat = [event for event in sample if "x" not in event]
-    has_target = any(plan.fields.target not in _absent(plan, event) for event in flat)
+    has_target = any(plan.fields.target not in plan.absent(event) for event in flat)
     return has_target and 2 * len(flat) > len(sample)
 
 
@@ -87,15 +87,12 @@ def _has_named_terms(plan: Plan) -> bool:
     return bool(fields.categorical or fields.formulas.keys() - {fields.target, *fields.context})
 
 
-def _absent(plan: Plan, event: Document) -> list[str]:
-    """The fields that the options name and an event lacks."""
-    pairs = zip(plan.names, plan.routes, strict=True)
-    absent = [name for name, routes in pairs if paths.find(event, routes) is paths.ABSENT]
-    return [name for name in absent if name not in METADATA]
+def _has_named_field(plan: Plan, event: Document) -> bool:
+    return bool(plan.others.keys() - {*plan.fields.context, *plan.absent(event)})
 
 
 def _is_label(plan: Plan, event: Document) -> bool:
-    return plan.fields.id is not None and plan.fields.target not in _absent(plan, event)
+    return plan.fields.id is not None and plan.fields.target not in plan.absent(event)
 
 
 def _from_x(plan: Plan, document: Document, need_target: bool) -> list[str]:

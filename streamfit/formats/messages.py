@@ -6,6 +6,7 @@ next shape.
 """
 
 import functools
+import zlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -34,6 +35,8 @@ class MessageReader:
         self._shape: Shape | None = None
         self._chosen: list[paths.Route | None] = [None] * len(plan.routes)
         self._make_shape = functools.lru_cache(maxsize=16)(self._new_shape)
+        self._signatures = np.empty(0, np.uint8)
+        """Those of the batch in hand."""
         self._is_new = np.ones(256, np.bool_)
         self._since_forgetting = 0
 
@@ -41,8 +44,8 @@ class MessageReader:
         """Give the cells, and a few rows that may have fields not seen before."""
         count, data = len(messages), kernels.read_only(messages.data)
         spans = np.array(messages.values, np.int64, order="C")
-        is_ascii, signatures = np.empty(count, np.bool_), np.empty(count, np.uint8)
-        kernels.survey(data, spans, is_ascii, signatures)
+        is_ascii, self._signatures = np.empty(count, np.bool_), np.empty(count, np.uint8)
+        kernels.survey(data, spans, is_ascii, self._signatures)
         rows = Rows(self._plan, count)
         start = 0
         if self._shape is None:  # The first few messages may give a shape for the rest.
@@ -57,7 +60,7 @@ class MessageReader:
                 self._read_misfits(messages, misfits, len(texts), rows)
             start += len(texts)
         cells = rows.finish()
-        return cells, self._novel(signatures, cells)
+        return cells, self._novel(self._signatures, cells)
 
     def _read_misfits(
         self, messages: Messages, misfits: Sequence[int], among: int, rows: Rows
@@ -76,6 +79,8 @@ class MessageReader:
             rows.add(row, document)
             if is_json and document is content:
                 examples.append(document)
+            elif not is_json:
+                self._signatures[row] = zlib.crc32("".join(content).encode()) & 0xFF
         if examples and len(examples) * 8 >= among:
             self._adopt(examples[-1])
 

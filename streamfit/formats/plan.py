@@ -92,6 +92,12 @@ class Plan:
             return under_x
         return plain + under_x if self.fields.features else under_x + plain
 
+    def absent(self, document: Any) -> list[str]:
+        """The names of the wanted fields that a document lacks."""
+        pairs = zip(self.names, self.routes, strict=True)
+        absent = (name for name, routes in pairs if paths.find(document, routes) is paths.ABSENT)
+        return [name for name in absent if name not in METADATA]
+
     def unused(self, document: Any) -> list[str]:
         """The names of the fields in a document that nothing reads."""
         used = {route for routes in self.routes for route in routes}

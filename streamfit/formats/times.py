@@ -163,7 +163,7 @@ def describe(mark: int, name: str, value: Any) -> str:
     """Say why a value gave no time."""
     start = f"{quoted(name)} is {quoted(value)}"
     if mark == AMBIGUOUS:
-        return f"{start}, and no date shows whether the day or the month comes first: {ORDER_CURE}"
+        return f"{start}, and the dates do not settle whether day or month is first: {ORDER_CURE}"
     return f"{start}, which is not a time like the others: --time-format can describe it"
 
 

@@ -19,7 +19,6 @@ FLAT = {"order": {"price": 3, "size": 1}, "rooms": 2, "city": "Oslo", "y": 5}
         ({"features": ("size",)}, "no field 'size': did you mean 'order.size'"),
         ({"features": ("rooms",), "target": "order.prise"}, "did you mean 'order.price'"),
         ({"features": ("rooms",), "key": ("citty",)}, "did you mean 'city'"),
-        ({"features": ("rooms", "order.sise"), "fill": True}, "did you mean 'order.size'"),
     ],
 )
 def test_a_plain_mistake_stops_a_live_topic_within_twenty_events(settings, message, caplog):
@@ -28,6 +27,11 @@ def test_a_plain_mistake_stops_a_live_topic_within_twenty_events(settings, messa
         for _ in range(20):
             reader.decode(messages([FLAT]))
             assert reader.advice in caplog.text
+
+
+def test_a_wrong_name_is_pointed_out_where_fields_may_be_missing(caplog):
+    assert len(decode([FLAT], features=("rooms", "order.sise"), fill=True).events) == 1
+    assert "no field 'order.sise': did you mean 'order.size'" in caplog.text
 
 
 def test_odd_events_at_the_start_stop_nothing():

@@ -27,6 +27,10 @@ EVENT = {
         ("size * o.w + o.v[1]", 204),
         ('"CO(GT)" / 2', 2.5),
         ("hour(t)", 14),
+        ("hour(t) / 28", 0.5),
+        ("round(size / 3, 1)", 33.3),
+        ("size IN (1, 1e2) AND substr(zone, 2, 3) = 'ort' AND left(zone, 1) = 'n'", 1),
+        ("size * 1.5e-2 - .5", 1),
         ("extract(dow FROM t) * size", 400),
         ("t - since", 1800),
         ("zone = 'north'", 1),
@@ -65,7 +69,25 @@ def test_na_does_not_apply_to_a_result():
 
 
 @pytest.mark.parametrize(
-    "sql", ["a/3", "a*b+0.1", "exp(a)/7 + sin(b)", "pow(a, 2) % 0.3", "ln(a*a)"]
+    "sql",
+    [
+        "a/3",
+        "a*b+0.1",
+        "exp(a)/7 + sin(b)",
+        "pow(a, 2) % 0.3",
+        "ln(a*a)",
+        "CASE WHEN a > 0 THEN b/3 ELSE a/7 END",
+        "(CASE WHEN a > 0 THEN 5.0 ELSE 7.0 END) / 3",
+        "b / (CASE WHEN a > 0 THEN 3 ELSE 7 END)",
+        "b / coalesce(absent, 3)",
+        "b / coalesce(CASE WHEN a > 0 THEN a END, 3)",
+        "b / (CASE sign(a) WHEN 1 THEN 3 ELSE 7 END)",
+        "b / greatest(a, 0.3)",
+        "b / if(a > 0, 3, 7)",
+        "b / (3 + (a > 0 AND b > 0)::int)",
+        "b / ifnull(nullif(sign(a), 1), 3)",
+        "pow(b * b, CASE WHEN a > 0 THEN 3 ELSE 0.5 END)",
+    ],
 )
 def test_a_result_has_the_same_bits_alone_and_in_a_batch(sql):
     numbers = np.random.default_rng(0).normal(size=(60, 2)).tolist()
@@ -89,6 +111,7 @@ def test_requests_get_their_derived_features():
         ("a IN (SELECT * FROM read_csv('{file}'))", "own fields"),
         ("a IN (FROM read_csv('{file}'))", "own fields"),
         ("a /*'*/ IN (SELECT * FROM read_csv('{file}'))", "own fields"),
+        ("a IN (FROM '{file}')", "own fields"),
         ("ln(a", "not valid SQL"),
         ("__import__('os')", "not valid SQL"),
         ("ln(upper(a))", "cannot be computed"),

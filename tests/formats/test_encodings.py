@@ -2,6 +2,9 @@
 
 import base64
 import json
+import shutil
+import ssl
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -183,6 +186,20 @@ def test_mistakes_about_the_registry_are_named_without_the_secret(server, monkey
     with pytest.raises(StreamfitError, match=AUTH_VARIABLE) as in_url:
         RegistryOptions(server.url.replace("//", "//ann:s3cret@"))
     assert "s3cret" not in f"{refusal.value} {in_url.value} {caplog.text}"
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the test's certificate")
+def test_the_registrys_certificate_is_checked(tmp_path):
+    pem = tmp_path / "registry.pem"
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *request.split(), "-keyout", pem, "-out", pem], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    with RegistryServer(tls) as server:
+        server.register("sales-value", {"schema": json.dumps(SALE)})
+        assert client(server, registry_ca_file=str(pem)).get(1)
+        with pytest.raises(StreamfitError, match=r"is not trusted.*--registry-ca-file"):
+            client(server).get(1)
 
 
 def connect_decimal(number, scale=2):

@@ -115,7 +115,7 @@ def test_the_data_settles_day_or_month_and_a_restart_remembers():
 
 @pytest.mark.parametrize("values", [["01/02/2024"], ["01/02/2024", "13/01/2024", "01/13/2024"]])
 def test_an_order_that_the_data_does_not_show_is_never_guessed(values):
-    message = r"'t' is '01/02/2024'.* add --time-format day-first or --time-format month-first"
+    message = r"'t' is '\d\d/\d\d/2024'.* add --time-format day-first or --time-format month-first"
     with pytest.raises(StreamfitError, match=message):
         decode(rows(values), time="t")
     with pytest.raises(StreamfitError, match=message):
