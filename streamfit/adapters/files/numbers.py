@@ -78,7 +78,8 @@ class DecimalMark:
                     self._ambiguous["." if "." in cell else ","] += 1
         self._settle()
         if self._point_is_usual:
-            self._sure["."] += _STRAYS  # Points go by unseen from here on, as plain floats.
+            # From here on points go by unseen, as plain floats, so a few commas prove nothing.
+            self._ambiguous["."] += _STRAYS**2
 
     def respell(self, cells: "pl.Series", lines: Ints) -> "pl.Series":
         """Spell a text column's numbers as JSON does, and leave its other cells alone."""
