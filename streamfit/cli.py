@@ -1,7 +1,9 @@
 """The command line, made from the option classes. A command's code is imported when it runs."""
 
+import contextlib
 import dataclasses
 import difflib
+import functools
 import importlib
 import logging
 import os
@@ -11,7 +13,7 @@ import threading
 import tomllib
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -19,13 +21,15 @@ import click
 from click.core import ParameterSource
 
 from streamfit.errors import StreamfitError
-from streamfit.options import fields, files, kafka, model, registry, service, web
+from streamfit.options import fields, files, fit, kafka, model, registry, service, web
 
 
 class Command(NamedTuple):
     help: str
     options: tuple[type, ...]
     argument: click.Argument | None = None
+    stops: bool = True
+    """Whether a signal asks it to finish cleanly, and does not just end it."""
 
 
 _FILES = click.Argument(["paths"], nargs=-1, required=True, metavar="FILE...")
@@ -54,10 +58,27 @@ COMMANDS = {
         (service.ReplayOptions, files.FileOptions, *_LEARNING),
         _FILES,
     ),
+    "record": Command(
+        "Save a topic to a file, for replay.",
+        (*_READING, kafka.RecordOptions),
+        click.Argument(["path"], metavar="FILE"),
+    ),
+    "produce": Command(
+        "Send files or a recording to a topic.",
+        (kafka.KafkaOptions, kafka.ProduceOptions, files.FileOptions),
+        _FILES,
+    ),
+    "fit": Command(
+        "Fit all the rows of some files.",
+        (fit.FitOptions, fields.FieldOptions, files.FileOptions, service.PrintOptions),
+        _FILES,
+        stops=False,
+    ),
     "inspect": Command(
         "Show the models in a state folder, a saved file or a state topic.",
         (service.InspectOptions, service.PrintOptions),
         click.Argument(["path"], metavar="STATE"),
+        stops=False,
     ),
 }
 
@@ -121,31 +142,47 @@ def _read_config(context: click.Context, _: click.Parameter, path: str | None) -
         context.default_map[option.name or ""] = value
 
 
-def _runner(name: str, command: Command) -> Callable[..., None]:
-    def run(**values: Any) -> None:
-        context = click.get_current_context()
-        given = frozenset(
-            key for key in values if context.get_parameter_source(key) != ParameterSource.DEFAULT
-        )
-        offered: dict[Any, Any] = {
-            kind: kind(**{f.name: values[f.name] for f in dataclasses.fields(kind) if f.name in given})
-            for kind in command.options
-        }
-        offered[frozenset[str]] = given
-        stop = offered[threading.Event] = threading.Event()
-        # A signal that comes during the slow imports must already mean "stop", not "die".
-        usual = {s: signal.signal(s, lambda *_: stop.set()) for s in (signal.SIGINT, signal.SIGTERM)}
+def _run(name: str, **values: Any) -> None:
+    """Call a command's `main` with what its annotations ask for."""
+    source = click.get_current_context().get_parameter_source
+    given = frozenset(key for key in values if source(key) != ParameterSource.DEFAULT)
+    offered: dict[Any, Any] = {frozenset[str]: given}
+    for kind in COMMANDS[name].options:
+        names = given & {field.name for field in dataclasses.fields(kind)}
+        offered[kind] = kind(**{key: values[key] for key in names})
+
+    def supply(key: str, kind: Any) -> Any:
+        """An option object, a dataclass that bundles some, or the command's argument."""
+        if kind in offered:
+            return offered[kind]
+        if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+            return kind(*(supply(field.name, field.type) for field in dataclasses.fields(kind)))
+        return values[key]
+
+    with _stop_on_signals() if COMMANDS[name].stops else contextlib.nullcontext() as stop:
+        offered[threading.Event] = stop
         entry = importlib.import_module(f"streamfit.commands.{name}").main
         wanted = typing.get_type_hints(entry)
-        del wanted["return"]
-        if threading.Event not in wanted.values():
-            for number, handler in usual.items():
-                signal.signal(number, handler)
-            if stop.is_set():
-                raise click.Abort
-        entry(**{key: offered[kind] if kind in offered else values[key] for key, kind in wanted.items()})
+        entry(**{key: supply(key, kind) for key, kind in wanted.items() if key != "return"})
 
-    return run
+
+@contextlib.contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    """SIGTERM or Ctrl-C asks for a clean stop. A second Ctrl-C does not wait for it."""
+    stop = threading.Event()
+
+    def ask(number: int, _: object) -> None:
+        if number == signal.SIGINT and stop.is_set():
+            raise KeyboardInterrupt
+        # Not here: the interrupted code may hold the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    usual = {number: signal.signal(number, ask) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 class _Sectioned(click.Command):
@@ -180,7 +217,7 @@ def _build(name: str, command: Command) -> click.Command:
     )
     options = [_option(field) for kind in command.options for field in dataclasses.fields(kind)]
     params = [*filter(None, [command.argument]), *options, config]
-    run = _runner(name, command)
+    run = functools.partial(_run, name)
     return _Sectioned(name, params=params, callback=run, help=command.help, short_help=command.help)
 
 
@@ -188,12 +225,18 @@ for _name, _command in COMMANDS.items():
     group.add_command(_build(_name, _command))
 
 
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a progress bar takes the stream over to print above itself.
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
 def main() -> None:
     # The kernels use no BLAS, and its idle threads would spin on the cores that they need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    handler = logging.StreamHandler()
+    handler = _Stderr()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
-    logging.getLogger("streamfit").addHandler(handler)
+    logging.getLogger("streamfit").handlers = [handler]
     logging.getLogger("streamfit").setLevel(logging.INFO)
     try:
         group(prog_name="streamfit", standalone_mode=False)

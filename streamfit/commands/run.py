@@ -1,0 +1,72 @@
+"""`streamfit run`: the service's loop over a Kafka topic."""
+
+import threading
+from dataclasses import dataclass, replace
+
+from streamfit.adapters.kafka.source import KafkaSource
+from streamfit.adapters.registry import Registry
+from streamfit.commands.session import Settings, decoder_for, session
+from streamfit.errors import StreamfitError
+from streamfit.formats.decoder import Decoder
+from streamfit.formats.state import State
+from streamfit.options.kafka import KafkaOptions, ReadOptions
+from streamfit.options.registry import RegistryOptions
+from streamfit.options.service import RunOptions, TopicOptions
+from streamfit.service.status import Status
+
+DEFAULT_STATE = "streamfit-state"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Everything about Kafka that a run is told."""
+
+    kafka: KafkaOptions
+    read: ReadOptions
+    registry: RegistryOptions
+    run: RunOptions
+    topics: TopicOptions
+
+    def __post_init__(self) -> None:
+        named = [self.read.topic, self.run.labels_topic, *vars(self.topics).values()]
+        if twice := [topic for topic in named if topic and named.count(topic) > 1]:
+            raise StreamfitError(f"the topic {twice[0]} is given two jobs: name a topic for each")
+
+    def decoder(self, state: State, status: Status, stop: threading.Event) -> Decoder:
+        if self.run.labels_topic and not state.head.fields.id:
+            raise StreamfitError("--labels-topic needs --id, the field that pairs the two topics")
+
+        def waiting() -> None:
+            status.problem = registry.problem if registry else None
+            status.beat()
+
+        registry: Registry | None = None
+        if self.registry.schema_registry:
+            registry = Registry(self.registry, stop, waiting)
+        requests = bool(self.topics.predictions_topic)
+        return decoder_for(
+            state, False, requests, labels_topic=self.run.labels_topic, schemas=registry
+        )
+
+
+def main(cluster: Cluster, settings: Settings) -> None:
+    store = replace(settings.store, state=settings.store.state or DEFAULT_STATE)
+    learn(cluster, replace(settings, store=store))
+
+
+def learn(cluster: Cluster, settings: Settings) -> None:
+    with session(settings.listening(), cluster.read.topic) as run:
+        head = run.state.head
+        decoder = cluster.decoder(run.state, run.status, settings.stop)
+        trained = bool(head.outcomes.get("learned"))
+        source = KafkaSource(
+            cluster.kafka, cluster.read, head.position, cluster.run.labels_topic, trained
+        )
+        if any(vars(cluster.topics).values()):
+            from streamfit.adapters.kafka.publisher import Publisher
+            from streamfit.service.topics import Topics
+
+            topics = Topics(Publisher(cluster.kafka), cluster.topics)
+            run.outputs.append(topics)
+            topics.create()
+        run.drive(source, decoder, run.pipeline(), source.saved)

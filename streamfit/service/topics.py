@@ -1,0 +1,82 @@
+"""Outputs that go to Kafka topics: predictions, dead letters and models."""
+
+from collections.abc import Sequence
+from itertools import repeat
+
+import msgspec
+import numpy as np
+
+from streamfit.adapters.kafka.publisher import Publisher
+from streamfit.core.events import Events, Predictions
+from streamfit.formats.batches import Reject
+from streamfit.formats.state import State
+from streamfit.options.service import TopicOptions
+from streamfit.service.outputs import Output, describe
+
+_encode = msgspec.json.Encoder().encode
+
+
+class _Prediction(msgspec.Struct, gc=False):
+    """NaN is written as null."""
+
+    id: str | None
+    key: str | None
+    prediction: float
+    lower: float
+    upper: float
+    model_events: int
+
+
+class Topics(Output):
+    def __init__(self, publisher: Publisher, options: TopicOptions) -> None:
+        self._publisher, self._options = publisher, options
+
+    def create(self) -> None:
+        for topic in vars(self._options).values():
+            if topic:
+                self._publisher.ensure_topic(topic, compacted=topic == self._options.models_topic)
+
+    def scored(self, events: Events, predictions: Predictions) -> None:
+        if not (topic := self._options.predictions_topic):
+            return
+        if events.id is not None:  # A label is scored by a prediction that went out before.
+            asked = np.isnan(events.y)
+            events, predictions = events[asked], predictions[asked]
+        ids = None if events.id is None else events.id.tolist()
+        keys = (
+            None
+            if events.key is None
+            else np.array(events.key.names, object)[events.key.codes].tolist()
+        )
+        trained = predictions.model_events > 0
+        numbers = (predictions.value, predictions.lower, predictions.upper)
+        rows = map(
+            _Prediction,
+            ids or repeat(None),
+            keys or repeat(None),
+            *(np.where(trained, column, np.nan).tolist() for column in numbers),
+            np.maximum(predictions.model_events, 0).tolist(),
+        )
+        names = ids or keys
+        self._publisher.send(
+            topic, list(map(_encode, rows)), names and list(map(str.encode, names))
+        )
+
+    def rejected(self, rejects: Sequence[Reject]) -> None:
+        if topic := self._options.dead_letter_topic:
+            headers = [
+                [(name, str(value).encode()) for name, value in describe(reject).items()]
+                for reject in rejects
+            ]
+            self._publisher.send(
+                topic, [r.value for r in rejects], [r.key for r in rejects], headers
+            )
+
+    def flush(self, state: State, changed: Sequence[str | None]) -> None:
+        if (topic := self._options.models_topic) and state.models is not None:
+            summaries = [_encode(state.models.summary(key)) for key in changed]
+            self._publisher.send(topic, summaries, [(key or "").encode() for key in changed])
+        self._publisher.flush()
+
+    def close(self) -> None:
+        self._publisher.close()
