@@ -1,0 +1,38 @@
+PYTHON ?= python3
+PEERS_PYTHON ?= python3.12
+BIN := .venv/bin
+
+.PHONY: demo test lint kafka bench
+
+demo: .venv/installed
+	$(BIN)/streamfit demo $(ARGS)
+
+test: .venv/installed-tools
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/installed-tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+kafka: .venv/installed-tools
+	$(BIN)/python -m tests.support.kafka
+
+bench: .venv/installed-tools .venv-peers/installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-tools: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+	touch $@
+
+# polars-online needs Python 3.12, so the peers have an environment of their own.
+.venv-peers/installed: benchmarks/peers/requirements.txt
+	$(PEERS_PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,17 @@
+"""Run every benchmark but the soak and the group faults, or those named: `make bench ARGS=alarms`."""
+
+import subprocess
+import sys
+
+ALL = (
+    "kafka_speed",
+    "file_speed",
+    "library_speed",
+    "service_speed",
+    "group_speed",
+    "accuracy",
+    "alarms",
+)
+
+for name in sys.argv[1:] or ALL:
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
