@@ -5,13 +5,13 @@ by `validation`. Once the features have been fixed, what a row gives depends on 
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from streamfit.core.events import Bools, Events, Ints, Schema
+from streamfit.core.events import Bools, Schema
 from streamfit.errors import StreamfitError
-from streamfit.formats import envelopes, inference, paths, times
+from streamfit.formats import envelopes, inference, paths
 from streamfit.formats.advice import Advisor, no_such_field
 from streamfit.formats.batches import NULL, Decoded, Messages, Reject, Table, reject
 from streamfit.formats.documents import Documents, as_event, parse_json
@@ -21,8 +21,8 @@ from streamfit.formats.metadata import add_metadata
 from streamfit.formats.plan import Cells, Fault, Plan, Unusable
 from streamfit.formats.rows import Rows
 from streamfit.formats.schemas import Schemas
-from streamfit.formats.validation import Rules, Validation
-from streamfit.formats.values import LONGEST_TEXT, Values, printable, quoted
+from streamfit.formats.validation import Rules, validate
+from streamfit.formats.values import LONGEST_TEXT, printable, quoted
 from streamfit.options.fields import FieldOptions
 
 if TYPE_CHECKING:
@@ -33,9 +33,6 @@ log = logging.getLogger(__name__)
 MOST_IGNORED = 1_000
 SKIPPED = ("tombstone", "delete", "no_change")
 """The outcomes of messages that are no fault and hold nothing to learn."""
-
-AS_COMPUTED = Values()
-"""Reads derived values, to which `--na` does not apply."""
 
 
 @dataclass(frozen=True)
@@ -111,17 +108,9 @@ class Decoder:
         """Raises `StreamfitError` only for a mistake in the options, never for one bad event."""
         if isinstance(payload, Table):
             cells = self._read_table(payload)
-            events, rows = self._check(self._plan, self._rules, cells, self.memory)
         else:
             cells = self._read_messages(payload)
-            events, rows = self._check(
-                self._plan,
-                self._rules,
-                cells,
-                self.memory,
-                payload.timestamps,
-                self._labels(payload),
-            )
+        events, rows = validate(self._plan, self._rules, cells, self.memory)
         skipped: dict[str, int] = {}
         faults = {}
         for row, fault in sorted(cells.faults.items()):
@@ -153,7 +142,7 @@ class Decoder:
                 unchecked.cells.faults[row] = Fault("malformed", detail)
         cells = unchecked.finish()
         rules = Rules(self._rules.fill, requests=True)
-        events, rows = self._check(plan, rules, cells, dict(self.memory))
+        events, rows = validate(plan, rules, cells, dict(self.memory))
         if schema is None:
             events, rows, cells.faults = events[:0], rows[:0], {}
         rejects = [Reject(*f, "request", NULL, row, b"") for row, f in sorted(cells.faults.items())]
@@ -185,22 +174,29 @@ class Decoder:
     def _read_messages(self, messages: Messages) -> Cells:
         early: dict[int, Fault] = {}
         if self.schema is None:
-            labels = self._labels(messages)
-            rows = [row for row in range(len(messages)) if labels is None or not labels[row]]
-            events = ((r, found) for r in rows if (found := self._documents.event(messages, r)))
-            features, early = inference.from_events(
-                self._plan, events, self._rules, self._from_file
-            )
+            # A recording or a dump is a file too, but its events came from a topic.
+            is_file = self._from_file and bool((messages.partitions == NULL).all())
+            events = self._events(messages)
+            features, early = inference.from_events(self._plan, events, self._rules, is_file)
             if features is not None:
                 self._infer(features)
         cells, novel = self._messages.read(messages)
         cells.faults.update(early)
+        cells.from_labels = self._labels(messages)
         add_metadata(messages, cells)
         if self.schema and len(self.ignored) < MOST_IGNORED:
             for row in novel:
                 if row not in early and (event := self._documents.event(messages, row)):
                     self._ignore(self._plan.unused(event))
         return cells
+
+    def _events(self, messages: Messages) -> Iterator[tuple[int, Document]]:
+        """The events that might fix the features, with their rows."""
+        labels = self._labels(messages)
+        for row in range(len(messages)):
+            event = self._documents.event(messages, row)
+            if event is not None and (labels is None or not labels[row]):
+                yield row, event
 
     def _read_table(self, table: Table) -> Cells:
         from streamfit.formats.tables import TableReader
@@ -240,24 +236,6 @@ class Decoder:
             return None
         is_label: Bools = messages.sources == messages.source_names.index(self._labels_topic)
         return is_label
-
-    def _check(
-        self,
-        plan: Plan,
-        rules: Rules,
-        cells: Cells,
-        memory: dict[str, Any],
-        timestamps: Ints | None = None,
-        from_labels: Bools | None = None,
-    ) -> tuple[Events, Ints]:
-        clock = times.Times(plan.values, plan.fields.time_format, memory)
-        for derivation in plan.derivations:
-            cells.columns[derivation.name] = derivation.compute(cells, plan.values, clock)
-        for column in plan.is_derived.nonzero()[0].tolist():
-            cells.put_column(column, cells.columns[plan.matrix[column]], AS_COMPUTED)
-        if timestamps is not None and not rules.need_time and (timestamps < 0).any():
-            timestamps = None
-        return Validation(plan, rules, cells, from_labels).events(clock, timestamps)
 
     def _event(self, payload: Messages | Table, row: int) -> Document | None:
         return None if isinstance(payload, Table) else self._documents.event(payload, row)

@@ -14,7 +14,7 @@ from streamfit.formats.values import Column
 
 def add_metadata(messages: Messages, cells: Cells) -> None:
     """Give Kafka's records their key, partition and timestamp. A file's lines have fields."""
-    columns = cells.columns
+    cells.timestamps, columns = messages.timestamps, cells.columns
     if columns.keys().isdisjoint(METADATA) or (messages.partitions == NULL).all():
         return
     if KEY in columns:

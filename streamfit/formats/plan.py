@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from streamfit.core.events import Floats, Ints
+from streamfit.core.events import Bools, Floats, Ints
 from streamfit.formats import paths
 from streamfit.formats.values import NOT_A_NUMBER, Column, Values
 from streamfit.options.fields import FieldOptions
@@ -114,6 +114,9 @@ class Cells:
     words: dict[tuple[int, int], Any] = field(default_factory=dict)
     """What stood in the cells that are marked `NOT_A_NUMBER`."""
     faults: dict[int, Fault] = field(default_factory=dict)
+    timestamps: Ints | None = None
+    from_labels: Bools | None = None
+    """Which rows came from the topic of labels."""
 
     def __len__(self) -> int:
         return len(self.numbers)
