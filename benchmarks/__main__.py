@@ -1,4 +1,4 @@
-"""Run every benchmark but the soak and the group faults, or those named: `make bench ARGS=alarms`."""
+"""Run the benchmarks that take minutes at most, or those named: `make bench ARGS=alarms`."""
 
 import subprocess
 import sys

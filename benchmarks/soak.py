@@ -1,6 +1,7 @@
-"""Run on real Kafka with bad events, scrapes and a broker restart: `python -m benchmarks.soak [MIN]`.
+"""A long run on real Kafka, with bad events, scrapes and a broker restart.
 
-It fails unless every message is accounted for and memory has stayed flat.
+`python -m benchmarks.soak [MINUTES]` fails unless every message is accounted for and memory
+has stayed flat.
 """
 
 import itertools

@@ -67,6 +67,6 @@ def learn(cluster: Cluster, settings: Settings) -> None:
             from streamfit.service.topics import Topics
 
             topics = Topics(Publisher(cluster.kafka), cluster.topics)
-            run.outputs.append(topics)
+            run.add(topics)
             topics.create()
         run.drive(source, decoder, run.pipeline(), source.saved)

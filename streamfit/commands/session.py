@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -100,10 +100,14 @@ class Session:
     status: Status
     state: State
     folder: Path | None
-    outputs: list[outputs.Output]
+    _stack: contextlib.ExitStack
+    _outputs: list[outputs.Output] = field(default_factory=list)
+
+    def add(self, output: outputs.Output) -> None:
+        self._outputs.append(self._stack.enter_context(contextlib.closing(output)))
 
     def pipeline(self) -> Pipeline:
-        return Pipeline(self.state, self.status, self.outputs, self.settings.limits(self.state))
+        return Pipeline(self.state, self.status, self._outputs, self.settings.limits(self.state))
 
     def drive(
         self,
@@ -141,10 +145,10 @@ def session(settings: Settings, title: str, report: bool = False) -> Iterator[Se
         state = _restore(folder, settings.wanted)
         settings.limits(state)
         status.states.append(state)
-        opened: list[outputs.Output] = []
-        stack.callback(lambda: [output.close() for output in opened])
-        opened += _outputs(settings.outputs, folder, state, status)
-        yield Session(settings, status, state, folder, opened)
+        run = Session(settings, status, state, folder, stack)
+        for output in _outputs(settings.outputs, folder, state, status):
+            run.add(output)
+        yield run
     kept = settings.outputs.dead_letters or (folder and folder / DEAD_LETTERS)
     conclude(status, settings.printing, f"see {kept}" if kept else "--dead-letters FILE keeps them")
 

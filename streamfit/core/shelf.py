@@ -28,7 +28,7 @@ class Shelf:
         self.numbers = {name: np.empty((0, width)) for name, width in numbers.items()}
         self._free: list[int] = []
         self._changed: set[int] = set()
-        self._due = memoryview(self.deadlines)
+        self._due = self.deadlines.data
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -49,7 +49,7 @@ class Shelf:
                 # In place, so that a large shelf is never in memory twice. No views are kept.
                 column.resize((new, *column.shape[1:]), refcheck=False)
             self.deadlines[old:] = NEVER
-            self._due = memoryview(self.deadlines)
+            self._due = self.deadlines.data
 
     def put(self, name: str, deadline: int) -> int:
         slot = self.slots[name] = self._free.pop()
