@@ -19,11 +19,11 @@ _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 
 _SKIPPED_CHANGES = {"d": "delete", "t": "delete", "m": "no_change"}
 _CHANGES = ("c", "r", "u", *_SKIPPED_CHANGES)
-_NEEDED_KEYS = (("payload", "schema"), ("op", "after"), ("op", "before"))
+_NEEDED_KEYS = (("payload", "schema"), ("op", "after"), ("op", "before"), ("__deleted",))
 
 
 def telltale_keys(document: Document) -> tuple[str, ...] | None:
-    """Keys that this document lacks and without which no other can be an envelope, if any."""
+    """Keys that this document lacks and without which no other can need unwrapping, if any."""
     lacking = [next((key for key in keys if key not in document), "") for keys in _NEEDED_KEYS]
     return tuple(dict.fromkeys(lacking)) if all(lacking) else None
 
@@ -37,6 +37,8 @@ def unwrap(document: Document) -> tuple[Document, Document, Document | None]:
     if "payload" in row and isinstance(row.get("schema", 0), dict | None):
         row = _row(_typed(row["payload"], row["schema"]), "tombstone")
         document = {**document, "payload": row, **row}
+    if row.get("__deleted") in ("true", True):  # As Debezium's flattening marks a delete.
+        raise Unusable("delete")
     if row.get("op") in _CHANGES and ("after" in row or "before" in row):
         if skipped := _SKIPPED_CHANGES.get(row["op"]):
             raise Unusable(skipped)

@@ -100,6 +100,8 @@ def _from_x(plan: Plan, document: Document, need_target: bool) -> list[str]:
         _check_target(plan, document)
     taken = _taken(plan)
     names = [paths.name_of(r) for r, _ in paths.leaves(document["x"], ("x",)) if r not in taken]
+    if not names and not _has_named_terms(plan):
+        raise Unusable(*lacking("missing_feature", "x"))
     if len(names) > MOST_FEATURES:
         raise Unusable("too_large", _too_many(len(names)))
     if any(len(name) > LONGEST_TEXT for name in names):

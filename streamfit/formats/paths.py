@@ -20,7 +20,7 @@ Route = tuple[str | int, ...]
 ABSENT: Any = object()
 
 _INDEXES = re.compile(r"(.+?)((?:\[\d{1,6}\])+)", re.DOTALL)
-_MOST_DOTS = 8
+_MOST_DOTS = 5
 
 
 def routes(name: str) -> list[Route]:

@@ -7,6 +7,7 @@ first fault found, so its reason does not depend on its neighbours.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +19,15 @@ from streamfit.formats.values import (
     MISSING,
     NOT_A_NUMBER,
     Column,
+    Values,
     coded,
     quoted,
 )
 
 MISSING_LEVEL = "(missing)"
 NO_TIMESTAMP = "the message has no timestamp: name the field with its time with --time"
+
+_WITHOUT_NA = Values()
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,20 @@ class Rules:
     need_time: bool = False
 
 
-class Validation:
+def validate(plan: Plan, rules: Rules, cells: Cells, memory: dict[str, Any]) -> tuple[Events, Ints]:
+    """Add the derived fields, and give the valid events and their rows. This uses up the cells."""
+    clock = times.Times(plan.values, plan.fields.time_format, memory)
+    for derivation in plan.derivations:
+        cells.columns[derivation.name] = derivation.compute(cells, plan.values, clock)
+    for column in plan.is_derived.nonzero()[0].tolist():
+        cells.put_column(column, cells.columns[plan.matrix[column]], _WITHOUT_NA)
+    return _Validation(plan, rules, cells).events(clock)
+
+
+class _Validation:
     """Checks one batch of cells, and adds the faults that it finds to them."""
 
-    def __init__(self, plan: Plan, rules: Rules, cells: Cells, from_labels: Bools | None) -> None:
+    def __init__(self, plan: Plan, rules: Rules, cells: Cells) -> None:
         self._plan = plan
         self._rules = rules
         self._cells = cells
@@ -46,10 +60,9 @@ class Validation:
         suspect = np.empty(len(cells), np.bool_)
         kernels.screen(cells.numbers, plan.values.na_numbers, plan.is_derived, suspect)
         self._suspects = suspect.nonzero()[0]
-        self._is_label = self._labels(from_labels)
+        self._is_label = self._labels()
 
-    def events(self, clock: times.Times, timestamps: Ints | None) -> tuple[Events, Ints]:
-        """The valid events, and their rows. This uses up the cells' matrix."""
+    def events(self, clock: times.Times) -> tuple[Events, Ints]:
         fields, cells = self._plan.fields, self._cells
         if len(self._suspects):
             self._check_numbers()
@@ -58,13 +71,14 @@ class Validation:
         key = _joined([self._text(name, "missing_key") for name in fields.key])
         ids = None if fields.id is None else self._ids(fields.id)
         weight = None if fields.weight is None else self._weights(fields.weight)
-        time = self._times(clock, timestamps)
+        time = self._times(clock)
 
         rows = np.arange(len(cells))
         if cells.faults:
             rows = np.delete(rows, list(cells.faults))
         kept = rows if cells.faults else slice(None)
         width = len(self._plan.features)
+        # The features are packed into the start of the matrix, to spare a second one.
         x = cells.numbers.reshape(-1)[: len(rows) * width].reshape(len(rows), width)
         y = np.empty(len(rows))
         kernels.split(cells.numbers, rows, x, y)
@@ -89,7 +103,7 @@ class Validation:
             self._texts[name] = self._cells.columns[name].texts(self._plan.values)
         return self._texts[name]
 
-    def _labels(self, from_labels: Bools | None) -> Bools:
+    def _labels(self) -> Bools:
         """Find the rows that bring a label and none of the features."""
         plan, numbers = self._plan, self._cells.numbers
         if plan.fields.id is None:
@@ -99,8 +113,8 @@ class Validation:
         is_label: Bools = ~np.isnan(numbers[:, -1]) & np.isnan(numbers[:, own]).all(axis=1)
         for name in plan.others.keys() - shared:
             is_label &= self._coded(name).codes == MISSING
-        if from_labels is not None:
-            is_label |= from_labels
+        if self._cells.from_labels is not None:
+            is_label |= self._cells.from_labels
         numbers[is_label, :-1] = np.nan
         return is_label
 
@@ -150,12 +164,18 @@ class Validation:
         )
         return weights
 
-    def _times(self, clock: times.Times, timestamps: Ints | None) -> Ints | None:
+    def _timestamps(self) -> Ints | None:
+        timestamps = self._cells.timestamps
+        if timestamps is not None and (lacks := timestamps < 0).any():
+            if not self._rules.need_time:
+                return None
+            self._reject(lacks, lambda _: Fault("bad_time", NO_TIMESTAMP))
+        return timestamps
+
+    def _times(self, clock: times.Times) -> Ints | None:
         name = self._plan.fields.time
         if name is None:
-            if timestamps is not None and self._rules.need_time:
-                self._reject(timestamps < 0, lambda _: Fault("bad_time", NO_TIMESTAMP))
-            return timestamps
+            return self._timestamps()
         column = self._cells.columns[name]
         time = clock.read(column)
         self._reject((time == NO_TIME) & ~self._is_label, lambda _: lacking("bad_time", name))

@@ -54,6 +54,16 @@ def test_the_first_event_with_a_usable_target_fixes_the_features():
     assert decoded.rows.tolist() == [4]
 
 
+@pytest.mark.parametrize("requests", [False, True])
+def test_an_empty_event_fixes_no_features(requests):
+    decoded = decode([{}, {"x": {}, "y": 1}, {"x": {"a": []}, "y": 1}], requests=requests)
+    assert (decoded.schema, len(decoded.rejects)) == (None, 3)
+
+
+def test_a_recording_of_flat_events_gives_no_features():
+    assert decode([{"id": 7, "a": 1, "y": 2}], from_file=True).schema is None
+
+
 def test_saved_features_are_found_flat_or_under_x():
     decoded = decode([GOOD, {"a": 1, "b": 2.5, "y": 3}] * 30, schema=Schema(("a", "b")))
     assert decoded.events.x.tolist() == [[1, 2.5]] * 60
@@ -268,7 +278,7 @@ def test_a_file_gives_its_other_numeric_columns():
     }
     for rows in (columns, pl.DataFrame(columns).to_dicts()):
         reader = decoder(from_file=True, weight="w")
-        decoded = reader.decode(table(rows) if rows is columns else messages(rows))
+        decoded = reader.decode(table(rows) if rows is columns else messages(rows, partitions=-1))
         assert decoded.schema.features == ("a", "b")
         assert decoded.events.x.tolist() == [[1, 1], [1, 3]]
         assert decoded.rejects[0].detail == "'b' is 'oops', which is not a number"

@@ -258,6 +258,12 @@ def test_debezium_teaches_each_new_row_once(prefix):
     assert decoded.skipped == {"no_change": 1, "delete": 1, "tombstone": 1}
 
 
+def test_flattened_deletes_are_skipped():
+    rows = [*[ROW] * 20, {**ROW, "__deleted": "false"}, {**ROW, "__deleted": "true"}]
+    decoded = decode(rows, features=("size",))
+    assert (len(decoded.events), decoded.skipped) == (21, {"delete": 1})
+
+
 def test_debezium_in_avro(server):
     decimal = record("Variable", scale="int", value="bytes")
     row = record(
