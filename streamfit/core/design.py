@@ -11,6 +11,8 @@ get their columns as they arrive.
 import numpy as np
 
 from streamfit.core.events import Coded, Events, Floats, Ints, Schema
+from streamfit.core.levels import OVERFLOW, Level
+from streamfit.core.workshop import sorted_order
 
 CONSTANT, TARGET, FIRST_FEATURE = range(3)
 
@@ -19,8 +21,9 @@ class Design:
     def __init__(self, schema: Schema, max_levels: int) -> None:
         self._schema = schema
         self._max_levels = max_levels
-        self._order = np.argsort(np.array(schema.features, object))
-        self._columns: list[dict[str | None, int]] = [{} for _ in schema.categoricals]
+        self._order = np.array(sorted_order(schema.features), np.int64)
+        self._category_order = sorted_order(schema.categoricals)
+        self._columns: list[dict[str, int]] = [{} for _ in schema.categoricals]
         self.dense = FIRST_FEATURE + len(schema.features)
         self.names = list(schema.features)
         """The coefficients in the user's order, without the intercept."""
@@ -45,7 +48,7 @@ class Design:
         for cell, (levels, columns) in enumerate(
             zip(events.categories, self._columns, strict=True)
         ):
-            overflow = columns.get(None, -1)
+            overflow = columns.get(OVERFLOW, -1)
             by_code = np.array([columns.get(name, overflow) for name in levels.names])
             rows[:, self.dense + cell] = placed = by_code[levels.codes]
             self.level_overflows += int(np.count_nonzero(placed == overflow))
@@ -61,17 +64,14 @@ class Design:
     def _admit_levels(self, categories: tuple[Coded, ...]) -> None:
         arrivals = []
         for category, (levels, columns) in enumerate(zip(categories, self._columns, strict=True)):
-            if None not in columns and not columns.keys() >= set(levels.names):
+            if OVERFLOW not in columns and not columns.keys() >= set(levels.names):
                 codes, firsts = np.unique(levels.codes, return_index=True)
                 names = (levels.names[code] for code in codes.tolist())
-                arrivals += [(row, category, name) for row, name in zip(firsts, names, strict=True)]
-        for _, category, name in sorted(arrivals):
+                rank = self._category_order.index(category)
+                arrivals += [(r, rank, category, n) for r, n in zip(firsts, names, strict=True)]
+        for *_, category, name in sorted(arrivals):
             columns = self._columns[category]
-            level = name if name in columns or len(columns) < self._max_levels else None
+            level = name if name in columns or len(columns) < self._max_levels else OVERFLOW
             if level not in columns:
                 columns[level] = self.size
-                self.names.append(level_name(self._schema.categoricals[category], level))
-
-
-def level_name(category: str, level: str | None) -> str:
-    return f"{category}={'(other)' if level is None else level}"
+                self.names.append(Level(self._schema.categoricals[category], level).label)

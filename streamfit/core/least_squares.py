@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfit.core import wide
-from streamfit.core.design import CONSTANT, FIRST_FEATURE, TARGET
+from streamfit.core.design import CONSTANT, FIRST_FEATURE, TARGET, Design
 from streamfit.core.events import Bools, Floats
 
 WORST_CONDITION = 1e22
@@ -36,7 +36,7 @@ class Solution:
     moments: Floats
     """The covariance or, without an intercept, the mean products."""
     swept: Floats
-    """`moments` after elimination, which holds what each redundant column depends on."""
+    """`moments` scaled to a unit diagonal and swept, which holds what depends on what."""
 
     @property
     def identified(self) -> Bools:
@@ -44,32 +44,34 @@ class Solution:
         return ~np.isnan(self.theta) & (np.arange(len(self.theta)) >= FIRST_FEATURE)
 
     def r2(self, cost: float) -> float:
-        variance = self.moments[TARGET, TARGET]
+        variance = float(self.moments[TARGET, TARGET])
         return 1.0 - 2.0 * cost / variance if variance else math.nan
 
 
 class Sums:
     """The weighted sums of products of a design's columns."""
 
-    def __init__(self, dense: int, intercept: bool) -> None:
+    def __init__(self, intercept: bool) -> None:
         self.events = 0
         self._counted = 0
         self._intercept = intercept
-        self._origin = np.zeros(dense)
-        self._sums = np.zeros((2, dense, dense))
+        self._origin = np.zeros(0)
+        self._sums = np.zeros((2, 0, 0))
 
-    def add(self, rows: Floats, size: int) -> None:
-        """Add short rows of a design that now has `size` columns."""
+    def add(self, rows: Floats, design: Design) -> None:
+        """Add some of a design's short rows. It may have gained levels since the last."""
         self.events += len(rows)
         if not rows[:, CONSTANT].all():
             rows = rows[rows[:, CONSTANT] > 0]
-        if growth := size - self._sums.shape[1]:
+        if growth := design.size - self._sums.shape[1]:
             self._sums = np.pad(self._sums, ((0, 0), (0, growth), (0, growth)))
-        if self._intercept and not self._counted and len(rows):
-            # Measured from the first row, a value such as 1.7e12 + i spends no digits on its offset.
-            self._origin[TARGET:] = rows[0, TARGET : len(self._origin)]
+        if not self._counted:
+            self._origin = np.zeros(design.dense)
+        if not self._counted and self._intercept and len(rows):
+            # Measured from the first row, 1.7e12 + i spends no digits on its offset.
+            self._origin[TARGET:] = rows[0, TARGET : design.dense]
         self._counted += len(rows)
-        wide.add_rows(self._sums, rows, self._origin, np.zeros((2, size)))
+        wide.add_rows(self._sums, rows, self._origin, np.zeros((2, design.size)))
 
     @property
     def has_weight(self) -> bool:
@@ -86,6 +88,8 @@ class Sums:
         residual = matrix[0, TARGET, TARGET] - l2 * np.sum(slopes * slopes)
         if residual <= ROUNDING * (squares[TARGET] + np.sum(slopes * slopes * squares)):
             residual = 0.0
+        spreads = np.sqrt(np.maximum(moments.diagonal(), 0.0))
+        units = np.where(swept, spreads, (spreads**2 > TINY) / np.maximum(spreads, TINY))
         swept[CONSTANT] = self._intercept
         freedom = self._counted - np.count_nonzero(swept)
         noise = residual / freedom if freedom > 0 else math.nan
@@ -97,7 +101,7 @@ class Sums:
             means=means,
             covariance=centred[0],
             moments=moments,
-            swept=matrix[0],
+            swept=matrix[0] * np.outer(units, units),
         )
 
     def _moments(self) -> tuple[Floats, Floats]:
