@@ -83,13 +83,14 @@ class Sums:
         matrix = centred.copy() if self._intercept else products
         means, moments = centred[0, CONSTANT], matrix[0].copy()
         squares = centred[0].diagonal() + means * means
-        swept = self._eliminate(matrix, squares, l2)
+        varies = moments.diagonal() > squares * ROUNDING + TINY
+        swept = self._eliminate(matrix, varies, squares, l2)
         slopes = np.where(swept, matrix[0, TARGET], 0.0)
         residual = matrix[0, TARGET, TARGET] - l2 * np.sum(slopes * slopes)
         if residual <= ROUNDING * (squares[TARGET] + np.sum(slopes * slopes * squares)):
             residual = 0.0
-        spreads = np.sqrt(np.maximum(moments.diagonal(), 0.0))
-        units = np.where(swept, spreads, (spreads**2 > TINY) / np.maximum(spreads, TINY))
+        spreads = np.sqrt(np.where(varies, moments.diagonal(), np.inf))
+        units = np.where(swept, spreads, 1 / spreads)
         swept[CONSTANT] = self._intercept
         freedom = self._counted - np.count_nonzero(swept)
         noise = residual / freedom if freedom > 0 else math.nan
@@ -116,14 +117,13 @@ class Sums:
         centred[:, :, CONSTANT] = centred[:, CONSTANT]
         return products, centred
 
-    def _eliminate(self, matrix: Floats, squares: Floats, l2: float) -> Bools:
+    def _eliminate(self, matrix: Floats, varies: Bools, squares: Floats, l2: float) -> Bools:
         """Sweep each column that can be identified, in the order that the window fit takes them."""
         dense, size = len(self._origin), len(squares)
-        variances = matrix[0].diagonal().copy()
-        least = variances / WORST_CONDITION + squares * ROUNDING
+        least = matrix[0].diagonal() / WORST_CONDITION + squares * ROUNDING
         swept = np.zeros(size, bool)
         for pivot in (*range(FIRST_FEATURE, dense), *range(size - 1, dense - 1, -1)):
-            if variances[pivot] <= least[pivot] + TINY:
+            if not varies[pivot]:
                 continue
             wide.add(matrix[:, pivot, pivot], l2)
             shares = matrix[0, pivot, swept]
