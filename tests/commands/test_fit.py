@@ -48,9 +48,10 @@ def test_the_certified_answers_are_met_to_seven_digits(name):
     certified = json.loads((DATA / "nist/certified.json").read_text())[name]
     has_intercept = certified["intercept"] is not None
     result = fit(DATA / f"nist/{name}.csv", *([] if has_intercept else ["--no-intercept"]))
-    errors = list(result["std_errors"].values())[not has_intercept :]
-    expected = [certified["intercept"], *certified["coefficients"]]
-    assert theta(result) == pytest.approx(expected, rel=1e-7, abs=0)
+    first = 0 if has_intercept else 1
+    errors = list(result["std_errors"].values())[first:]
+    expected = [certified["intercept"], *certified["coefficients"]][first:]
+    assert theta(result)[first:] == pytest.approx(expected, rel=1e-7, abs=0)
     assert errors == pytest.approx(certified["std_errors"], rel=1e-7, abs=0)
     assert result["r2"] == pytest.approx(certified["r2"], rel=1e-7)
 
