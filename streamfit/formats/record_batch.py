@@ -163,6 +163,13 @@ class RecordBatches:
         return Records(np.frombuffer(value, np.uint8), table[: int(last >= self._offset)])
 
 
+def header_fields(data: Bytes, sections: Ints) -> tuple[Ints, Ints]:
+    """The spans of a name and then a value for every header, and how many each record has."""
+    counts = np.zeros(len(sections), np.int64)
+    fields = np.empty((sections[:, 1].clip(0).sum(), 2), np.int64)
+    return fields[: _list_headers(data, sections, fields, counts) if len(fields) else 0], counts
+
+
 def _offset_after(batch: Ints) -> int:
     return int(batch[_BASE] + batch[_SPAN] + 1)
 
@@ -225,7 +232,7 @@ def _xerial_blocks(part: memoryview) -> Iterator[memoryview]:
 def _big_endian(data: Bytes, at: int, size: int) -> int:
     value = int(np.int64(np.int8(data[at])))
     for i in range(1, size):
-        value = value << 8 | int(data[at + i])
+        value = value << 8 | int(np.int64(data[at + i]))
     return value
 
 
@@ -251,11 +258,11 @@ def _list_batches(data: Bytes, batches: Ints) -> int:
 
 
 @subroutine
-def read_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
+def _read_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """A zigzag varint and the place after it. That is past `end` if there is no whole one."""
     bits = shift = 0
     while at < end and shift < 64:
-        bits |= (int(data[at]) & 127) << shift
+        bits |= (int(np.int64(data[at])) & 127) << shift
         at += 1
         if data[at - 1] < 128:
             return (bits >> 1 & 0x7FFFFFFFFFFFFFFF) ^ -(bits & 1), at
@@ -264,9 +271,9 @@ def read_varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 @subroutine
-def read_span(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+def _read_span(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """The start and length of bytes that follow their length, and the place after them."""
-    length, at = read_varint(data, at, end)
+    length, at = _read_varint(data, at, end)
     if length < NULL or length > end - at:
         return at, NULL, end + 1
     return at, length, at + max(length, 0)
@@ -275,21 +282,21 @@ def read_span(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 @subroutine
 def _read_record(data: Bytes, at: int, end: int, table: Ints, row: int) -> int:
     """Fill in a row with relative offset and time. Returns the place after the record, or -1."""
-    at, length, end = read_span(data, at, end)
+    at, length, end = _read_span(data, at, end)
     if length <= 0:
         return -1
-    table[row, TIMESTAMP], at = read_varint(data, at + 1, end)
-    table[row, OFFSET], at = read_varint(data, at, end)
-    table[row, KEY], table[row, KEY + 1], at = read_span(data, at, end)
-    table[row, VALUE], table[row, VALUE + 1], at = read_span(data, at, end)
+    table[row, TIMESTAMP], at = _read_varint(data, at + 1, end)
+    table[row, OFFSET], at = _read_varint(data, at, end)
+    table[row, KEY], table[row, KEY + 1], at = _read_span(data, at, end)
+    table[row, VALUE], table[row, VALUE + 1], at = _read_span(data, at, end)
     table[row, HEADERS] = at
     table[row, HEADERS + 1] = end - at
-    headers, at = read_varint(data, at, end)
+    headers, at = _read_varint(data, at, end)
     if headers == 0:
         table[row, HEADERS + 1] = NULL
     while headers > 0 and at <= end:
-        _, name_length, at = read_span(data, at, end)
-        _, _, at = read_span(data, at, end)
+        _, name_length, at = _read_span(data, at, end)
+        _, _, at = _read_span(data, at, end)
         if name_length == NULL:
             return -1
         headers -= 1
@@ -321,3 +328,16 @@ def _list_records(data: Bytes, batches: Ints, joined: bool, first: int, table: I
         if not joined and at != end:
             return -1
     return row if at == end else -1
+
+
+@kernel
+def _list_headers(data: Bytes, sections: Ints, fields: Ints, counts: Ints) -> int:
+    """Split sections that `_read_record` has found to be whole."""
+    field = 0
+    for row in range(len(sections)):
+        end = sections[row, 0] + sections[row, 1]
+        counts[row], at = _read_varint(data, sections[row, 0], end)
+        for _ in range(2 * counts[row]):
+            fields[field, 0], fields[field, 1], at = _read_span(data, at, end)
+            field += 1
+    return field

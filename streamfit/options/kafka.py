@@ -87,6 +87,9 @@ class ProduceOptions:
     time: str | None = option(
         None, metavar="NAME", help="The field that becomes the message's timestamp."
     )
+    time_format: str | None = option(
+        None, metavar="FORMAT", help="day-first, month-first, a unit such as ms, or a % pattern."
+    )
     speed: float | None = option(
         None, metavar="X", help="Pace by event time: 1 is as it happened, 60 an hour a minute."
     )

@@ -1,8 +1,8 @@
 """kafka-python's clients, and all that touches the library's private parts.
 
 Four things differ from the stock clients:
-- The consumer hands over what a fetch returned for a partition as one item. An object for each
-  record would cost more than the rest of the service together.
+- The consumer hands over what a fetch returned for a partition as one item, and the producer takes
+  many records at once. An object for each would cost more than the rest of the service together.
 - Sockets are read in large pieces. The stock 4 KiB each give up the GIL.
 - The reason why a connection failed is kept. Otherwise every one looks like a timeout.
 - Asking about a topic never creates it. The setting for that does not reach the request.
@@ -11,7 +11,7 @@ Four things differ from the stock clients:
 import logging
 import ssl
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import kafka
@@ -20,12 +20,15 @@ from kafka.consumer.fetcher import Fetcher
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
+from kafka.producer.producer_batch import ProducerBatch
 from kafka.protocol.metadata import MetadataRequest
+from kafka.record import MemoryRecordsBuilder
 from kafka.util import Timer
 
 from streamfit.adapters.kafka.settings import client_settings
 from streamfit.errors import StreamfitError
-from streamfit.formats.record_batch import RecordBatches
+from streamfit.formats.record_batch import TIMESTAMP, RecordBatches, Records
+from streamfit.formats.record_batch_writing import encoded
 from streamfit.options.kafka import KafkaOptions
 
 FETCH_BYTES = 8 << 20
@@ -268,3 +271,52 @@ class _BatchFetcher(Fetcher):  # type: ignore[misc]
             if self:
                 self._records = None
                 self._more["on_drain"](self)
+
+
+class BatchProducer(kafka.KafkaProducer):  # type: ignore[misc]
+    """A producer that takes records in bulk. Retries, order and transactions are the library's."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # Splitting a refused batch needs a future for each record. Batches are made to fit instead.
+        self._sender._can_split = lambda *_: False
+
+    def send_records(
+        self,
+        partition: TopicPartition,
+        records: Records,
+        room: int,
+        done: Callable[[BaseException | None], None],
+    ) -> None:
+        """Add records to the partition's waiting batch if that has at most `room` bytes so far.
+
+        Otherwise they start a new one. `done` is called on another thread, with the error if any.
+        """
+        accumulator, transactions = self._accumulator, self._transaction_manager
+        if transactions and transactions.is_transactional():
+            transactions.maybe_add_partition_to_transaction(partition)
+        times = records.table[:, TIMESTAMP]
+        with accumulator._tp_lock(partition):
+            waiting = accumulator._batches[partition]
+            last = waiting[-1].records if waiting else None
+            if last is None or last._closed or last.size_in_bytes() > room:
+                codec, size = self.config["compression_attrs"], self.config["batch_size"]
+                waiting.append(ProducerBatch(partition, MemoryRecordsBuilder(2, codec, size)))
+                accumulator._incomplete.add(waiting[-1])
+            batch = waiting[-1]
+            builder, count = batch.records._builder, batch.records.next_offset()
+            if not count:
+                builder._first_timestamp = builder._max_timestamp = int(times[0])
+            builder._buffer += encoded(records, count, builder._first_timestamp)
+            builder._max_timestamp = max(builder._max_timestamp, int(times.max()))
+            builder._num_records = batch.records._next_offset = count + len(records)
+            builder._last_offset = builder._num_records - 1
+            # The outcome's last part is None, or gives each record's error.
+            batch.produce_future.add_callback(lambda it: done(it[-1] and it[-1](count)))
+        self._sender.wakeup()
+
+    def abandon(self) -> None:
+        """Close at once. The stock `close` stays open if it cannot deliver what is queued."""
+        self._unregister_cleanup()
+        self._closed = True
+        self._sender.force_close()

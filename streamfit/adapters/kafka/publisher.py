@@ -1,0 +1,240 @@
+"""Sending records in bulk, in order within a partition, and without repeats.
+
+Records wait in a queue of bounded size while the broker is away, and `send` blocks when it is full.
+One record that the broker refuses would end an idempotent producer for all topics, so records are
+measured against their topic's limit first.
+"""
+
+import contextlib
+import functools
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import kafka
+import numpy as np
+from kafka import TopicPartition, errors
+from kafka.admin import ConfigResource
+
+from streamfit.adapters.kafka.clients import BatchProducer, MissingTopicError, connect, describe
+from streamfit.core.events import Ints
+from streamfit.errors import StreamfitError
+from streamfit.formats.batches import NULL
+from streamfit.formats.record_batch import COLUMNS, HEADERS, KEY, TIMESTAMP, VALUE, Records
+from streamfit.formats.record_batch_writing import (
+    header_sections,
+    key_hashes,
+    record_sizes,
+    spans_of,
+)
+from streamfit.options.kafka import KafkaOptions, check_topic_name
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+QUEUE_BYTES = 32 << 20
+_BATCH_BYTES = 512 << 10
+_BATCH_OVERHEAD = 256
+"""A batch's header, and what a codec may add to data that does not compress."""
+_USUAL_LIMIT = 1_000_000
+_GRACE_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+class Destination(NamedTuple):
+    partitions: int
+    largest_record: int
+    """In bytes of key, value and headers, with `RECORD_OVERHEAD` on top."""
+    settings: dict[str, str]
+    """The topic's settings, or nothing if this user may not see them."""
+
+
+class Publisher:
+    """A wait for the broker fails after `patience` seconds, or soon after `stop` is set.
+
+    With a `transactional_id`, begin and end transactions through `producer`, and `flush` before
+    each commit. After any error, close the publisher and make another.
+    """
+
+    def __init__(
+        self,
+        kafka: KafkaOptions,
+        stop: threading.Event | None = None,
+        patience: float = 120,
+        transactional_id: str | None = None,
+    ) -> None:
+        self._kafka = kafka
+        self._stop = stop or threading.Event()
+        self._patience = patience
+        self.producer = connect(
+            BatchProducer,
+            kafka,
+            {"delivery_timeout_ms": 2**31 - 1},
+            transactional_id=transactional_id,
+        )
+        self._topics: dict[str, Destination] = {}
+        self._changed = threading.Condition()
+        self._queued_bytes = 0
+        self._failure: str | None = None
+        self._turn = 0
+
+    def ensure_topic(
+        self,
+        name: str,
+        compacted: bool = False,
+        partitions: int | None = None,
+        settings: dict[str, str] | None = None,
+    ) -> Destination:
+        """Make the topic if it is missing, with the broker's defaults for what is not given."""
+        check_topic_name(name)
+        settings = (settings or {}) | ({"cleanup.policy": "compact"} if compacted else {})
+        try:
+            with connect(kafka.KafkaAdminClient, self._kafka) as admin:
+                try:
+                    describe(admin, [name])
+                except MissingTopicError:
+                    _create(admin, name, partitions, settings)
+                count = len(self.producer.partitions_for(name))
+                found = _settings(admin, name)
+        except errors.KafkaError as error:
+            raise StreamfitError(
+                f"cannot make or use topic {name} ({error}): make it yourself, or check the ACLs"
+            ) from None
+        if compacted and "compact" not in found.get("cleanup.policy", "compact"):
+            log.warning(
+                "topic %s is not compacted, so its old records will pile up or expire", name
+            )
+        limit = int(found.get("max.message.bytes", _USUAL_LIMIT)) - _BATCH_OVERHEAD
+        self._topics[name] = Destination(count, limit, found)
+        return self._topics[name]
+
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        headers: Sequence[Headers] | None = None,
+        partition: int | None = None,
+    ) -> list[int]:
+        """Queue records, and return the indices of those left out for their size."""
+        partitions = None if partition is None else np.full(len(values), partition)
+        return self.send_records(topic, records_of(values, keys, headers), partitions)
+
+    def send_records(
+        self, topic: str, records: Records, partitions: Ints | None = None
+    ) -> list[int]:
+        """`send` for columns. A partition that is `NULL` or not given is chosen by the key.
+
+        Records without a key then go together to the next partition in turn.
+        """
+        count, limit, _ = self._topics.get(topic) or self.ensure_topic(topic)
+        partitions = self._placed(records, partitions, count)
+        sizes = record_sizes(records)
+        fits = sizes <= limit
+        if left_out := np.flatnonzero(~fits).tolist():
+            log.warning(
+                "%d records are over the %d bytes that %s takes", len(left_out), limit, topic
+            )
+        target = min(limit, _BATCH_BYTES)
+        for partition in np.unique(partitions[fits]).tolist():
+            for rows, size in _runs(
+                np.flatnonzero(fits & (partitions == partition)), sizes, target
+            ):
+                self._wait(lambda: self._queued_bytes <= QUEUE_BYTES)
+                with self._changed:
+                    self._queued_bytes += size
+                self.producer.send_records(
+                    TopicPartition(topic, partition),
+                    Records(records.data, records.table[rows]),
+                    target - size,
+                    functools.partial(self._done, topic, size),
+                )
+        return left_out
+
+    def flush(self) -> None:
+        """Wait until the broker has all that was queued. Raises if any send has failed."""
+        self._wait(lambda: self._queued_bytes == 0)
+
+    def close(self) -> None:
+        """Drop what is still queued, and disconnect."""
+        self.producer.abandon()
+
+    def _placed(self, records: Records, partitions: Ints | None, count: int) -> Ints:
+        partitions = np.full(len(records), NULL) if partitions is None else partitions
+        self._turn += 1
+        chosen = np.full(len(records), self._turn % count)
+        if count > 1 and (keyed := (records.table[:, KEY + 1] != NULL) & (partitions < 0)).any():
+            chosen[keyed] = key_hashes(records)[keyed] % count
+        return np.where(partitions < 0, chosen, partitions)
+
+    def _done(self, topic: str, size: int, error: BaseException | None) -> None:
+        with self._changed:
+            self._queued_bytes -= size
+            if error and not self._failure:
+                self._failure = f"Kafka refused records for {topic} ({error}): check its settings"
+            self._changed.notify_all()
+
+    def _wait(self, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + self._patience
+        with self._changed:
+            while not self._changed.wait_for(lambda: self._failure or ready(), 0.2):
+                if self._stop.is_set():
+                    deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+                if time.monotonic() > deadline:
+                    raise StreamfitError(
+                        f"Kafka at {self._kafka.brokers} has not taken the records sent to"
+                        f" {', '.join(self._topics)}: check that it is up and has the topic"
+                    )
+            if self._failure:
+                raise StreamfitError(self._failure)
+
+
+def records_of(
+    values: Sequence[bytes | None],
+    keys: Sequence[bytes | None] | None = None,
+    headers: Sequence[Headers] | None = None,
+) -> Records:
+    """Lists as columns, stamped with the present time."""
+    table = np.full((len(values), COLUMNS), NULL, np.int64)
+    table[:, TIMESTAMP] = time.time_ns() // 1_000_000
+    data, table[:, VALUE : VALUE + 2] = spans_of(values)
+    if keys is not None:
+        more, table[:, KEY : KEY + 2] = spans_of(keys, len(data))
+        data += more
+    if headers is not None:
+        pairs = (pair for some in headers for pair in some)
+        text, fields = spans_of([part for name, value in pairs for part in (name.encode(), value)])
+        counts = np.array(list(map(len, headers)), np.int64)
+        more, table[:, HEADERS:] = header_sections(
+            np.frombuffer(text, np.uint8), fields, counts, len(data)
+        )
+        data += more
+    return Records(np.frombuffer(data, np.uint8), table)
+
+
+def _runs(rows: Ints, sizes: Ints, target: int) -> Iterator[tuple[Ints, int]]:
+    """Cut rows into runs of at most `target` bytes, or of one row. Each comes with its size."""
+    totals = np.concatenate([[0], sizes[rows].cumsum()])
+    start = 0
+    while start < len(rows):
+        end = max(start + 1, int(totals.searchsorted(totals[start] + target, "right")) - 1)
+        yield rows[start:end], int(totals[end] - totals[start])
+        start = end
+
+
+def _create(
+    admin: kafka.KafkaAdminClient, name: str, partitions: int | None, settings: dict[str, str]
+) -> None:
+    with contextlib.suppress(errors.TopicAlreadyExistsError):
+        admin.create_topics({name: {"num_partitions": partitions or -1, "configs": settings}})
+        log.info("made topic %s", name)
+
+
+def _settings(admin: kafka.KafkaAdminClient, name: str) -> dict[str, str]:
+    try:
+        found = admin.describe_configs([ConfigResource("TOPIC", name)], config_filter="all")
+    except errors.KafkaError:
+        return {}
+    return {setting: entry["value"] for setting, entry in found["topic"][name].items()}
