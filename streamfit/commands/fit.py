@@ -71,7 +71,7 @@ def _read(
     rejects: Counter[str],
 ) -> Iterator[tuple[Schema, Events]]:
     """The files' valid events. The others are logged, kept if asked, and counted in `rejects`."""
-    source = FileSource(paths, files, again=True, columns=lambda header: decoder.columns(header))
+    source = FileSource(paths, files, columns=lambda h: decoder.columns(h), remember=False)
     fill = options.fill is not None
     decoder: Decoder = Decoder(fields, fill=fill, from_file=True, schemas=source.schemas)
     reject_log, count, first = RejectLog(), 0, None

@@ -110,7 +110,7 @@ def test_weights_levels_and_ridge_agree_with_scikit_learn(save, method):
 def test_redundant_features_are_named_with_what_they_depend_on(save):
     frame = houses().select("size", "age", "y", total=pl.col("size") + pl.col("age"), one=1)
     result = fit(save(frame))
-    assert result["dependencies"] == {"total": ["size", "age"], "one": []}
+    assert result["dependencies"] == {"total": ["age", "size"], "one": []}
     assert result["coefficients"]["size"] == pytest.approx(2, abs=0.05)
 
 

@@ -15,6 +15,7 @@ from streamfit.adapters.files.cells import Cells
 from streamfit.adapters.files.layout import Layout, Wanted, find_layout, split_cells
 from streamfit.adapters.files.numbers import DecimalMark
 from streamfit.adapters.files.rows import BLANK, REGULAR, UNCLOSED, UNFINISHED, Rows, find_rows
+from streamfit.adapters.files.text import refuse_if_endless
 from streamfit.core.events import Ints
 from streamfit.formats.batches import NULL, Reject, Table
 from streamfit.options.files import FileOptions
@@ -38,6 +39,7 @@ def read_delimited(
         text = held + piece
         table, size = reader.read(text, is_final=False)
         held = text[size:]
+        refuse_if_endless(held, name)
         yield table, text[:size]
     yield reader.read(held, is_final=True)[0], held
 
@@ -115,7 +117,7 @@ class _Reader:
         if kind == UNCLOSED:
             return "a quote is never closed"
         if len(cells) < self._named or any(cells[len(self._layout.names) :]):
-            return f"the row has {len(cells)} cells, and the header {self._named}"
+            return f"the header has {self._named} cells, and this row {len(cells)}"
         return None
 
     def _quoted(self, cells: list[str]) -> bytes:

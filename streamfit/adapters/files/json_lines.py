@@ -11,6 +11,9 @@ from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL, Messages
 
+_FIRST_LINES = 30
+"""The lines that tell what kind of file this is."""
+
 
 class Dumped(msgspec.Struct):
     """A line of `kcat -J`. Key and payload are text, or JSON where kcat has decoded Avro."""
@@ -34,7 +37,7 @@ def read_json_lines(
     is_dump = None
     for text in pieces:
         if is_dump is None and text.strip():
-            first_lines = text[: 2**20].split(b"\n", 10)[:10]
+            first_lines = text.split(b"\n", _FIRST_LINES)[:_FIRST_LINES]
             _refuse_documents(first_lines, name)
             is_dump = any(map(_dumped, first_lines))
         starts, ends = line_spans(text)
@@ -47,12 +50,14 @@ def read_json_lines(
 
 
 def _refuse_documents(lines: list[bytes], name: str) -> None:
-    first = b"".join(next((line for line in lines if line.strip()), b"").split())
-    if first in (b"[", b"[{") or first.startswith(b'[{"'):
+    """A few odd lines among events are only rejects. A file that is one document is a mistake."""
+    first = next(filter(None, map(bytes.strip, lines)), b"")
+    has_events = any(line.startswith(b"{") and line.rstrip().endswith(b"}") for line in lines)
+    if first == b"[" or (first.startswith(b"[") and not has_events):
         raise StreamfitError(
             f"{name} is one JSON list, not an event on each line: convert it with jq -c '.[]'"
         )
-    if first == b"{" and not any(line.startswith(b'{"') for line in lines):
+    if first == b"{" and not has_events:
         raise StreamfitError(
             f"{name} spreads a JSON object over several lines: convert it with jq -c ."
         )

@@ -18,7 +18,8 @@ Wanted = Callable[[Sequence[str]], Mapping[str, bool]]
 SEPARATORS = "\t;|,"
 """The comma is last, and loses a tie, since it is also found inside numbers."""
 MOST_TITLE_LINES = 100
-SAMPLE_LINES = 200
+MOST_COLUMNS = 20_000
+SAMPLE_LINES, SAMPLE_BYTES, FEWEST_LINES = 200, 2**17, 20
 
 csv.field_size_limit(min(sys.maxsize, 2**31 - 1))  # The length of a line is limited elsewhere.
 
@@ -43,8 +44,8 @@ def split_cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def find_layout(head: bytes, name: str, options: FileOptions, wanted: Wanted | None) -> Layout:
-    lines = [line.decode(errors="replace") for line in head.split(b"\n", SAMPLE_LINES)]
-    lines = [line.removesuffix("\r") + "\n" for line in lines[:SAMPLE_LINES]]
+    count = min(max(head.count(b"\n", 0, SAMPLE_BYTES) + 1, FEWEST_LINES), SAMPLE_LINES)
+    lines = [line.decode(errors="replace") + "\n" for line in head.split(b"\n", count)[:count]]
     declared = re.fullmatch(r'"?sep=([\t -~])"?\W*', lines[0], re.IGNORECASE)
     if declared:
         lines[0] = "\n"
@@ -56,6 +57,8 @@ def find_layout(head: bytes, name: str, options: FileOptions, wanted: Wanted | N
         header, title_lines = _find_header(rows, name, wanted)
     body = [row for line, row in rows.items() if line > title_lines]
     names = _fit_to_rows([" ".join(cell.splitlines()) for cell in header], body)
+    if len(names) > MOST_COLUMNS:
+        raise StreamfitError(f"{name} has over {MOST_COLUMNS:,} columns: keep fewer of them")
     sample = [row for row in body if len(row) == len(names)]
     chosen = _choose_columns(names, sample, name, wanted)
     return Layout(separator, names, title_lines, chosen, sample)
@@ -107,8 +110,8 @@ def _find_header(
     if not top:
         return [], 0
     raise StreamfitError(
-        f"{name} has no header with the wanted columns, and line {top[0]} looks like data: "
-        f"check the names, or give its {len(rows[top[0]])} columns some, as in --header size,rooms,y"
+        f"{name} has no header with the wanted columns, and line {top[0]} looks like data: check "
+        f"the names, or name its {len(rows[top[0]])} columns, as in --header size,rooms,y"
     )
 
 
@@ -132,13 +135,16 @@ def _fit_to_rows(header: list[str], body: list[list[str]]) -> list[str]:
 def _choose_columns(
     names: list[str], sample: list[list[str]], name: str, wanted: Wanted | None
 ) -> dict[int, bool]:
-    distinct = [column for column in dict.fromkeys(names) if column]
+    firsts: dict[str, int] = {}
+    for column, label in enumerate(names):
+        firsts.setdefault(label, column)
+    distinct = [label for label in firsts if label]
     chosen = (wanted and wanted(distinct)) or dict.fromkeys(distinct, False)
     for column, label in enumerate(names):
-        first = names.index(label)
+        first = firsts[label]
         if first < column and label in chosen and any(r[first] != r[column] for r in sample):
             raise StreamfitError(
                 f"columns {first + 1} and {column + 1} of {name} are both named {label!r}: "
                 "rename one of them"
             )
-    return {names.index(label): chosen[label] for label in distinct if label in chosen}
+    return {firsts[label]: chosen[label] for label in distinct if label in chosen}

@@ -31,27 +31,30 @@ def parquet_contents(file: IO[bytes], name: str) -> Iterator[bytes]:
 
 
 def read_parquet(
-    file: IO[bytes], name: str, known: int, wanted: Wanted | None
+    file: IO[bytes], name: str, known: int, wanted: Wanted | None, remember: bool
 ) -> Iterator[tuple[Table | None, bytes]]:
     """Give the rows, but for those within the first `known` bytes of content, and their content."""
+    with _explained(name):
+        # pandas saves a frame's row numbers under such a name, and they are no feature.
+        names = [n for n in pq.read_schema(file).names if not n.startswith("__index_level_")]
+    columns = list((wanted and wanted(names)) or names)
     rows_read = 0
-    for frame in _frames(file, name):
+    for frame in _frames(file, name, None if remember else columns):
         skipped = min(max(known // _HASH_BYTES - rows_read, 0), frame.height)
         rows = np.arange(rows_read + skipped, rows_read + frame.height) + 1
         rows_read += frame.height
-        columns = list((wanted and wanted(frame.columns)) or frame.columns)
         table = Table(frame[skipped:, columns], name, rows) if len(rows) else None
-        yield table, _row_hashes(frame)
+        yield table, _row_hashes(frame) if remember else b""
 
 
-def _frames(file: IO[bytes], name: str) -> Iterator[pl.DataFrame]:
+def _frames(file: IO[bytes], name: str, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
     # Without a buffer, or with pre_buffer, whole row groups would be held in memory.
     with _explained(name), pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as parquet:
         metadata = parquet.metadata
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
         row_size = max(size // max(metadata.num_rows, 1), 8 * metadata.num_columns, 1)
         batch_size = min(max(BATCH_BYTES // row_size, FEWEST_ROWS), MOST_ROWS)
-        for batch in parquet.iter_batches(batch_size, use_threads=False):
+        for batch in parquet.iter_batches(batch_size, columns=columns, use_threads=False):
             yield pl.DataFrame(batch)
 
 

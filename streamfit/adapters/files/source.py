@@ -39,7 +39,8 @@ class Reader(NamedTuple):
 class FileSource:
     """Reads files in turn, resuming each that `position` remembers, unless `again`.
 
-    `columns` chooses among a table's columns. Without it all are read.
+    `columns` chooses among a table's columns. Without it all are read. Where no position will be
+    saved, `remember=False` spares the work of knowing files by their content.
     """
 
     def __init__(
@@ -49,11 +50,13 @@ class FileSource:
         position: dict[str, Any] | None = None,
         again: bool = False,
         columns: Wanted | None = None,
+        remember: bool = True,
     ) -> None:
         self._paths = paths
         self._options = options
         self._memory = Memory(position)
         self._again = again
+        self._remember = remember
         self._columns = columns
         self._sizes = [_size(path) for path in paths]
         self.schemas: Any = None
@@ -90,7 +93,8 @@ class FileSource:
             if known:
                 log.info("%s was read before: only rows beyond that are learned", file.name)
             for payload, content in reader.payloads(known):
-                self._memory.extend(content)
+                if self._remember:
+                    self._memory.extend(content)
                 yield payload
 
     def _reader(self, file: Input, head: bytes, resources: contextlib.ExitStack) -> Reader:
@@ -103,7 +107,7 @@ class FileSource:
             opened = resources.enter_context(file.seekable(b"PAR1"))
             return Reader(
                 lambda: parquet_contents(opened, file.name),
-                lambda known: read_parquet(opened, file.name, known, self._columns),
+                lambda known: read_parquet(opened, file.name, known, self._columns, self._remember),
             )
         return self._text_reader(file, head)
 

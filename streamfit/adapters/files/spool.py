@@ -28,8 +28,10 @@ class Spool:
         """The blocks in order or, given a generator, shuffled."""
         row_bytes = 8 * self._width
         length = max(BLOCK_BYTES // row_bytes, 1)
-        starts = np.arange(0, self._rows, length)
-        for start in starts if random is None else random.permutation(starts):
+        starts = list(range(0, self._rows, length))
+        if random:
+            random.shuffle(starts)
+        for start in starts:
             rows = np.empty((min(length, self._rows - start), self._width))
             self._file.seek(start * row_bytes)
             self._file.readinto(rows.data)

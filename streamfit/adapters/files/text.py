@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import time
 from collections.abc import Iterator
 
@@ -40,10 +41,9 @@ def head_of(blocks: Iterator[bytes], *, is_file: bool) -> Iterator[bytes]:
 
 
 def is_json(head: bytes | bytearray) -> bool:
-    """Whether one of the first lines opens a JSON object or list, in any Unicode encoding."""
-    lines = head[:4096].translate(None, b"\0 \t\xef\xbb\xbf\xfe\xff").split()
-    openings = (b'{"', b'[{"')
-    return any(line.startswith(openings) or line in (b"{", b"[", b"[{") for line in lines[:3])
+    """Whether this begins as JSON or has a line that opens an object, in any Unicode encoding."""
+    bare = head[:4096].translate(None, b"\0 \t\xef\xbb\xbf\xfe\xff")
+    return bool(re.search(rb'\A\s*(\{|\[\s*\{)|[\r\n]\{"[^"]', bare))
 
 
 def encoding_of(head: bytes, name: str) -> str:
@@ -92,11 +92,15 @@ def whole_lines(blocks: Iterator[bytes], name: str, head_size: int) -> Iterator[
         else:
             rest += block
             yield b""
-        if len(rest) > LONGEST_LINE:
-            raise StreamfitError(
-                f"{name} has a line of over {LONGEST_LINE >> 20} MiB: give it one event a line"
-            )
+        refuse_if_endless(rest, name)
     yield _without_lone_cr(rest.removeprefix(codecs.BOM_UTF8))
+
+
+def refuse_if_endless(line: bytes, name: str) -> None:
+    if len(line) > LONGEST_LINE:
+        raise StreamfitError(
+            f"{name} has a line of over {LONGEST_LINE >> 20} MiB: give it one event a line"
+        )
 
 
 def _without_lone_cr(text: bytes) -> bytes:

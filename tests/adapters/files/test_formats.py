@@ -3,14 +3,19 @@ import io
 import json
 import os
 import threading
+from decimal import Decimal
 
+import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import zstandard
 
 from streamfit.adapters.files import text
+from streamfit.adapters.files.source import FileSource
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL
+from streamfit.options.files import FileOptions
 from tests.support.files import batches, read, rows_of
 
 EVENTS = [b'{"x": 1, "y": 2}', b'{"x": 3, "y": 4}']
@@ -26,6 +31,12 @@ def test_json_lines_keep_their_bytes_and_numbers(save):
     result = read(save(b"\xef\xbb\xbf" + EVENTS[0] + b"\r\n\n  \n\xff{\n" + EVENTS[1]))
     assert result.rows == [EVENTS[0], b"\xff{", EVENTS[1]]
     assert result.lines == [1, 4, 5]
+
+
+@pytest.mark.parametrize("first", [b"null", b'[{"y": 1}]', b"{", b"\xff\xff", b"// note"])
+def test_json_lines_may_begin_with_lines_that_are_no_events(save, first):
+    lines = [first] * 5 + EVENTS
+    assert read(save(b"\n".join(lines))).rows == lines
 
 
 def test_json_lines_may_be_utf16(save):
@@ -58,6 +69,26 @@ def test_a_kcat_dump_gives_the_records(save):
 def test_parquet_keeps_its_types(save):
     result = read(save(parquet(FRAME)), text=["id"])
     assert (result.rows, result.lines) == (FRAME.to_dicts(), [1, 2])
+
+
+@pytest.mark.parametrize("remember", [True, False])
+def test_parquet_from_pandas_loses_its_index_and_keeps_odd_columns_harmless(tmp_path, remember):
+    frame = pd.DataFrame({"a.b": [1.5, 2.5] * 600, "y": 1}, index=[7, 3] * 600)
+    odd = {
+        "decimal": Decimal("1.25"),
+        "bytes": b"\xff",
+        "when": pd.Timestamp("2024-01-01", tz="Europe/Berlin"),
+        "span": pd.Timedelta("1h"),
+        "month": pd.Period("2024-01"),
+        "nothing": None,
+        "list": [[1, 2], []] * 600,
+        "half": np.float16(1),
+        "level": pd.Categorical(["a", None] * 600),
+    }
+    frame.assign(**odd).to_parquet(path := tmp_path / "rows", row_group_size=100)
+    source = FileSource([str(path)], FileOptions(), remember=remember)
+    [table] = [batch.payload for batch in source.batches(threading.Event())]
+    assert (table.frame.columns, len(table)) == (["a.b", "y", *odd], 1200)
 
 
 def test_cut_off_parquet_is_refused(save):
