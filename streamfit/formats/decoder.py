@@ -107,6 +107,9 @@ class Decoder:
     def decode(self, payload: Messages | Table) -> Decoded:
         """Raises `StreamfitError` only for a mistake in the options, never for one bad event."""
         if isinstance(payload, Table):
+            from streamfit.formats.tables import without_endless_times
+
+            payload = without_endless_times(payload)
             cells = self._read_table(payload)
         else:
             cells = self._read_messages(payload)

@@ -1,8 +1,10 @@
 """Tables to cells. Columns are matched once for each header, and numbers are copied in one step."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -11,6 +13,7 @@ from streamfit.errors import StreamfitError
 from streamfit.formats import paths
 from streamfit.formats.batches import NULL, Reject, Table
 from streamfit.formats.plan import Cells, Fault, Plan
+from streamfit.formats.times import YEAR_1, YEAR_10_000
 from streamfit.formats.values import Column, Values, quoted
 
 _ISO = (
@@ -67,6 +70,15 @@ class SeriesColumn(Column):
 
 def _is_plain(series: pl.Series) -> bool:
     return series.dtype.is_float() or series.dtype.is_integer()
+
+
+def without_endless_times(table: Table) -> Table:
+    """Blank the times that Python cannot hold, such as a database's "infinity"."""
+    dated = [name for name, kind in table.frame.schema.items() if kind in (pl.Date, pl.Datetime)]
+    if not dated:
+        return table
+    is_held = pl.col(dated).dt.epoch("ms").is_between(YEAR_1, YEAR_10_000, closed="left")
+    return replace(table, frame=table.frame.with_columns(pl.when(is_held).then(pl.col(dated))))
 
 
 def _header_for(name: str, headers: list[str]) -> str:
@@ -156,11 +168,7 @@ def rejects(table: Table, faults: dict[int, Fault]) -> list[Reject]:
     if not faults:
         return table.broken
     rows = np.array(list(faults))
-    texts = table.frame[rows].with_columns(pl.col(pl.Binary).bin.encode("hex")).write_ndjson()
-    found = (
-        Reject(*fault, table.source, NULL, line, text)
-        for fault, line, text in zip(
-            faults.values(), table.lines[rows].tolist(), texts.encode().splitlines(), strict=True
-        )
-    )
+    texts = map(msgspec.json.encode, table.frame[rows].iter_rows(named=True))
+    places = zip(faults.values(), table.lines[rows].tolist(), texts, strict=True)
+    found = (Reject(*fault, table.source, NULL, line, text) for fault, line, text in places)
     return sorted([*table.broken, *found], key=lambda reject: reject.offset)

@@ -29,7 +29,7 @@ _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _DAY = 86_400_000
-_YEAR_1, _YEAR_10_000 = -62_135_596_800_000, 253_402_300_800_000
+YEAR_1, YEAR_10_000 = -62_135_596_800_000, 253_402_300_800_000
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 
 _UNITS = ("s", "ms", "us", "ns")
@@ -132,7 +132,7 @@ class Times:
         counts = np.where(missing, np.nan, counts)
         with np.errstate(invalid="ignore", over="ignore"):
             times = self._scaled(counts)
-        readable = (times >= _YEAR_1) & (times < _YEAR_10_000)
+        readable = (times >= YEAR_1) & (times < YEAR_10_000)
         result = np.where(readable, times, 0).astype(np.int64)
         result[~readable] = UNREADABLE
         result[missing] = NO_TIME

@@ -317,7 +317,7 @@ def test_a_tables_rejects_come_in_order_with_their_lines():
         (3, "malformed"),
         (5, "out_of_range"),
     ]
-    assert json.loads(decoded.rejects[0].value) == {"a": None, "raw": "ff", "y": 1}
+    assert json.loads(decoded.rejects[0].value) == {"a": None, "raw": "/w==", "y": 1}
 
 
 def test_limits_reject_one_message(lead):

@@ -105,6 +105,11 @@ def test_bad_times_are_rejected():
     assert "'t' is 'soon'" in decoded.rejects[2].detail
 
 
+def test_a_time_beyond_the_calendar_is_missing():
+    decoded = decode(rows(pl.Series([2**62, 5]).cast(pl.Datetime("ms"))), time="t")
+    assert (decoded.events.time.tolist(), reasons(decoded)) == ([5], ["bad_time"])
+
+
 def test_the_data_settles_day_or_month_and_a_restart_remembers():
     assert read(["01/02/2024", "13/02/2024"]) == [ms(2024, 2, 1), ms(2024, 2, 13)]
     first = decoder(time="t", from_file=True)
