@@ -12,8 +12,7 @@ from tests.support.kafka_topics import EmbeddedCluster
 @pytest.fixture(scope="session")
 def broker():
     """Real Apache Kafka. A test that stops it must start it again."""
-    if reason := kafka.missing_tools():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    kafka.require_tools()
     with kafka.Broker() as running:
         yield running
 

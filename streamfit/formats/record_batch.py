@@ -51,7 +51,7 @@ _scratch = threading.local()
 
 @dataclass(frozen=True)
 class Records:
-    """Consecutive records of one partition. Their bytes lie in `data` in the same order."""
+    """Records as rows of a table, with spans of `data` that have `NULL` lengths where absent."""
 
     data: Bytes
     table: Ints
@@ -63,7 +63,7 @@ class Records:
         return Records(self.data, self.table[rows])
 
     def extent(self) -> slice:
-        """Where in `data` these records lie. There must be one at least."""
+        """Where in `data` these records lie, if they lie in order, as fetched ones do."""
         start, length = self.table[-1, HEADERS:].tolist()
         return slice(int(self.table[0, KEY]), start + max(length, 0))
 

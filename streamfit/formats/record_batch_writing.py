@@ -3,14 +3,16 @@
 These kernels trust their spans, which come from this program's own readers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from streamfit.core.events import Ints
-from streamfit.formats.batches import NULL
-from streamfit.formats.record_batch import HEADERS, KEY, TIMESTAMP, VALUE, Bytes, Records
+from streamfit.formats.batches import NULL, Messages
+from streamfit.formats.record_batch import COLUMNS, HEADERS, KEY, TIMESTAMP, VALUE, Bytes, Records
 from streamfit.jit import kernel, subroutine
+
+Headers = Sequence[tuple[str, bytes | None]]
 
 RECORD_OVERHEAD = 32
 """No record takes more bytes than this beyond those of its key, value and headers."""
@@ -28,6 +30,52 @@ def spans_of(items: Sequence[bytes | None], start: int = 0) -> tuple[bytes, Ints
     sizes = spans[:, 1].clip(0)
     spans[:, 0] = start + sizes.cumsum() - sizes
     return data, spans
+
+
+def records_of(
+    values: Sequence[bytes | None],
+    keys: Sequence[bytes | None] | None = None,
+    headers: Sequence[Headers] | None = None,
+    timestamp: int = NULL,
+) -> Records:
+    """Lists as columns."""
+    table = np.full((len(values), COLUMNS), NULL, np.int64)
+    table[:, TIMESTAMP] = timestamp
+    data, table[:, VALUE : VALUE + 2] = spans_of(values)
+    if keys is not None:
+        more, table[:, KEY : KEY + 2] = spans_of(keys, len(data))
+        data += more
+    if headers is not None:
+        pairs = (pair for some in headers for pair in some)
+        text, fields = spans_of([part for name, value in pairs for part in (name.encode(), value)])
+        counts = np.array(list(map(len, headers)), np.int64)
+        more, table[:, HEADERS:] = header_sections(
+            np.frombuffer(text, np.uint8), fields, counts, len(data)
+        )
+        data += more
+    return Records(np.frombuffer(data, np.uint8), table)
+
+
+def records_in(messages: Messages) -> Records:
+    """Messages as one table, whose spans may be in any order."""
+    spans = [messages.keys, messages.values, messages.headers]
+    table = np.column_stack([messages.offsets, messages.timestamps, *spans])
+    return Records(np.frombuffer(messages.data.data.toreadonly(), np.uint8), table)
+
+
+def runs(partitions: Ints, sizes: Ints, most: int) -> Iterator[tuple[int, Ints, int]]:
+    """Cut each partition's rows into runs of at most so many bytes, or of one row.
+
+    Gives the partition, the rows and their size. Rows of partition `NULL` are left out.
+    """
+    order = partitions.argsort(kind="stable")
+    partitions, totals = partitions[order], np.concatenate([[0], sizes[order].cumsum()])
+    start = int(partitions.searchsorted(0))
+    while start < len(order):
+        full = max(start + 1, int(totals.searchsorted(totals[start] + most, "right")) - 1)
+        end = min(full, int(partitions.searchsorted(partitions[start], "right")))
+        yield int(partitions[start]), order[start:end], int(totals[end] - totals[start])
+        start = end
 
 
 def record_sizes(records: Records) -> Ints:

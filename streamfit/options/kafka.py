@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from streamfit.errors import StreamfitError
 from streamfit.options import option
+from streamfit.options.fields import FieldOptions
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,7 +89,7 @@ class ProduceOptions:
         None, metavar="NAME", help="The field that becomes the message's timestamp."
     )
     time_format: str | None = option(
-        None, metavar="FORMAT", help="day-first, month-first, a unit such as ms, or a % pattern."
+        None, metavar="FORMAT", help="How the times are written, as for replay."
     )
     speed: float | None = option(
         None, metavar="X", help="Pace by event time: 1 is as it happened, 60 an hour a minute."
@@ -97,6 +98,7 @@ class ProduceOptions:
 
     def __post_init__(self) -> None:
         check_topic_name(self.topic)
+        FieldOptions(time=self.time, time_format=self.time_format)  # It checks these two.
         for flag, pace in (("--speed", self.speed), ("--rate", self.rate)):
             if pace is not None and not 0 < pace < math.inf:
                 raise StreamfitError(f"{flag} must be above 0: leave it out for full speed")

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import os
 import shutil
 import signal
 import socket
@@ -14,6 +15,7 @@ import time
 from pathlib import Path
 
 import platformdirs
+import pytest
 
 from tests.support.kafka_topics import Cluster
 
@@ -75,6 +77,12 @@ def missing_tools():
     needed = ["java"] if _jar_folder().is_dir() else ["java", "mvn"]
     missing = [tool for tool in needed if not shutil.which(tool)]
     return f"real Kafka needs {' and '.join(missing)} on the PATH" if missing else None
+
+
+def require_tools():
+    """Skip a test that needs a real broker if none can run. In CI that is a failure."""
+    if reason := missing_tools():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def _jar_folder():

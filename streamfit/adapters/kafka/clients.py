@@ -34,6 +34,7 @@ from streamfit.options.kafka import KafkaOptions
 FETCH_BYTES = 8 << 20
 _RECEIVE_BYTES = 1 << 20
 _BUSY_WAIT_MS = 5
+_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
 # The library logs each retry as an error, and passwords at DEBUG. Faults are reported here instead.
 logging.getLogger("kafka").setLevel(logging.CRITICAL)
@@ -85,7 +86,7 @@ def _explain(failure: BaseException | None, brokers: str, protocol: str) -> str:
         )
     if isinstance(failure, errors.UnsupportedSaslMechanismError):
         return f"Kafka at {brokers} does not offer that SASL mechanism: check sasl_mechanism"
-    if "CERTIFICATE_VERIFY_FAILED" in text:
+    if _UNTRUSTED in text:
         cure = "check ssl_cafile, and that the certificate names this host"
         return f"the TLS certificate of {brokers} is not trusted ({text}): {cure}"
     cure = f"check --brokers, that Kafka is up, and that its security_protocol is {protocol}"
@@ -106,9 +107,10 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         conn.close_future.add_errback(lambda error: setattr(self, "failure", error))
 
     def maybe_raise_auth_failure(self, node_id: Any) -> None:
-        # Trying a wrong password again only locks the account.
+        # Trying again mends no certificate, and with a wrong password it only locks the account.
         refusals = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
-        if not self.bootstrapped and isinstance(self.failure, refusals):
+        is_final = isinstance(self.failure, refusals) or _UNTRUSTED in str(self.failure)
+        if self.failure and is_final and not self.bootstrapped:
             raise self.failure
 
     async def _build_transport(self, node: Any, timeout_at: float | None = None) -> Any:

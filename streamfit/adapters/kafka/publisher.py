@@ -10,7 +10,7 @@ import functools
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import kafka
@@ -22,16 +22,15 @@ from streamfit.adapters.kafka.clients import BatchProducer, MissingTopicError, c
 from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL
-from streamfit.formats.record_batch import COLUMNS, HEADERS, KEY, TIMESTAMP, VALUE, Records
+from streamfit.formats.record_batch import KEY, Records
 from streamfit.formats.record_batch_writing import (
-    header_sections,
+    Headers,
     key_hashes,
     record_sizes,
-    spans_of,
+    records_of,
+    runs,
 )
 from streamfit.options.kafka import KafkaOptions, check_topic_name
-
-Headers = Sequence[tuple[str, bytes | None]]
 
 QUEUE_BYTES = 32 << 20
 _BATCH_BYTES = 512 << 10
@@ -120,7 +119,8 @@ class Publisher:
     ) -> list[int]:
         """Queue records, and return the indices of those left out for their size."""
         partitions = None if partition is None else np.full(len(values), partition)
-        return self.send_records(topic, records_of(values, keys, headers), partitions)
+        records = records_of(values, keys, headers, now_ms())
+        return self.send_records(topic, records, partitions)
 
     def send_records(
         self, topic: str, records: Records, partitions: Ints | None = None
@@ -138,19 +138,16 @@ class Publisher:
                 "%d records are over the %d bytes that %s takes", len(left_out), limit, topic
             )
         target = min(limit, _BATCH_BYTES)
-        for partition in np.unique(partitions[fits]).tolist():
-            for rows, size in _runs(
-                np.flatnonzero(fits & (partitions == partition)), sizes, target
-            ):
-                self._wait(lambda: self._queued_bytes <= QUEUE_BYTES)
-                with self._changed:
-                    self._queued_bytes += size
-                self.producer.send_records(
-                    TopicPartition(topic, partition),
-                    Records(records.data, records.table[rows]),
-                    target - size,
-                    functools.partial(self._done, topic, size),
-                )
+        for partition, rows, size in runs(np.where(fits, partitions, NULL), sizes, target):
+            self._wait(lambda: self._queued_bytes <= QUEUE_BYTES)
+            with self._changed:
+                self._queued_bytes += size
+            self.producer.send_records(
+                TopicPartition(topic, partition),
+                Records(records.data, records.table[rows]),
+                target - size,
+                functools.partial(self._done, topic, size),
+            )
         return left_out
 
     def flush(self) -> None:
@@ -191,37 +188,8 @@ class Publisher:
                 raise StreamfitError(self._failure)
 
 
-def records_of(
-    values: Sequence[bytes | None],
-    keys: Sequence[bytes | None] | None = None,
-    headers: Sequence[Headers] | None = None,
-) -> Records:
-    """Lists as columns, stamped with the present time."""
-    table = np.full((len(values), COLUMNS), NULL, np.int64)
-    table[:, TIMESTAMP] = time.time_ns() // 1_000_000
-    data, table[:, VALUE : VALUE + 2] = spans_of(values)
-    if keys is not None:
-        more, table[:, KEY : KEY + 2] = spans_of(keys, len(data))
-        data += more
-    if headers is not None:
-        pairs = (pair for some in headers for pair in some)
-        text, fields = spans_of([part for name, value in pairs for part in (name.encode(), value)])
-        counts = np.array(list(map(len, headers)), np.int64)
-        more, table[:, HEADERS:] = header_sections(
-            np.frombuffer(text, np.uint8), fields, counts, len(data)
-        )
-        data += more
-    return Records(np.frombuffer(data, np.uint8), table)
-
-
-def _runs(rows: Ints, sizes: Ints, target: int) -> Iterator[tuple[Ints, int]]:
-    """Cut rows into runs of at most `target` bytes, or of one row. Each comes with its size."""
-    totals = np.concatenate([[0], sizes[rows].cumsum()])
-    start = 0
-    while start < len(rows):
-        end = max(start + 1, int(totals.searchsorted(totals[start] + target, "right")) - 1)
-        yield rows[start:end], int(totals[end] - totals[start])
-        start = end
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def _create(

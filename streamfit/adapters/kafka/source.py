@@ -10,7 +10,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import Any
 
 from kafka import OffsetSpec, TopicPartition, errors
@@ -67,7 +67,7 @@ class KafkaSource:
                 " say where to start with --from earliest, latest or TIME"
             )
 
-    def batches(self, stop: threading.Event) -> Iterator[Batch]:
+    def batches(self, stop: threading.Event) -> Generator[Batch, None, None]:
         with contextlib.ExitStack() as stack:
             consumer = connect(BatchConsumer, self._kafka, group_id=None)
             stack.callback(consumer.close, timeout_ms=_POLL_MS)
