@@ -1,0 +1,59 @@
+"""Who may ask: a check of the host name, and of the token.
+
+A page on any site can point its own name at 127.0.0.1 and then read a loopback server, so such a
+server answers only to loopback names. A browser cannot be told to send a bearer token, so the
+token also serves as the password of HTTP Basic, for which the browser prompts.
+"""
+
+import base64
+import contextlib
+import hmac
+import ipaddress
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+OPEN_PATHS = ("/healthz", "/readyz")
+
+
+class Guard:
+    """ASGI middleware. `own_host` is the name that we listen on, or None to answer to any."""
+
+    def __init__(self, app: ASGIApp, token: str | None, own_host: str | None) -> None:
+        self._app = app
+        self._token = token
+        self._own_host = own_host
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = None if scope["path"] in OPEN_PATHS else self._refusal(Headers(scope=scope))
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, headers: Headers) -> Response | None:
+        if self._own_host and not self._is_own(headers.get("host", self._own_host)):
+            error = "this server answers only to loopback names: start it with --allow-remote"
+            return JSONResponse({"error": error}, 403)
+        offered = _offered_token(headers.get("authorization", ""))
+        if self._token and not hmac.compare_digest(offered, self._token.encode()):
+            error = "send 'Authorization: Bearer TOKEN', or in a browser give it as the password"
+            response = JSONResponse({"error": error}, 401)
+            for scheme in ("Bearer", "Basic"):
+                response.headers.append("WWW-Authenticate", f'{scheme} realm="streamfit"')
+            return response
+        return None
+
+    def _is_own(self, header: str) -> bool:
+        name = header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
+        with contextlib.suppress(ValueError):
+            return ipaddress.ip_address(name).is_loopback
+        return name.lower() in ("localhost", self._own_host)
+
+
+def _offered_token(authorization: str) -> bytes:
+    scheme, _, credentials = authorization.partition(" ")
+    if scheme.lower() == "bearer":
+        return credentials.strip().encode()
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(credentials).partition(b":")[2]
+    return b""

@@ -1,0 +1,169 @@
+"""Prometheus metrics, read from the status at each scrape.
+
+Nothing is kept between scrapes, so a key that has moved to another worker leaves no stale series.
+An undefined value is left out, since a 0 would read as a perfect cost.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client.registry import Collector
+
+from streamfit.core.alarms import KINDS
+from streamfit.service.status import Status
+from streamfit.web.roster import Roster
+
+HELP = {
+    "theta": "A coefficient, in the units of the data.",
+    "level": "The short-term correction that is added to each prediction.",
+    "running_cost": "Half the squared error before learning, over about 1,000 events.",
+    "baseline_cost": "The running cost of a prediction that needs no model.",
+    "window_cost": "The cost of an estimator's coefficients on the window.",
+    "drift_gap_ratio": "SGD's cost on the window over the window fit's, less 1.",
+    "drift_alarm_active": "1 while a recent alarm of this kind is active.",
+    "model_events": "Events that the model has learned in its life.",
+    "models": "Models in this process.",
+    "models_in_alarm": "Models with an active alarm of this kind.",
+    "models_above_baseline": "Settled models that cost more than predicting the mean.",
+    "models_not_exported": "Models whose series --max-series leaves out.",
+    "events_total": "Events by what became of them.",
+    "rejects_total": "Rejected events by reason.",
+    "drift_alarms_total": "Drift alarms of all models.",
+    "level_overflows_total": "Values of a category that came after its last free level.",
+    "dead_letters_dropped_total": "Rejected events that the dead-letter cap did not keep.",
+    "consumer_lag": "Offsets still to read.",
+    "waiting_events": "Features or labels that wait for their pair.",
+    "challenger_running_cost": "The running cost of the challenger.",
+    "checkpoints_total": "Checkpoints saved.",
+    "checkpoint_failures_total": "Checkpoints that could not be saved.",
+    "checkpoint_duration_seconds": "How long the last checkpoint took.",
+    "last_checkpoint_timestamp_seconds": "When the saved state was last known to be current.",
+    "ready": "1 while /readyz answers 200.",
+}
+"""Every metric, without its prefix. Those that end in `_total` are counters."""
+
+_PREFIX = "streamfit_"
+_LONGEST_LABEL = 200
+
+_FIGURES = (
+    ("level", "level", {}),
+    ("running_cost", "running_cost", {}),
+    ("baseline_cost", "mean_baseline_cost", {"baseline": "mean"}),
+    ("baseline_cost", "last_label_baseline_cost", {"baseline": "last_label"}),
+    ("window_cost", "sgd_window_cost", {"estimator": "sgd"}),
+    ("window_cost", "window_cost", {"estimator": "window"}),
+    ("drift_gap_ratio", "gap", {}),
+    ("model_events", "events", {}),
+)
+"""A model's metric, the column of the overview that it shows, and its labels."""
+
+
+class _Sample(NamedTuple):
+    name: str
+    value: float | None
+    labels: dict[str, str] = {}  # noqa: RUF012
+
+
+def registry(status: Status, max_series: int) -> CollectorRegistry:
+    made = CollectorRegistry()
+    made.register(_StatusCollector(status, max_series))
+    ProcessCollector(registry=made)
+    return made
+
+
+class _StatusCollector(Collector):
+    def __init__(self, status: Status, max_series: int) -> None:
+        self._status = status
+        self._max_series = max_series
+
+    def collect(self) -> Iterator[Metric]:
+        with self._status.lock:
+            roster = Roster(self._status)
+            samples = [*_service(self._status), *_models(roster, self._max_series)]
+        families = {name: _family(name) for name in HELP}
+        for name, value, labels in samples:
+            if value is not None and math.isfinite(value):
+                families[name].add_sample(_PREFIX + name, labels, value)
+        return (family for family in families.values() if family.samples)
+
+
+def _family(name: str) -> Metric:
+    stem = name.removesuffix("_total")
+    return Metric(_PREFIX + stem, HELP[name], "gauge" if stem == name else "counter")
+
+
+def _service(status: Status) -> Iterator[_Sample]:
+    # A counter that is born at 1 hides its first step from increase(), so these start at 0.
+    for outcome in sorted({"learned", "rejected", *status.outcomes}):
+        yield _Sample("events_total", status.outcomes[outcome], {"outcome": outcome})
+    for kind in KINDS:
+        yield _Sample("drift_alarms_total", status.alarms[kind], {"kind": kind})
+    for reason, count in status.rejects.items():
+        yield _Sample("rejects_total", count, {"reason": reason})
+    for (topic, partition), lag in status.lag.items():
+        yield _Sample("consumer_lag", lag, {"topic": topic, "partition": str(partition)})
+    yield _Sample("level_overflows_total", status.level_overflows)
+    yield _Sample("dead_letters_dropped_total", status.dead_letters_dropped)
+    yield _Sample("waiting_events", status.waiting())
+    yield _Sample("checkpoints_total", status.checkpoints)
+    yield _Sample("checkpoint_failures_total", status.checkpoint_failures)
+    yield _Sample("checkpoint_duration_seconds", status.checkpoint_seconds)
+    yield _Sample("last_checkpoint_timestamp_seconds", status.last_checkpoint)
+    yield _Sample("ready", status.unready() is None)
+    if status.challenger:
+        yield _Sample(
+            "challenger_running_cost", status.challenger_cost, {"name": status.challenger}
+        )
+
+
+def _models(roster: Roster, max_series: int) -> list[_Sample]:
+    """The totals over all models, and the series of as many models as the cap allows."""
+    columns = {column: roster.column(column) for _, column, _ in _FIGURES}
+    trained = np.flatnonzero(columns["events"] > 0)
+    # After the keys in alarm come the oldest, not the worst, so that series don't come and go.
+    rows = trained[np.argsort(roster.active[trained] == 0, kind="stable")].tolist()
+    samples: list[_Sample] = []
+    exported = 0
+    for row in rows:
+        key = roster.keys[row]
+        own = {} if key is None else {"key": _label(key)}
+        series = [_Sample(name, columns[c][row], labels | own) for name, c, labels in _FIGURES]
+        series += _thetas(roster, row, own)
+        active = roster.active_kinds(row)
+        series += [_Sample("drift_alarm_active", k in active, {"kind": k} | own) for k in KINDS]
+        if key is not None and len(samples) + len(series) > max_series:
+            break
+        samples += series
+        exported += 1
+    for bit, kind in enumerate(KINDS):
+        samples.append(_Sample("models_in_alarm", (roster.active >> bit & 1).sum(), {"kind": kind}))
+    return [
+        *samples,
+        _Sample("models", len(roster)),
+        _Sample("models_above_baseline", roster.above_baseline().sum()),
+        _Sample("models_not_exported", len(rows) - exported),
+    ]
+
+
+def _thetas(roster: Roster, row: int, own: dict[str, str]) -> Iterator[_Sample]:
+    bank, index = roster.model(row)
+    sgd, window, _ = bank.thetas(np.array([index]))[0].tolist()
+    for place, name in enumerate(bank.coefficient_names(roster.keys[row])):
+        if place or bank.options.intercept:
+            labels = {"feature": _label(name)} | own
+            yield _Sample("theta", sgd[place], {"estimator": "sgd"} | labels)
+            yield _Sample("theta", window[place], {"estimator": "window"} | labels)
+
+
+def _label(text: str) -> str:
+    """Users' text as a label: valid UTF-8, of bounded length, and still distinct."""
+    encoded = text.encode(errors="backslashreplace")
+    label = encoded.decode()
+    if label == text and len(text) <= _LONGEST_LABEL:
+        return text
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
+    return f"{label[:_LONGEST_LABEL]}…{digest}"

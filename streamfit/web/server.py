@@ -1,0 +1,72 @@
+"""Serving HTTP on a thread beside the loop."""
+
+import contextlib
+import errno
+import ipaddress
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+
+from streamfit.errors import StreamfitError
+from streamfit.options.web import TOKEN_VARIABLE, WebOptions
+from streamfit.service.status import Status
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def serving(status: Status, options: WebOptions) -> Iterator[str]:
+    """Serve until the block ends, and yield the URL."""
+    import uvicorn
+
+    from streamfit.web.routes import application
+
+    token = options.token()
+    config = uvicorn.Config(
+        application(status, options, token),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=1,
+    )
+    server = uvicorn.Server(config)
+    with _listener(options) as listener:
+        if options.allow_remote and not token:
+            log.warning("anyone who can reach the port may read the models: set %s", TOKEN_VARIABLE)
+        host, port = listener.getsockname()[:2]
+        thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+        thread.start()
+        try:
+            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        finally:
+            server.should_exit = True
+            thread.join(timeout=2)
+
+
+def _listener(options: WebOptions) -> socket.socket:
+    """Bind here and not on the server's thread, so that a failure reaches the user."""
+    host, port = options.address()
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4 first.
+        if not (options.allow_remote or ipaddress.ip_address(address[0]).is_loopback):
+            raise StreamfitError(
+                f"--listen {host}:{port} is open to other machines: add --allow-remote,"
+                f" and set {TOKEN_VARIABLE} unless the network is trusted"
+            )
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        in_use = getattr(error, "errno", None) == errno.EADDRINUSE
+        cause = "the port is in use" if in_use else getattr(error, "strerror", error)
+        raise StreamfitError(
+            f"cannot listen on {host}:{port}: {cause}; choose another address with --listen"
+        ) from None
+    # Connections inherit this. Without it, an answer's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,153 @@
+"""What the page shows, as JSON values. The live page and the replay report get the same shapes.
+
+Call these under the status's lock. NaN may stand for an undefined number: it is sent as null.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamfit.core.alarms import INTERCEPT, Alarm
+from streamfit.core.events import Floats
+from streamfit.service.history import FIGURES, History
+from streamfit.service.status import Status
+from streamfit.web.roster import Roster
+
+View = dict[str, Any]
+
+TABLE_PAGE = 8
+COEFFICIENT_PAGE = 12
+
+
+def live(status: Status, key: str | None, shown: list[int], search: str, offset: int) -> View:
+    """The service, a page of its keys, and one model: that of `key`, or else the worst."""
+    roster = Roster(status)
+    ranked = roster.ranked("worst")
+    found = roster.search(ranked, search)
+    rows = found.tolist()[offset : offset + TABLE_PAGE]
+    row = int(ranked[0]) if key is None and len(ranked) else roster.row(key)
+    return {
+        "title": readable(status.title),
+        "service": service(status, roster),
+        "table": {"total": len(found), "rows": table(roster, rows)} if roster.keyed else None,
+        "model": None if row is None else model(status, roster, row, shown or COEFFICIENT_PAGE),
+    }
+
+
+def readable(title: str) -> str:
+    """A file's name may hold bytes that are not UTF-8."""
+    return title.encode(errors="replace").decode()
+
+
+def service(status: Status, roster: Roster) -> View:
+    history = status.history or History()
+    summary = status.summary(models=False)
+    worst = table(roster, roster.ranked("worst")[:1].tolist())
+    return {
+        "problem": status.unready() if status.alive() else "the loop has stalled",
+        "learned": summary["events"]["learned"],
+        "rejects": summary["rejects"],
+        "waiting": status.waiting(),
+        "challenger": summary.get("challenger"),
+        "rate": history.rate(),
+        "idle_seconds": history.idle_seconds(),
+        "lag": list(status.lag.values()),
+        "models": len(roster),
+        "in_alarm": int(np.count_nonzero(roster.active)),
+        "above_baseline": int(roster.above_baseline().sum()),
+        "worst": worst[0] if worst else None,
+    }
+
+
+def table(roster: Roster, rows: list[int]) -> list[View]:
+    relative, above = roster.relative_cost(), roster.above_baseline()
+    summaries = ((row, roster.summary(row, final=False)) for row in rows)
+    return [
+        {
+            "key": summary["key"],
+            "events": summary["events"],
+            "cost": summary["cost"]["running"],
+            "relative_cost": float(relative[row]),
+            "above_baseline": bool(above[row]),
+            "gap": summary["gap"],
+            "alarms": [a for i, a in enumerate(_alarms(summary)) if i == 0 or a["active"]],
+        }
+        for row, summary in summaries
+    ]
+
+
+def model(status: Status, roster: Roster, row: int, shown: Sequence[int] | int) -> View:
+    """One model, with the past of the coefficients `shown`: their indices, or how many."""
+    (bank, index), key = roster.model(row), roster.keys[row]
+    history = status.history or History()
+    summary = roster.summary(row, final=False)
+    alarms = _alarms(summary)
+    names = bank.coefficient_names(key)
+    listed = coefficients(names, bank.thetas(np.array([index]))[0], bank.options.intercept)
+    listed = _moved_first(listed, alarms)
+    if isinstance(shown, int):
+        shown = [coefficient["index"] for coefficient in listed[:shown]]
+    shown = [place for place in shown if place < len(names)]
+    past = history.past(bank, index, shown)
+    moments = bank.surface(key)
+    actual, predicted = history.pairs(key).tolist()
+    return {
+        "key": key,
+        "events": summary["events"],
+        "running_cost": summary["cost"]["running"],
+        "level": summary["sgd"]["level"],
+        "gap": summary["gap"],
+        "window": {name: summary["window"][name] for name in ("events", "cost", "r2")},
+        "alarms": alarms,
+        "coefficients": listed,
+        "history": {
+            "time": past.time.tolist(),
+            **dict(zip(FIGURES, past.figures.T.tolist(), strict=True)),
+            "thetas": {
+                place: dict(zip(("sgd", "window", "error"), theta, strict=True))
+                for place, theta in zip(shown, past.thetas.T.tolist(), strict=True)
+            },
+        },
+        "surface": surface((moments.means, moments.covariance), shown),
+        "pairs": {"actual": actual, "predicted": predicted},
+    }
+
+
+def coefficients(names: list[str], thetas: Floats, intercept: bool) -> list[View]:
+    """`thetas` has rows for SGD, the window fit and its standard error."""
+    columns = enumerate(zip(names, thetas.T.tolist(), strict=False))
+    return [
+        {"index": index, "name": name, "sgd": sgd, "window": window, "error": error}
+        for index, (name, (sgd, window, error)) in columns
+        if index or intercept
+    ]
+
+
+def surface(moments: tuple[Floats, Floats] | None, shown: Sequence[int]) -> View | None:
+    """The means and covariance of the columns `shown`. The intercept's column is all ones."""
+    if moments is None:
+        return None
+    means = np.concatenate([[1.0], moments[0]])[list(shown)]
+    columns = np.array(shown, int) - 1
+    covariance = moments[1][np.ix_(columns, columns)] * np.outer(columns >= 0, columns >= 0)
+    return {"indices": list(shown), "means": means.tolist(), "covariance": covariance.tolist()}
+
+
+def _alarms(summary: View) -> list[View]:
+    """A model's alarms, latest first. Only the latest of a kind can be active."""
+    active = set(summary["alarm_active"])
+    alarms = []
+    for alarm in reversed(summary["alarms"]):
+        sentence = Alarm.from_dict(alarm).sentence()
+        alarms.append(alarm | {"sentence": sentence, "active": alarm["kind"] in active})
+        active.discard(alarm["kind"])
+    return alarms
+
+
+def _moved_first(listed: list[View], alarms: list[View]) -> list[View]:
+    """What the latest coefficient alarm names, then the other slopes, then the intercept."""
+    latest = next((alarm for alarm in alarms if alarm["kind"] == "coefficients"), {"moved": []})
+    ranks = {INTERCEPT: len(listed) + 1}
+    ranks |= {move["feature"]: rank for rank, move in enumerate(latest["moved"])}
+    return sorted(listed, key=lambda coefficient: ranks.get(coefficient["name"], len(listed)))
