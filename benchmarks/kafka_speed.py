@@ -6,6 +6,7 @@ time taken off, which favours them.
 """
 
 import contextlib
+import json
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -110,10 +111,10 @@ def registry_options(case):
     if case.messages is not workloads.avro:
         yield ()
         return
-    from tests.support.registry import Registry
+    from tests.support.registry import RegistryServer
 
-    with Registry() as registry:
-        registry.add(workloads.avro_schema(case.width))
+    with RegistryServer() as registry:
+        registry.register("events", {"schema": json.dumps(workloads.avro_schema(case.width))})
         yield "--schema-registry", registry.url
 
 

@@ -1,5 +1,6 @@
 """`streamfit run`: the service's loop over a Kafka topic."""
 
+import math
 import threading
 from dataclasses import dataclass, replace
 
@@ -37,8 +38,7 @@ class Cluster:
             raise StreamfitError("--labels-topic needs --id, the field that pairs the two topics")
 
         def waiting() -> None:
-            status.problem = registry.problem if registry else None
-            status.beat()
+            status.beat(registry.problem if registry else None)
 
         registry: Registry | None = None
         if self.registry.schema_registry:
@@ -66,7 +66,7 @@ def learn(cluster: Cluster, settings: Settings) -> None:
             from streamfit.adapters.kafka.publisher import Publisher
             from streamfit.service.topics import Topics
 
-            topics = Topics(Publisher(cluster.kafka), cluster.topics)
+            topics = Topics(Publisher(cluster.kafka, settings.stop, math.inf), cluster.topics)
             run.add(topics)
             topics.create()
         run.drive(source, decoder, run.pipeline(), source.saved)

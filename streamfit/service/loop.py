@@ -27,8 +27,8 @@ def drive(
                 state_is_whole = False
                 pipeline.learn(batch, decoded)
                 state_is_whole = True
-                status.lag, status.problem = batch.lag, batch.problem
-                status.beat()
+                status.lag = batch.lag
+                status.beat(batch.problem)
                 on_batch(batch)
                 if checkpoints:
                     checkpoints.tick()

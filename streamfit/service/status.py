@@ -59,8 +59,9 @@ class Status:
     heartbeat: float = field(default_factory=time.monotonic)
     held: dict[tuple[str | None, str], float] = field(default_factory=dict)
 
-    def beat(self) -> None:
-        self.heartbeat, self.restored = time.monotonic(), True
+    def beat(self, problem: str | None = None) -> None:
+        """The loop is alive, and if there is a `problem`, it is waiting for that to pass."""
+        self.heartbeat, self.restored, self.problem = time.monotonic(), True, problem
 
     def alive(self) -> bool:
         return time.monotonic() - self.heartbeat < STALL_SECONDS

@@ -14,6 +14,8 @@ from streamfit.options.service import TopicOptions
 from streamfit.service.outputs import Output, describe
 
 _encode = msgspec.json.Encoder().encode
+_CUT = 4096
+"""The bytes that are kept of a dead letter that is too large for its topic."""
 
 
 class _Prediction(msgspec.Struct, gc=False):
@@ -64,13 +66,19 @@ class Topics(Output):
 
     def rejected(self, rejects: Sequence[Reject]) -> None:
         if topic := self._options.dead_letter_topic:
-            headers = [
-                [(name, str(value).encode()) for name, value in describe(reject).items()]
-                for reject in rejects
-            ]
-            self._publisher.send(
-                topic, [r.value for r in rejects], [r.key for r in rejects], headers
-            )
+            too_large = [rejects[row] for row in self._send_rejects(topic, rejects)]
+            cut = [r._replace(value=r.value[:_CUT], key=r.key and r.key[:_CUT]) for r in too_large]
+            if cut:
+                self._send_rejects(topic, cut, truncated="true")
+
+    def _send_rejects(self, topic: str, rejects: Sequence[Reject], **more: str) -> list[int]:
+        headers = [
+            [(name, str(value).encode()) for name, value in (describe(reject) | more).items()]
+            for reject in rejects
+        ]
+        return self._publisher.send(
+            topic, [r.value for r in rejects], [r.key for r in rejects], headers
+        )
 
     def flush(self, state: State, changed: Sequence[str | None]) -> None:
         if (topic := self._options.models_topic) and state.models is not None:
