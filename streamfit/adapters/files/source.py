@@ -1,13 +1,14 @@
 """Files and pipes as a source of batches. A file's content tells its format, not its name."""
 
 import contextlib
+import dataclasses
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from streamfit.adapters.files import text
+from streamfit.adapters.files import row_hashes, text
 from streamfit.adapters.files.inputs import Input
 from streamfit.adapters.files.layout import Wanted
 from streamfit.adapters.files.memory import Memory
@@ -17,6 +18,8 @@ from streamfit.options.files import FileOptions
 
 log = logging.getLogger(__name__)
 
+_PARQUET = b"PAR1\x15"
+_RECORDING = b"\xff\xff\xff\xff"
 _UNREADABLE = {
     b"PK\x03\x04": "a zip archive or an Excel workbook: unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
@@ -26,14 +29,17 @@ _UNREADABLE = {
     b"ARROW1": "an Arrow file: save it as Parquet",
 }
 
+Piece = tuple[Messages | Table | None, bytes]
+"""Some rows, and the content that is used up with them."""
+
 
 class Reader(NamedTuple):
     """The two ways to read one file."""
 
     contents: Callable[[], Iterator[bytes]]
     """The bytes by which it is remembered."""
-    payloads: Callable[[int], Iterator[tuple[Messages | Table | None, bytes]]]
-    """Its rows but for those within a known length of content, each with the content they use."""
+    payloads: Callable[[int], Iterator[Piece]]
+    """Its rows, but for those within a known length of content."""
 
 
 class FileSource:
@@ -59,7 +65,8 @@ class FileSource:
         self._remember = remember
         self._columns = columns
         self._sizes = [_size(path) for path in paths]
-        self.schemas: Any = None
+        self.schemas: dict[Any, Any] = {}
+        """The schemas that recordings keep, filled in before the messages that need them."""
 
     def batches(self, stop: threading.Event) -> Iterator[Batch]:
         with contextlib.suppress(StoppedError):
@@ -101,15 +108,37 @@ class FileSource:
         for magic, cure in _UNREADABLE.items():
             if head.startswith(magic):
                 raise StreamfitError(f"{file.name} is {cure}")
-        if head.startswith(b"PAR1\x15"):
-            from streamfit.adapters.files.parquet import parquet_contents, read_parquet
-
-            opened = resources.enter_context(file.seekable(b"PAR1"))
-            return Reader(
-                lambda: parquet_contents(opened, file.name),
-                lambda known: read_parquet(opened, file.name, known, self._columns, self._remember),
-            )
+        if head.startswith(_PARQUET):
+            return self._parquet_reader(file, resources.enter_context(file.seekable(_PARQUET)))
+        if head.startswith(_RECORDING):
+            return self._recording_reader(file, resources.enter_context(file.seekable(_RECORDING)))
         return self._text_reader(file, head)
+
+    def _parquet_reader(self, file: Input, opened: IO[bytes]) -> Reader:
+        from streamfit.adapters.files.parquet import parquet_contents, read_parquet
+
+        def payloads(known: int) -> Iterator[Piece]:
+            pieces = read_parquet(opened, file.name, known, self._columns, self._remember)
+            for table, content, file.share_read in pieces:
+                yield table, content
+
+        return Reader(lambda: parquet_contents(opened, file.name), payloads)
+
+    def _recording_reader(self, file: Input, opened: IO[bytes]) -> Reader:
+        from streamfit.adapters.files.recording import Recording
+
+        recording = Recording(opened, file.name)
+        recording.schemas = self.schemas
+
+        def payloads(known: int) -> Iterator[Piece]:
+            to_skip = known // row_hashes.HASH_BYTES
+            for messages in recording.messages():
+                file.share_read = recording.share_read
+                content = row_hashes.of_messages(messages) if self._remember else b""
+                yield _from_row(messages, to_skip), content
+                to_skip = max(to_skip - len(messages), 0)
+
+        return Reader(lambda: map(row_hashes.of_messages, recording.messages()), payloads)
 
     def _text_reader(self, file: Input, head: bytes) -> Reader:
         encoding = self._options.encoding or text.encoding_of(head, file.name)
@@ -132,6 +161,13 @@ class FileSource:
                 pieces(True), file.name, known, self._options, self._columns
             ),
         )
+
+
+def _from_row(messages: Messages, row: int) -> Messages | None:
+    if row >= len(messages):
+        return None
+    columns = ("values", "keys", "headers", "timestamps", "partitions", "offsets", "sources")
+    return dataclasses.replace(messages, **{c: getattr(messages, c)[row:] for c in columns})
 
 
 def _size(path: str) -> int:

@@ -3,12 +3,16 @@ import io
 import json
 import os
 import threading
+from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 
 from streamfit.adapters.files import parquet
+from streamfit.adapters.files.recording import RecordingWriter
 from tests.support.files import batches, read, rows_of
+from tests.support.payloads import messages
 
 
 def as_csv(values):
@@ -24,6 +28,17 @@ def as_parquet(values):
     return file.getvalue()
 
 
+def as_recording(values):
+    writer = RecordingWriter(file := io.BytesIO(), "events", partitions=1)
+    for start in range(0, len(values), 20):
+        records = messages([{"y": y} for y in values[start : start + 20]])
+        places = np.arange(start, start + len(records))
+        writer.add(replace(records, offsets=places, timestamps=places, partitions=0 * places), {})
+        writer.flush()
+    writer.close()
+    return file.getvalue()
+
+
 def targets(rows):
     return [(json.loads(row) if isinstance(row, bytes) else row)["y"] for row in rows]
 
@@ -33,7 +48,7 @@ def small_batches(small_blocks, monkeypatch):
     monkeypatch.setattr(parquet, "MOST_ROWS", 7)
 
 
-@pytest.fixture(params=[as_csv, as_json_lines, as_parquet])
+@pytest.fixture(params=[as_csv, as_json_lines, as_parquet, as_recording])
 def encode(request):
     return request.param
 
