@@ -94,7 +94,7 @@ def _read(
             update(batch.progress, count)
     if not count:
         cause = decoder.advice or (first and f"line {first.offset}: {first.detail}")
-        raise StreamfitError(f"there is no row to fit: {cause or 'the input is empty'}")
+        raise StreamfitError(f"there is no row to fit: {cause or 'the input has none'}")
     if rejects:
         where = f"they are in {path}" if path else "--dead-letters FILE lists them all"
         log.warning(
