@@ -23,6 +23,11 @@ def theta(result):
     return [result["intercept"], *result["coefficients"].values()]
 
 
+def figures(result):
+    errors = result["std_errors"].values()
+    return np.array([*theta(result), *errors, result["cost"], result["r2"]], float)
+
+
 def houses(rows=300):
     random = np.random.default_rng(0)
     size, age = random.normal(100, 30, rows), random.uniform(0, 0.5, rows)
@@ -92,8 +97,8 @@ def test_options_mean_what_they_mean_for_the_window_fit(save, options):
     result, window = fit(*arguments), streamfit("replay", *arguments, "--json").model["window"]
     for part in ("events", "unidentified", "dependencies"):
         assert result[part] == window[part]
-    for part in ("intercept", "coefficients", "std_errors", "cost", "r2"):
-        assert result[part] == pytest.approx(window[part], rel=1e-7)
+    assert list(result["coefficients"]) == list(window["coefficients"])
+    np.testing.assert_allclose(figures(result), figures(window), rtol=1e-7)
 
 
 @pytest.mark.parametrize("method", ["normal", *DESCENTS])

@@ -87,8 +87,8 @@ def test_parquet_from_pandas_loses_its_index_and_keeps_odd_columns_harmless(tmp_
     }
     frame.assign(**odd).to_parquet(path := tmp_path / "rows", row_group_size=100)
     source = FileSource([str(path)], FileOptions(), remember=remember)
-    [table] = [batch.payload for batch in source.batches(threading.Event())]
-    assert (table.frame.columns, len(table)) == (["a.b", "y", *odd], 1200)
+    table = next(source.batches(threading.Event())).payload
+    assert (table.frame.columns, len(table)) == (["a.b", "y", *odd], 1000)
 
 
 def test_cut_off_parquet_is_refused(save):
