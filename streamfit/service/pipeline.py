@@ -36,7 +36,6 @@ class Pipeline:
         """Take one step of a source. The state and its position then agree, and can be saved."""
         if batch.payload is not None and decoded is not None:
             rejects = decoded.rejects + self._learn_events(batch.payload, decoded)
-            rejects.sort(key=lambda r: (r.source, r.partition, r.offset))
             self._account(len(batch.payload), decoded, rejects)
         self.state.head.position.update(batch.position)
 
