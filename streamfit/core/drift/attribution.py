@@ -46,6 +46,12 @@ def variance(work: Work) -> float:
 
 
 @step
+def _is_swept(matrix: Doubles, stride: int, j: int) -> bool:
+    """A swept diagonal is -1 or less. A redundant feature's is a rounding error of either sign."""
+    return matrix[j * stride + j] < -0.5
+
+
+@step
 def _gain(matrix: Doubles, stride: int, j: int) -> float:
     """The share of the variance that feature j explains, given the others that are swept in."""
     return matrix[j * stride] ** 2 / abs(matrix[j * stride + j])
@@ -93,7 +99,7 @@ def name(model: Model, events: float, settings: Settings, work: Work) -> bool:
     leverage, means = 1.0, work.direction
     for i in range(1, model.size):
         report.after[i], means[i] = report.before[i], 0.0
-        if matrix[i * stride + i] < 0.0:
+        if _is_swept(matrix, stride, i):
             move = matrix[i * stride] * work.scales[i] / work.scales[0]
             report.after[i] += move
             shift -= move * work.moments[start_of(i)]
@@ -122,7 +128,7 @@ def _sweep_out(
         for j in range(1, model.size):
             report.evidence[j], known = 0.0, report.information_before[j]
             # A feature that the earlier fit never saw stays in, unnamed: it had no coefficient.
-            if matrix[j * stride + j] < 0.0 and known > 0.0:
+            if _is_swept(matrix, stride, j) and known > 0.0:
                 doubt = 1.0 + work.moments[WEIGHT] / (work.scales[j] ** 2 * known)
                 explained = _gain(matrix, stride, j) * variance(work)
                 evidence = explained / (error * doubt * inflation(model, j, events))

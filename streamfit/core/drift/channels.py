@@ -9,7 +9,7 @@ event at that time scale, with autocorrelation and uneven noise counted in.
 import math
 
 from streamfit.core.drift.state import BLOCK, CLIP, MEAN, SCALES, SLOPE, SPREAD
-from streamfit.core.drift.usual import SETTLED
+from streamfit.core.drift.usual import YOUNG
 from streamfit.core.lanes import (
     LANES,
     Lanes,
@@ -57,14 +57,14 @@ def _add(model: Model, c: int, values: Lanes) -> None:
 
 
 @step
-def hush_unsettled(model: Model) -> None:
+def hush_young(model: Model) -> None:
     """Drop the block's sums for channels whose yardsticks are too young."""
     usual, channels, stride = model.drift.usual, model.drift.channels, model.stride
     noise = SPREAD * stride
-    for c in range(MEAN * stride, 3 * stride if usual.input_events < SETTLED else 0):
+    for c in range(MEAN * stride, 3 * stride if usual.input_events < YOUNG else 0):
         if c != noise:
             channels.averages[c] = channels.squares[c] = 0.0
-    if usual.noise_events < SETTLED:
+    if usual.noise_events < YOUNG:
         channels.averages[noise] = channels.squares[noise] = 0.0
 
 
@@ -114,6 +114,8 @@ def calibrate(model: Model, settings: Settings) -> None:
             expected = variance * min(growth, 3.0)
             blend = (looks * channels.powers[k * count + c] + 10.0 * expected) / (looks + 10.0)
             growth = max(blend / variance, 1.0)
+            if blend < single * (1.0 + 2.0 / math.sqrt(looks)):
+                growth = 1.0  # No memory that chance would not explain.
             variance *= growth
             channels.variances[(k - 1) * count + c] = _forgiving(variance / single) * max(
                 single, 1.0
@@ -122,11 +124,22 @@ def calibrate(model: Model, settings: Settings) -> None:
         channels.least[c] = _least(
             c // model.stride, c % model.stride, single, variance / single, settings
         )
+    channels.wandering = int(wanders(model, 0))
+    channels.calibrate_at = channels.blocks + min(channels.blocks // 16, 64)
+
+
+@step
+def wanders(model: Model, c: int) -> bool:
+    """Whether a channel has a long memory, as a measure of the weather has."""
+    channels = model.drift.channels
+    return channels.variances[(SCALES - 2) * 3 * model.stride + c] > 3.0 * max(
+        channels.powers[c], 1.0
+    )
 
 
 @step
 def _forgiving(memory: float) -> float:
-    return min(memory, math.sqrt(30.0 * memory))
+    return min(memory, 25.0 * math.sqrt(math.sqrt(memory / 25.0)))
 
 
 @step
@@ -151,10 +164,23 @@ def loudness(model: Model, c: int, scales: int, limit: float) -> Lanes:
     for k in range(scales):
         average = load(channels.averages, k * count + c)
         variance = at_least(load(channels.variances, min(k, SCALES - 2) * count + c), repeat(1.0))
-        needed = at_least(variance * (limit * _chance(gain)), least)
+        # Slow averages cross a line by chance less often, so theirs can be lower.
+        needed = at_least(variance * ((limit - 2.0 * k) * _chance(gain)), least)
         loudest = at_least(average * average / needed, loudest)
         gain *= _GAIN
     return loudest
+
+
+@step
+def has_turned(model: Model) -> bool:
+    """Whether a coefficient has lately gone much further than over the trial as a whole."""
+    channels, trial, scale = model.drift.channels, model.drift.trial, 2 * 3 * model.stride
+    for c in range(model.size if trial.age > 24 * BLOCK else 0):
+        lately, overall = channels.averages[scale + c], trial.sums[c] * BLOCK / trial.age
+        clear = lately * lately > 12.0 * _chance(_GAIN**2) * max(channels.variances[scale + c], 1.0)
+        if clear and overall / lately < 0.5 and lately * lately > BLOCK**2 * channels.least[c]:
+            return True
+    return False
 
 
 @step
@@ -175,6 +201,12 @@ def inflation(model: Model, c: int, events: float) -> float:
     """How many of a channel's events are worth one that is independent and evenly noisy."""
     channels = model.drift.channels
     variances = channels.variances + (1 if events <= 128.0 else 2) * 3 * model.stride
+    if c >= model.stride:
+        return max(variances[c], 1.0)
+    # A trial measures the spreads afresh, so it is no matter if their yardsticks were too short.
+    weighted = 1.0 + model.drift.usual.unevenness
+    noise = max(channels.powers[0] / weighted, 1.0)
+    spread = max(channels.powers[MEAN * model.stride + c] / weighted, 1.0)
     # A feature that is new, or nearly always the same, has no record of its own to go by.
-    rare = c < model.stride and channels.powers[c] < 0.5 * channels.powers[0]
-    return max(variances[c], variances[0] if rare else 1.0, 1.0)
+    rare = channels.powers[c] < 0.5 * channels.powers[0]
+    return max(variances[c] / (noise * spread), variances[0] / noise if rare else 1.0, 1.0)

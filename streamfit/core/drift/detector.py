@@ -22,9 +22,8 @@ from streamfit.jit import step
 
 ARMED_AT = 1000
 """Events after the start, or after the coefficients moved, from which trials are held."""
-_SUSPICIOUS = 14.0  # variances
+_SUSPICIOUS = 15.0  # variances
 _URGENT = 36.0
-_LONGEST_TRIAL = 4096
 _MOST_REPEATS = 3
 
 
@@ -32,9 +31,8 @@ _MOST_REPEATS = 3
 def watch(model: Model, weight: float, settings: Settings, work: Work) -> int:
     """Look at the event in `work.row`, and return a signal as `episodes` describes."""
     drift = model.drift
-    if weight <= 0.0 or _is_stuck(model, work):
+    if _is_stuck(model, work) or not usual.weigh(drift, weight):
         return 0
-    usual.weigh(drift, weight)
     drift.clock += 1
     due = reference.examine(model, work)
     usual.learn(model, work)
@@ -62,18 +60,16 @@ def _is_stuck(model: Model, work: Work) -> bool:
 @step
 def _end_block(model: Model, settings: Settings, work: Work) -> int:
     drift, signal = model.drift, 0
-    usual.end_block(model)
+    channels.hush_young(model)
     if drift.reference.drafts == reference.DRAFTS:
-        channels.hush_unsettled(model)
         channels.smooth(model)
-        if not drift.trial.running and (
-            drift.channels.blocks % 32 == 0 or drift.reference.age < 2 * ARMED_AT
-        ):
+        if not drift.trial.running and drift.channels.blocks >= drift.channels.calibrate_at:
             channels.calibrate(model, settings)
         if drift.trial.running:
             signal = _judge(model, settings, work)
         if drift.reference.age >= ARMED_AT:
             _steer_trial(model)
+    usual.end_block(model)
     clear(drift.channels.averages, 3 * model.stride)
     clear(drift.channels.squares, 3 * model.stride)
     reference.end_block(model, settings, work)
@@ -103,12 +99,14 @@ def _steer_trial(model: Model) -> None:
     if suspect < 0:
         if current.running:
             c = current.suspect % (3 * model.stride)
-            lanes = channels.loudness(model, c - c % LANES, SCALES, limit / 3.0)
+            lanes = channels.loudness(model, c - c % LANES, SCALES, limit - 5.0)
             current.running = int(lanes[c % LANES] > 0.75)
         return
     # A sudden change must not be diluted by what an idle trial heard before it.
     urgent = int(channels.suspect(model, SCALES // 2, _URGENT) >= 0)
     overtaken = urgent > current.urgent and current.age > 8 * BLOCK
-    if not current.running or overtaken or current.age >= _LONGEST_TRIAL:
-        trial.begin(model)
+    if not current.running:
+        trial.begin(model, suspect)
+    elif overtaken or channels.has_turned(model) or trial.is_spent(model):
+        current.running = 0  # For one block, in which the reference and the variances catch up.
     current.suspect, current.urgent = suspect, max(current.urgent, urgent)

@@ -27,6 +27,7 @@ DRAFTS = 3
 EAGER = 4096
 """After anything new, this many events are all learned. From then on a sample is enough."""
 _SAMPLE_EVERY = 11  # A prime, so as not to fall in step with a daily or weekly cycle.
+_FAR = 0.25  # leverage
 _HUGE = 1e101
 _IDENTIFIED = -1.0
 
@@ -60,8 +61,10 @@ def examine(model: Model, work: Work) -> bool:
         drift.clock % _SAMPLE_EVERY == 0
         or reference.age <= EAGER + 20 * model.size
         or drift.clock <= reference.eager_until
+        or drift.channels.wandering
     )
-    if reference.drafts and (due or drift.trial.running):
+    large = abs(event.residual) > CLIP * drift.usual.noise
+    if reference.drafts and (due or large or drift.trial.running):
         _measure_leverage(model, work.deviation)
         if event.trust == 0.0 or event.leverage > 1.0:
             reference.eager_until = max(reference.eager_until, drift.clock + EAGER // 4)
@@ -96,11 +99,12 @@ def learn(model: Model, work: Work) -> None:
     reference, event = drift.reference, drift.event
     reach = CLIP * drift.usual.noise * math.sqrt(1.0 + event.leverage)
     if event.trust > 0.0 and abs(event.residual) > reach:
+        allowed = tamed(drift, reach)
+        if abs(allowed) == reach and event.leverage > _FAR:
+            return  # Far out, far off and alone: a wild feature value.
         # A finished reference holds firm even against a run of large residuals.
-        if reference.drafts < DRAFTS:
-            work.row[0] = event.prediction + tamed(drift, reach)
-        else:
-            work.row[0] = event.prediction + math.copysign(reach, event.residual)
+        firm = reference.drafts == DRAFTS
+        work.row[0] = event.prediction + (math.copysign(reach, allowed) if firm else allowed)
     weight = event.weight / max(1.0, event.leverage)
     add(reference.tally, work.row, weight, model.size, model.stride, work.spare)
     work.row[0] = label
@@ -146,7 +150,7 @@ def _fit(model: Model, settings: Settings, work: Work) -> None:
     spread = 1.0 / work.scales[0] if work.scales[0] else 0.0
     reference.rounding = 1e-6 * spread + 1e-14 * magnitude + 1e-100
     reference.fitted_count, reference.fitted_at = reference.tally[COUNTED], model.drift.clock
-    reference.unfitted_leverage = 0.0
+    reference.variance, reference.unfitted_leverage = 2.0 * work.fit.cost, 0.0
 
 
 @step

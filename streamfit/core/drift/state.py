@@ -60,6 +60,8 @@ class Reference(Struct):
     fitted_count: float
     unfitted_leverage: float
     rank: float
+    variance: float
+    """Of its own residuals."""
     rounding: float
     """Residuals below this are the arithmetic's own."""
     centre: Vector
@@ -76,9 +78,14 @@ class Reference(Struct):
 class Usual(Struct):
     weight: float
     heaviest: float
+    unevenness: float
+    """The variance of a weight's share."""
     noise: float
     noise_variance: float
     noise_events: float
+    block_squares: float
+    block_events: float
+    """The block's residuals count as usual only once it is known to have begun no trial."""
     input_events: float
     input_drafts: int
     next_refresh: float
@@ -90,11 +97,17 @@ class Usual(Struct):
     """One over each root mean square, which takes its place without an intercept."""
     reaches: Vector
     squares: Vector
+    lowest: Column
+    highest: Column
+    """The range that each feature kept to before its earlier restarts."""
 
 
 @struct
 class Channels(Struct):
     blocks: int
+    calibrate_at: int
+    wandering: int
+    """Whether the residuals have a long memory."""
     squares: PerChannel
     averages: PerScale
     """Of the sums over a block. The first scale is the sum over the block in hand."""
@@ -109,8 +122,14 @@ class Trial(Struct):
     running: int
     age: int
     next_look: int
+    accused: int
+    """The channel that began it."""
     suspect: int
+    """The channel that keeps it going."""
     urgent: int
+    decided: int
+    """Whether it has dealt with the noise or the inputs, and goes on for the coefficients alone."""
+    shares: float
     leverage: float
     sums: PerChannel
     squares: Vector

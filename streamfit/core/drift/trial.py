@@ -10,7 +10,7 @@ import math
 from streamfit.core.drift import attribution
 from streamfit.core.drift.channels import inflation
 from streamfit.core.drift.state import BLOCK, CLIP, MEAN, SPREAD
-from streamfit.core.drift.usual import SETTLED, tamed
+from streamfit.core.drift.usual import YOUNG, tamed
 from streamfit.core.lanes import LANES, load, store
 from streamfit.core.moments import add, clear, start_of
 from streamfit.core.state import WEIGHT, Model, Settings
@@ -21,12 +21,15 @@ NOTHING = -1
 PATIENCE = 256
 """New coefficients look like more noise at first, so they get this many events to show."""
 _PROOF = 27.0
+_PROOF_FORETOLD = 19.0  # For the one channel that was named beforehand, and not picked from many.
+_LONGEST = 4096
 
 
 @step
-def begin(model: Model) -> None:
+def begin(model: Model, accused: int) -> None:
     trial = model.drift.trial
-    trial.running, trial.age, trial.urgent, trial.leverage = 1, 0, 0, 0.0
+    trial.accused, trial.shares = accused, 0.0
+    trial.running, trial.age, trial.urgent, trial.decided, trial.leverage = 1, 0, 0, 0, 0.0
     trial.next_look = 2 * BLOCK
     clear(trial.tally, (model.size + 3) * model.stride)
     clear(trial.sums, 3 * model.stride)
@@ -40,6 +43,7 @@ def hear(model: Model, work: Work) -> None:
     work.row[0] = tamed(drift, CLIP * drift.usual.noise)
     add(trial.tally, work.row, event.weight * event.trust, model.size, model.stride, work.spare)
     work.row[0] = label
+    trial.shares += event.share
     trial.leverage += event.trust * event.leverage
 
 
@@ -60,6 +64,21 @@ def events_heard(model: Model) -> float:
 
 
 @step
+def _doubt(model: Model) -> float:
+    """What the reference's own error multiplies variances by. Extrapolating adds to it."""
+    reference = model.drift.reference
+    share = events_heard(model) / reference.fitted_count
+    return 1.0 + share + max(0.0, model.drift.trial.leverage - 1.25 * share * reference.rank)
+
+
+@step
+def is_spent(model: Model) -> bool:
+    """Whether more events would prove little more."""
+    age = model.drift.trial.age
+    return age >= _LONGEST or (age >= 2 * max(PATIENCE, 2 * model.size) and _doubt(model) > 4.0)
+
+
+@step
 def verdict(model: Model, settings: Settings, work: Work) -> int:
     """The channel that leads a proven change, or `NOTHING`."""
     trial, noise = model.drift.trial, SPREAD * model.stride
@@ -67,7 +86,7 @@ def verdict(model: Model, settings: Settings, work: Work) -> int:
     needed = _PROOF + 2.0 * math.log(1.0 + model.size / 16.0)
     attribution.load_moments(model, trial.tally, False, work)
     lead = _moved_coefficient(model, needed, settings, work)
-    if lead != NOTHING or trial.age < max(PATIENCE, 2 * model.size):
+    if lead != NOTHING or trial.decided or trial.age < max(PATIENCE, 2 * model.size):
         return lead
     strongest = needed
     for c in range(MEAN * model.stride, 3 * model.stride):
@@ -90,39 +109,53 @@ def _moved_coefficient(model: Model, needed: float, settings: Settings, work: Wo
     """
     drift, events = model.drift, events_heard(model)
     trial, reference = drift.trial, drift.reference
-    # The reference's own error counts too, and more so where it has to extrapolate.
-    share = events / reference.fitted_count
-    doubt = 1.0 + share + max(0.0, trial.leverage - 1.25 * share * reference.rank)
-    variance, floor = attribution.variance(work), reference.rounding**2
-    whole = variance + floor + settings.intercept * work.moments[start_of(0)] ** 2
+    doubt = _doubt(model)
+    variance, level = (
+        attribution.variance(work),
+        settings.intercept * work.moments[start_of(0)] ** 2,
+    )
+    floor = _least_variance(model, events)
     proven, lead, strongest, worst = False, 0, 0.0, 1.0
     for j in range(model.size):
-        unexplained = max(1.0 - work.matrix[j * model.stride] ** 2, 0.0) if j else 1.0
-        ratio = (variance + floor if j else whole) / (variance * unexplained + floor)
+        explained = variance * work.matrix[j * model.stride] ** 2 if j else level
+        ratio = 1.0 + explained / max(variance - explained if j else variance, floor)
         worst = max(worst, inflation(model, j, events))
         evidence = (events - 3.0) * math.log(ratio) / (doubt * inflation(model, j, events))
         # A likelihood ratio can be swayed by a few events, or by noise that has turned uneven.
-        widespread = trial.sums[j] ** 2 > min(0.7 * needed, events / 5.0) * trial.squares[j]
-        proven |= evidence > needed and widespread
+        bar = _PROOF_FORETOLD if j == trial.accused and events > PATIENCE else needed
+        widespread = trial.sums[j] ** 2 > min(0.7 * bar, events / 5.0) * trial.squares[j]
+        proven |= evidence > bar and widespread
         if evidence > strongest:
             lead, strongest = j, evidence
     swept = attribution.sweep_in(model, events, work)
-    left = max(work.matrix[0], 0.0) * variance + floor
-    together = (events - swept / 2 - 3.0) * math.log(whole / left) / (doubt * worst)
+    explained, left = level + variance * (1.0 - work.matrix[0]), variance * work.matrix[0]
+    ratio = 1.0 + explained / max(left, floor)
+    together = (events - swept / 2 - 3.0) * math.log(ratio) / (doubt * worst)
     # Laurent and Massart's bound on the tail of chi-squared, at a chance of exp(-13).
     proven |= together > reference.rank + 2.0 * math.sqrt(13.0 * reference.rank) + 26.0
-    error = left * inflation(model, lead, events) / events
+    error = max(left, floor) * inflation(model, lead, events) / events
     least = drift.usual.noise * math.sqrt(settings.min_change) + 1.5 * math.sqrt(error)
-    matters = whole - left - swept * left / events > least * least
+    matters = explained - swept * left / events > least * least
     return lead if proven and matters and events >= BLOCK else NOTHING
+
+
+@step
+def _least_variance(model: Model, events: float) -> float:
+    """The least noise that a trial may claim."""
+    reference, usual = model.drift.reference, model.drift.usual.noise**2
+    # A short run of skewed noise can be free of large values, and then looks like a clean shift.
+    least = usual * min(max(192.0 / events, 0.15), 1.0)
+    # Where the noise has fallen, the reference's error is still as the old noise made it.
+    return least + max(reference.variance - 2.0 * usual, 0.0) * events / reference.fitted_count
 
 
 @step
 def shift_evidence(model: Model, c: int, settings: Settings) -> float:
     """The evidence that a mean or a spread moved, or 0 if the move is too small to matter."""
-    drift, stride, events = model.drift, model.stride, float(model.drift.trial.age)
+    drift, stride, events = model.drift, model.stride, model.drift.trial.shares
     j, least = c % stride, drift.channels.least[c]
-    if j > settings.features:
+    # The spread of a feature that is mostly 0, such as rain, comes and goes with its rare values.
+    if j > settings.features or (j and c > SPREAD * stride and drift.usual.squares[j] < 0.75):
         return 0.0
     usual, mean = drift.usual.squares[j], drift.trial.sums[MEAN * stride + j] / events
     square = usual + drift.trial.sums[SPREAD * stride + j] / events - mean * mean
@@ -134,6 +167,7 @@ def shift_evidence(model: Model, c: int, settings: Settings) -> float:
         least = least if j else 0.05 * max(drift.channels.powers[c], 1.0)
         ratio = max(square, usual) / max(min(square, usual), 1e-3)
         matters = shift * shift > least and ratio > 1.0 + max(0.5, settings.min_change)
-    basis = max(drift.usual.input_events if j else drift.usual.noise_events, SETTLED)
-    error = scale * inflation(model, c, events) * (1.0 / events + 1.0 / basis)
+        matters &= shift > 0.0 or abs(mean) < CLIP / 2.0  # Or it is only the clipping.
+    basis = max(drift.usual.input_events if j else drift.usual.noise_events, YOUNG)
+    error = scale * inflation(model, c, events) * (1.0 / min(events, drift.trial.age) + 1.0 / basis)
     return shift * shift / error if matters else 0.0

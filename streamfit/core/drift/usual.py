@@ -13,24 +13,29 @@ from streamfit.core.state import Model
 from streamfit.core.work import Work
 from streamfit.jit import step
 
-SETTLED = 512.0
-"""Events that a yardstick must rest on before others are held against it."""
+YOUNG = 4.0 * BLOCK
+"""For this many events after a restart, a yardstick is no good yet."""
+_SETTLED = 512.0
 _REACH = 6.0  # Wider than CLIP, or the spread of a column that is mostly 0 would wither away.
 _DRAFTS = 2
 _HEAVIEST = 20.0
+_RANGE = 3.0  # standard deviations
 
 
 @step
-def weigh(drift: Drift, weight: float) -> None:
-    """Take an event's weight, but let no single one that breaks all records swamp the rest."""
+def weigh(drift: Drift, weight: float) -> bool:
+    """Take an event's weight, and say whether it counts for anything."""
     usual, event = drift.usual, drift.event
+    # A lone huge weight must not swamp the rest. If more follow it, they count in full.
     event.weight = min(weight, max(_HEAVIEST * usual.weight, usual.heaviest))
-    usual.heaviest = max(usual.heaviest, weight)
-    if event.weight == usual.weight:
-        event.share = 1.0
-        return
-    usual.weight += (event.weight - usual.weight) / min(max(drift.clock, 1), 2048)
+    usual.heaviest = max(0.9 * usual.heaviest, weight)
+    if event.weight <= 0.0:
+        return False
+    pull = 1.0 / min(drift.clock + 1, 2048)
+    usual.weight += (event.weight - usual.weight) * pull
     event.share = min(event.weight / usual.weight, _HEAVIEST)
+    usual.unevenness += ((event.share - 1.0) ** 2 - usual.unevenness) * pull
+    return event.share > 1e-6
 
 
 @step
@@ -52,15 +57,24 @@ def tamed(drift: Drift, reach: float) -> float:
 
 
 @step
+def _is_held(drift: Drift) -> bool:
+    """The yardsticks stand still while a young trial measures by them."""
+    settled = min(drift.usual.input_events, drift.usual.noise_events) >= _SETTLED
+    return settled and drift.trial.running > drift.trial.decided and drift.trial.age < 2 * _SETTLED
+
+
+@step
 def learn(model: Model, work: Work) -> None:
     usual, event = model.drift.usual, model.drift.event
     event.recent = replaced(event.recent, model.drift.clock % LANES, abs(event.residual))
-    if model.drift.trial.running and model.drift.trial.age < 2 * SETTLED:
+    if _is_held(model.drift):
         return
     if event.trust > 0.0:
-        square = tamed(model.drift, _REACH * usual.noise) ** 2 / (1.0 + event.leverage)
-        usual.noise_events += event.share
-        usual.noise_variance += (square - usual.noise_variance) * event.share / usual.noise_events
+        square, reach = event.residual**2 / (1.0 + event.leverage), _REACH * usual.noise
+        if square > reach * reach:
+            square = (tamed(model.drift, reach) if usual.noise_events < YOUNG else reach) ** 2
+        usual.block_squares += event.share * square
+        usual.block_events += event.share
     usual.input_events += event.share
     pull = event.share / usual.input_events
     for j in range(0, model.stride, LANES):
@@ -78,14 +92,19 @@ def end_block(model: Model) -> None:
     """Bring the yardsticks up to date with what has been learned."""
     drift = model.drift
     usual, squares = drift.usual, drift.channels.averages + SPREAD * model.stride
-    if drift.trial.running and drift.trial.age < 2 * SETTLED:
+    block_squares, block_events = usual.block_squares, usual.block_events
+    usual.block_squares = usual.block_events = 0.0
+    if _is_held(drift):
         return
+    if block_events:
+        usual.noise_events += block_events
+        excess = block_squares - block_events * usual.noise_variance
+        usual.noise_variance = max(usual.noise_variance + excess / usual.noise_events, 0.0)
     usual.noise = max(math.sqrt(usual.noise_variance), drift.reference.rounding)
-    # The first blocks after a restart were measured by the old yardstick, and are overwritten.
     for j in range(0, model.stride, LANES):
-        pulls = repeat(1.0 / max(usual.input_events - 2 * BLOCK, BLOCK))
+        pulls = repeat(1.0 / max(usual.input_events - YOUNG, BLOCK))
         if j == 0:
-            pulls = replaced(pulls, 0, 1.0 / max(usual.noise_events - 2 * BLOCK, BLOCK))
+            pulls = replaced(pulls, 0, 1.0 / max(usual.noise_events - YOUNG, BLOCK))
         store(usual.squares, j, load(usual.squares, j) + load(squares, j) * pulls)
     if usual.input_events < max(usual.next_refresh, 3 * BLOCK):
         return
@@ -98,10 +117,27 @@ def end_block(model: Model) -> None:
     if usual.input_drafts < _DRAFTS:
         usual.input_drafts += 1
         usual.input_events = 0.0
-    usual.next_refresh = min(1.1 * usual.input_events, usual.input_events + SETTLED)
+    usual.next_refresh = min(1.1 * usual.input_events, usual.input_events + _SETTLED)
 
 
 @step
-def restart_inputs(drift: Drift) -> None:
-    drift.usual.input_events = drift.usual.next_refresh = 0.0
-    drift.usual.input_drafts = 0
+def restart_inputs(model: Model) -> None:
+    usual = model.drift.usual
+    usual.input_events = usual.next_refresh = 0.0
+    usual.input_drafts = 0
+    for j in range(1, model.size):
+        low = usual.means[j] - _RANGE * math.sqrt(usual.variances[j])
+        high = 2.0 * usual.means[j] - low
+        first = usual.lowest[j] == usual.highest[j]
+        usual.lowest[j] = low if first else min(low, usual.lowest[j])
+        usual.highest[j] = high if first else max(high, usual.highest[j])
+
+
+@step
+def is_familiar(model: Model, j: int) -> bool:
+    """Whether a feature now keeps to the range that it has been in before."""
+    usual = model.drift.usual
+    spread = math.sqrt(usual.variances[j])
+    return usual.lowest[j] <= usual.means[j] <= usual.highest[j] and (
+        2.0 * spread <= usual.highest[j] - usual.lowest[j]
+    )
