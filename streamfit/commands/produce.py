@@ -19,7 +19,7 @@ from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL, Messages
 from streamfit.formats.outgoing import Outgoing
-from streamfit.formats.record_batch import KEY, TIMESTAMP, Records
+from streamfit.formats.records import KEY, TIMESTAMP, Records
 from streamfit.options.files import FileOptions
 from streamfit.options.kafka import KafkaOptions, ProduceOptions
 from streamfit.service.pacing import Pacer

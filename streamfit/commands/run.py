@@ -66,7 +66,8 @@ def learn(cluster: Cluster, settings: Settings) -> None:
             from streamfit.adapters.kafka.publisher import Publisher
             from streamfit.service.topics import Topics
 
-            topics = Topics(Publisher(cluster.kafka, settings.stop, math.inf), cluster.topics)
+            publisher = Publisher(cluster.kafka, settings.stop, math.inf, on_wait=run.status.beat)
+            topics = Topics(publisher, cluster.topics)
             run.add(topics)
             topics.create()
         run.drive(source, decoder, run.pipeline(), source.saved)

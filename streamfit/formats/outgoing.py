@@ -15,8 +15,8 @@ from streamfit.errors import StreamfitError
 from streamfit.formats import paths, times
 from streamfit.formats.batches import NULL, Messages, Table
 from streamfit.formats.documents import Documents
-from streamfit.formats.record_batch import COLUMNS, KEY, TIMESTAMP, VALUE, Records
 from streamfit.formats.record_batch_writing import records_in, spans_of
+from streamfit.formats.records import COLUMNS, KEY, TIMESTAMP, VALUE, Records
 from streamfit.formats.schemas import Schemas
 from streamfit.formats.values import Column, Values, quoted
 from streamfit.options.kafka import ProduceOptions

@@ -12,7 +12,6 @@ one. That matters: each call gives up the GIL, and must then queue for it behind
 import logging
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import cramjam
 import crc32c
@@ -22,16 +21,21 @@ from numpy.typing import NDArray
 from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL
+from streamfit.formats.records import (
+    COLUMNS,
+    HEADERS,
+    KEY,
+    OFFSET,
+    TIMESTAMP,
+    VALUE,
+    Bytes,
+    Records,
+)
 from streamfit.jit import kernel, subroutine
-
-Bytes = NDArray[np.uint8]
 
 MAX_BATCH_BYTES = 64 << 20
 """The most that one batch may decompress to."""
 MAX_BATCH_RECORDS = 1_000_000
-
-# Columns of `Records.table`. KEY, VALUE and HEADERS are each a start and then a length.
-OFFSET, TIMESTAMP, KEY, VALUE, HEADERS, COLUMNS = 0, 1, 2, 4, 6, 8
 
 # Columns of the list of batches: where the records lie, and then the header's fields.
 _START, _END, _BASE, _EPOCH, _MAGIC, _CRC, _FLAGS, _SPAN, _TIME, _MAX_TIME, _PRODUCER, _COUNT = (
@@ -47,25 +51,6 @@ _XERIAL = b"\x82SNAPPY\x00"
 
 log = logging.getLogger(__name__)
 _scratch = threading.local()
-
-
-@dataclass(frozen=True)
-class Records:
-    """Records as rows of a table, with spans of `data` that have `NULL` lengths where absent."""
-
-    data: Bytes
-    table: Ints
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    def __getitem__(self, rows: slice) -> "Records":
-        return Records(self.data, self.table[rows])
-
-    def extent(self) -> slice:
-        """Where in `data` these records lie, if they lie in order, as fetched ones do."""
-        start, length = self.table[-1, HEADERS:].tolist()
-        return slice(int(self.table[0, KEY]), start + max(length, 0))
 
 
 class RecordBatches:
@@ -106,11 +91,13 @@ class RecordBatches:
         """Take the next batches: about `size` bytes as they were sent, and one batch at least."""
         batches = self._batches
         codecs = batches[:, _FLAGS] & _CODEC
-        fits = (codecs == codecs[0]) & (batches[:, _END] - batches[0, _START] <= size)
+        # Producers send a batch as it is if it does not shrink, so plain ones join any codec's run.
+        codec = codecs[codecs.astype(bool).argmax()]
+        fits = ((codecs == codec) | (codecs == 0)) & (batches[:, _END] - batches[0, _START] <= size)
         count = len(batches) if fits.all() else max(1, int(fits.argmin()))
         while True:
             try:
-                records = self._unpack(batches[:count], int(codecs[0]))
+                records = self._unpack(batches[:count], int(codec))
                 break
             except (ValueError, cramjam.DecompressionError):
                 if count == 1:
@@ -137,16 +124,21 @@ class RecordBatches:
         counts = batches[:, _COUNT]
         if counts.min() < 0 or counts.sum() > MAX_BATCH_RECORDS:
             raise ValueError("too many records")
-        data = self._data
-        if codec:
+        compressed = batches[batches[:, _FLAGS] & _CODEC != 0]
+        is_mixed = 0 < len(compressed) < len(batches)
+        data, unpacked_at = self._data, len(self._data)
+        if len(compressed):
             view = data.data
-            parts = [view[start:end] for start, end in batches[:, :_BASE].tolist()]
-            data = _decompress(codec, parts)
+            parts = [view[start:end] for start, end in compressed[:, :_BASE].tolist()]
+            unpacked_at = int(batches[-1, _END]) if is_mixed else 0
+            both = b"".join([view[:unpacked_at], _decompress(codec, parts)])
+            data = np.frombuffer(both, np.uint8)
         table = np.empty((counts.sum(), COLUMNS), np.int64)
-        count = _list_records(data, batches, codec != 0, self._offset, table)
+        count = _list_records(data, batches, unpacked_at, self._offset, table)
         if count < 0:
             raise ValueError("malformed records")
-        return Records(data, table[:count])
+        records = Records(data, table[:count])
+        return records.packed() if is_mixed else records
 
     def _stand_in(self, batch: Ints) -> Records:
         """One record that holds an unreadable batch, so that it is rejected and kept as any is."""
@@ -191,7 +183,8 @@ def _committed(batches: Ints, aborted: list[tuple[int, int]]) -> NDArray[np.bool
     return keep
 
 
-def _decompress(codec: int, parts: list[memoryview]) -> Bytes:
+def _decompress(codec: int, parts: list[memoryview]) -> memoryview:
+    """The result lasts until this thread's next call."""
     if not hasattr(_scratch, "room"):
         # Its size is the cap. Pages that are never written take no memory.
         _scratch.room = np.empty(MAX_BATCH_BYTES, np.uint8)
@@ -201,7 +194,7 @@ def _decompress(codec: int, parts: list[memoryview]) -> Bytes:
         size = _STREAM_CODECS[codec].decompress_into(b"".join(parts), _scratch.room)
     else:
         raise ValueError("unknown codec")
-    return np.frombuffer(_scratch.room[:size].tobytes(), np.uint8)
+    return memoryview(_scratch.room[:size])
 
 
 def _one_snappy_block(parts: list[memoryview]) -> bytes:
@@ -304,16 +297,16 @@ def _read_record(data: Bytes, at: int, end: int, table: Ints, row: int) -> int:
 
 
 @kernel
-def _list_records(data: Bytes, batches: Ints, joined: bool, first: int, table: Ints) -> int:
+def _list_records(data: Bytes, batches: Ints, unpacked_at: int, first: int, table: Ints) -> int:
     """Fill in a row for each record from offset `first` on, and count them; -1 if one is bad.
 
-    `joined` data is the batches' records alone, as they come out of decompression.
+    From `unpacked_at` to its end, `data` has the records of the batches that were compressed.
     """
-    at = row = 0
-    end = len(data)
+    row = 0
     for batch in range(len(batches)):
-        if not joined:
-            at, end = batches[batch, _START], batches[batch, _END]
+        is_plain = batches[batch, _FLAGS] & _CODEC == 0
+        at = batches[batch, _START] if is_plain else unpacked_at
+        end = batches[batch, _END] if is_plain else len(data)
         for _ in range(batches[batch, _COUNT]):
             at = _read_record(data, at, end, table, row)
             if at < 0 or not 0 <= table[row, OFFSET] <= batches[batch, _SPAN]:
@@ -325,9 +318,11 @@ def _list_records(data: Bytes, batches: Ints, joined: bool, first: int, table: I
             if table[row, OFFSET] >= first:
                 first = table[row, OFFSET] + 1
                 row += 1
-        if not joined and at != end:
+        if not is_plain:
+            unpacked_at = at
+        elif at != end:
             return -1
-    return row if at == end else -1
+    return row if unpacked_at == len(data) else -1
 
 
 @kernel

@@ -9,7 +9,16 @@ import numpy as np
 
 from streamfit.core.events import Ints
 from streamfit.formats.batches import NULL, Messages
-from streamfit.formats.record_batch import COLUMNS, HEADERS, KEY, TIMESTAMP, VALUE, Bytes, Records
+from streamfit.formats.records import (
+    COLUMNS,
+    HEADERS,
+    KEY,
+    TIMESTAMP,
+    VALUE,
+    Bytes,
+    Records,
+    copy_span,
+)
 from streamfit.jit import kernel, subroutine
 
 Headers = Sequence[tuple[str, bytes | None]]
@@ -97,15 +106,6 @@ def key_hashes(records: Records) -> Ints:
     return hashes
 
 
-def gathered(data: Bytes, spans: Ints) -> tuple[Bytes, Ints]:
-    """The spans' bytes end to end, and where each begins, followed by where the last ends."""
-    bounds = np.concatenate([[0], spans[:, 1].clip(0).cumsum()])
-    out = np.empty(bounds[-1], np.uint8)
-    _gather(data, np.ascontiguousarray(spans), out)
-    out.flags.writeable = False
-    return out, bounds
-
-
 def header_sections(data: Bytes, fields: Ints, counts: Ints, start: int) -> tuple[bytes, Ints]:
     """Encode each record's headers, and say where they lie once the whole is put at `start`.
 
@@ -136,14 +136,6 @@ def _write_varint(out: Bytes, at: int, value: int) -> int:
     return at + 1
 
 
-@subroutine
-def _copy(out: Bytes, at: int, data: Bytes, start: int, length: int) -> int:
-    # Unsigned indices spare the test for negative ones, which would keep this from being a memcpy.
-    for i in range(length):
-        out[np.uint64(at + i)] = data[np.uint64(start + i)]
-    return at + max(length, 0)
-
-
 @kernel
 def _write_records(data: Bytes, table: Ints, first: int, base_time: int, out: Bytes) -> int:
     at = 0
@@ -157,9 +149,9 @@ def _write_records(data: Bytes, table: Ints, first: int, base_time: int, out: By
         at = _write_varint(out, _write_varint(out, at + 1, delay), first + row)
         for column in (KEY, VALUE):
             at = _write_varint(out, at, table[row, column + 1])
-            at = _copy(out, at, data, table[row, column], table[row, column + 1])
+            at = copy_span(out, at, data, table[row, column], table[row, column + 1])
         out[at] = 0  # The count of headers, unless they are copied over it.
-        at = max(at + 1, _copy(out, at, data, table[row, HEADERS], headers))
+        at = max(at + 1, copy_span(out, at, data, table[row, HEADERS], headers))
     return at
 
 
@@ -172,17 +164,10 @@ def _write_headers(data: Bytes, fields: Ints, counts: Ints, out: Bytes, sections
             at = _write_varint(out, at, counts[row])
             for _ in range(2 * counts[row]):
                 at = _write_varint(out, at, fields[field, 1])
-                at = _copy(out, at, data, fields[field, 0], fields[field, 1])
+                at = copy_span(out, at, data, fields[field, 0], fields[field, 1])
                 field += 1
             sections[row, 1] = at - sections[row, 0]
     return at
-
-
-@kernel
-def _gather(data: Bytes, spans: Ints, out: Bytes) -> None:
-    at = 0
-    for row in range(len(spans)):
-        at = _copy(out, at, data, spans[row, 0], spans[row, 1])
 
 
 @kernel

@@ -10,7 +10,8 @@ from kafka.record import MemoryRecordsBuilder
 
 from streamfit.errors import StreamfitError
 from streamfit.formats import record_batch
-from streamfit.formats.record_batch import OFFSET, VALUE, RecordBatches
+from streamfit.formats.record_batch import RecordBatches
+from streamfit.formats.records import OFFSET, VALUE
 from tests.support.kafka_fuzz import batch_of, unpacked
 from tests.support.shared import ROOT
 
@@ -35,6 +36,13 @@ def test_a_batch_that_the_broker_cut_short_is_left_for_the_next_fetch(codec):
     for cut in range(len(second)):
         assert values(first + second[:cut]) == [(0, b"a" * 99), (1, b"a" * 99)]
         assert RecordBatches(first + second[:cut], "", 0).next_offset == 2
+
+
+def test_plain_batches_among_compressed_ones_are_unpacked_with_them():
+    sent = [b"%d" % i * 99 for i in range(6)]
+    data = b"".join(batch_of(i, [value], 3 * (i % 2)) for i, value in enumerate(sent))
+    assert values(data) == list(enumerate(sent))
+    assert len(list(unpacked(RecordBatches(data, "", 0)))) == 1
 
 
 def test_snappy_blocks_of_every_size_join():

@@ -16,11 +16,18 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from streamfit.adapters.kafka.merge import Lane, copied, lane_bytes, merge
+from streamfit.adapters.kafka.merge import Lane, lane_bytes, merge
 from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL, Messages
-from streamfit.formats.record_batch import (
+from streamfit.formats.record_batch import header_fields
+from streamfit.formats.record_batch_writing import (
+    header_sections,
+    record_sizes,
+    records_in,
+    runs,
+)
+from streamfit.formats.records import (
     COLUMNS,
     HEADERS,
     KEY,
@@ -29,14 +36,8 @@ from streamfit.formats.record_batch import (
     VALUE,
     Bytes,
     Records,
-    header_fields,
-)
-from streamfit.formats.record_batch_writing import (
     gathered,
-    header_sections,
-    record_sizes,
-    records_in,
-    runs,
+    joined,
 )
 from streamfit.formats.schemas import SchemaDocument, SchemaId
 
@@ -76,19 +77,19 @@ class RecordingWriter:
         file.flush()
 
     def add(self, messages: Messages, new_schemas: dict[SchemaId, SchemaDocument]) -> None:
-        records = _packed(records_in(messages))
+        records = records_in(messages).packed()
         self._held.append((records, messages.partitions))
         self._new_schemas |= new_schemas
-        self.held_bytes += records.data.nbytes + records.table.nbytes
+        self.held_bytes += records.size()
 
     def flush(self) -> None:
         held, self._held, self.held_bytes = self._held, [], 0
         if not held:
             return
-        records = copied([records for records, _ in held])
+        records = joined([records for records, _ in held])
         partitions = np.concatenate([partitions for _, partitions in held])
         for partition, rows, _ in runs(partitions, record_sizes(records), self._batch_bytes):
-            batch = _to_arrow(partition, Records(records.data, records.table[rows]))
+            batch = _to_arrow(partition, records[rows])
             schemas, self._new_schemas = list(self._new_schemas.items()), {}
             self._stream.write_batch(batch, {_SCHEMAS: json.dumps(schemas)} if schemas else None)
         self._file.flush()
@@ -218,7 +219,7 @@ def _from_arrow(batch: pa.RecordBatch) -> Records:
         np.diff(np.frombuffer(headers.buffers()[1], np.int32, len(batch) + 1)).astype(np.int64),
         len(keys) + len(values),
     )
-    return _packed(Records(np.frombuffer(b"".join([keys, values, sections]), np.uint8), table))
+    return Records(np.frombuffer(b"".join([keys, values, sections]), np.uint8), table).packed()
 
 
 def _spans(column: pa.Array, start: int) -> tuple[Any, Ints]:
@@ -233,10 +234,3 @@ def _spans(column: pa.Array, start: int) -> tuple[Any, Ints]:
         bits = np.unpackbits(np.frombuffer(present, np.uint8), count=len(column), bitorder="little")
         spans[bits == 0, 1] = NULL
     return content or b"", spans
-
-
-def _packed(records: Records) -> Records:
-    """The same records with their bytes in order, and nothing between them."""
-    data, bounds = gathered(records.data, records.table[:, KEY:].reshape(-1, 2))
-    records.table[:, KEY::2] = bounds[:-1].reshape(len(records), -1)
-    return Records(data, records.table)

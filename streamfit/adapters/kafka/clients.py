@@ -3,7 +3,7 @@
 Four things differ from the stock clients:
 - The consumer hands over what a fetch returned for a partition as one item, and the producer takes
   many records at once. An object for each would cost more than the rest of the service together.
-- Sockets are read in large pieces. The stock 4 KiB each give up the GIL.
+- A response is read straight into a buffer of its size.
 - The reason why a connection failed is kept. Otherwise every one looks like a timeout.
 - Asking about a topic never creates it. The setting for that does not reach the request.
 """
@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import kafka
+import numpy as np
 from kafka import OffsetSpec, TopicPartition, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.net.compat import KafkaNetClient
@@ -27,12 +28,12 @@ from kafka.util import Timer
 
 from streamfit.adapters.kafka.settings import client_settings
 from streamfit.errors import StreamfitError
-from streamfit.formats.record_batch import TIMESTAMP, RecordBatches, Records
+from streamfit.formats.record_batch import RecordBatches
 from streamfit.formats.record_batch_writing import encoded
+from streamfit.formats.records import TIMESTAMP, Records
 from streamfit.options.kafka import KafkaOptions
 
 FETCH_BYTES = 8 << 20
-_RECEIVE_BYTES = 1 << 20
 _BUSY_WAIT_MS = 5
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
@@ -102,6 +103,14 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         self.failure: BaseException | None = None
 
     async def _connect(self, node: Any, conn: Any, **keywords: Any) -> None:
+        stock = conn.connection_made
+
+        def connection_made(transport: Any) -> None:
+            stock(transport)
+            responses = _Responses(transport._sock, conn.parser)
+            transport._sock_recv, conn.parser.receive_bytes = responses.receive, responses.parse
+
+        conn.connection_made = connection_made
         await super()._connect(node, conn, **keywords)
         self.failure = conn.init_future.exception or conn.close_future.exception or self.failure
         conn.close_future.add_errback(lambda error: setattr(self, "failure", error))
@@ -113,28 +122,55 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         if self.failure and is_final and not self.bootstrapped:
             raise self.failure
 
-    async def _build_transport(self, node: Any, timeout_at: float | None = None) -> Any:
-        transport = await super()._build_transport(node, timeout_at)
-        sock = transport._sock
-        transport._sock_recv = lambda: _receive(sock)
-        return transport
+
+class _Responses:
+    """The stock way reads 4 KiB at a time, and copies each byte six times while it has the GIL."""
+
+    def __init__(self, sock: Any, parser: Any) -> None:
+        self._sock, self._parser = sock, parser
+        self._size = self._frame = self._unfilled = memoryview(bytearray(4))
+
+    def receive(self) -> tuple[list[memoryview], Exception | None]:
+        """The frames that are whole by now. Each follows its size."""
+        frames, fault = [], None
+        try:
+            # All must be read: the selector cannot see what TLS has already decrypted.
+            while count := self._sock.recv_into(self._unfilled):
+                self._unfilled = self._unfilled[count:]
+                if not self._unfilled and self._frame is self._size:
+                    self._parser._validate_frame_size(size := int.from_bytes(self._size))
+                    self._frame = self._unfilled = np.empty(size, np.uint8).data
+                elif not self._unfilled:
+                    frames.append(self._frame)
+                    self._frame = self._unfilled = self._size
+            fault = errors.KafkaConnectionError("the broker closed the connection")
+        except (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            pass
+        except (OSError, errors.KafkaError) as error:
+            fault = errors.KafkaConnectionError(error)
+        # Last words, such as a refused login, come first. The next read meets the fault again.
+        return frames, None if frames else fault
+
+    def parse(self, frames: list[memoryview]) -> list[Any]:
+        return [self._parser._process_response(_Frame(frame)) for frame in frames]
 
 
-def _receive(sock: Any) -> tuple[bytes, Exception | None]:
-    pieces = []
-    try:
-        # TLS yields 16 KiB at a time, and the selector cannot see what it has already decrypted.
-        while piece := sock.recv(_RECEIVE_BYTES):
-            pieces.append(piece)
-        problem: object = "the broker closed the connection"
-    except (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-        problem = None
-    except OSError as error:
-        problem = error
-    # Last words, such as a refused login, are delivered first. The next read meets the fault again.
-    if pieces and not isinstance(problem, ssl.SSLError):
-        return b"".join(pieces), None
-    return b"", errors.KafkaConnectionError(problem) if problem else None
+class _Frame:
+    """A file that is read without copying."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data, self._at = data, 0
+
+    def tell(self) -> int:
+        return self._at
+
+    def seek(self, at: int) -> None:
+        self._at = at
+
+    def read(self, size: int | None = None) -> memoryview:
+        piece = self._data[self._at :][:size]
+        self._at += len(piece)
+        return piece
 
 
 class Topic(NamedTuple):

@@ -16,7 +16,7 @@ import numpy as np
 
 from streamfit.core.events import Ints
 from streamfit.formats.batches import Messages
-from streamfit.formats.record_batch import HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, Records
+from streamfit.formats.records import HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, Records, joined
 
 STEP_MESSAGES = 16_384
 STEP_BYTES = 4 << 20
@@ -53,24 +53,19 @@ class Lane:
             if self:
                 times[0] = max(times[0], self.last_rank)
             self._held.append((records, np.maximum.accumulate(times)))
-            self.held_bytes += size_of(records)
+            self.held_bytes += records.size()
 
     def take(self, rank: int | None) -> Iterator[tuple[Records, Ints]]:
         """Remove the records up to a rank, or all."""
         while self and (rank is None or int(self._held[0][1][0]) <= rank):
             records, ranks = self._held.popleft()
-            self.held_bytes -= size_of(records)
+            self.held_bytes -= records.size()
             if rank is not None and int(ranks[-1]) > rank:
                 cut = int(ranks.searchsorted(rank, "right"))
                 self._held.appendleft((records[cut:], ranks[cut:]))
-                self.held_bytes += size_of(records[cut:])
+                self.held_bytes += records[cut:].size()
                 records, ranks = records[:cut], ranks[:cut]
             yield records, ranks
-
-
-def size_of(records: Records) -> int:
-    extent = records.extent()
-    return int(extent.stop - extent.start + records.table.nbytes)
 
 
 def merge(lanes: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Messages]:
@@ -86,20 +81,20 @@ def merge(lanes: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Mess
     if not taken:
         return
     indices, pieces, ranks = zip(*taken, strict=True)
-    joined = _join(pieces)
+    whole = pieces[0] if len(pieces) == 1 else joined(pieces)
     lane_of = np.repeat(indices, [len(piece) for piece in pieces])
     order = np.frombuffer(b"".join(ranks), np.int64).argsort(kind="stable")
     sources = np.array([lane.source for lane in lanes], np.int64)
     partitions = np.array([lane.partition for lane in lanes], np.int64)
-    steps = max(-(-len(order) // STEP_MESSAGES), -(-size_of(joined) // STEP_BYTES))
+    steps = max(-(-len(order) // STEP_MESSAGES), -(-whole.size() // STEP_BYTES))
     for rows in np.array_split(order, min(steps, len(order))):
-        table, where = joined.table.take(rows, axis=0), lane_of[rows]
+        table, where = whole.table.take(rows, axis=0), lane_of[rows]
         last = np.full(len(lanes), -1)
         np.maximum.at(last, where, table[:, OFFSET])
         for i in np.flatnonzero(last >= 0).tolist():
             lanes[i].offset = int(last[i]) + 1
         yield Messages(
-            data=joined.data,
+            data=whole.data,
             values=table[:, VALUE : VALUE + 2].copy(),
             keys=table[:, KEY : KEY + 2].copy(),
             headers=table[:, HEADERS : HEADERS + 2].copy(),
@@ -109,21 +104,3 @@ def merge(lanes: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Mess
             sources=sources[where],
             source_names=source_names,
         )
-
-
-def _join(pieces: Sequence[Records]) -> Records:
-    return pieces[0] if len(pieces) == 1 else copied(pieces)
-
-
-def copied(pieces: Sequence[Records]) -> Records:
-    """The same records in one new buffer that holds nothing else."""
-    # Python's joins keep the GIL, where NumPy would give it up for each piece.
-    extents = [piece.extent() for piece in pieces]
-    data = b"".join(piece.data[extent].data for piece, extent in zip(pieces, extents, strict=True))
-    tables = bytearray().join(piece.table.data for piece in pieces)
-    table = np.frombuffer(tables, np.int64).reshape(-1, pieces[0].table.shape[1])
-    ends = np.cumsum([extent.stop - extent.start for extent in extents])
-    shifts = np.repeat(ends - [extent.stop for extent in extents], list(map(len, pieces)))
-    for column in (KEY, VALUE, HEADERS):
-        table[:, column] += shifts
-    return Records(np.frombuffer(data, np.uint8), table)

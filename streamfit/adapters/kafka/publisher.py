@@ -22,7 +22,6 @@ from streamfit.adapters.kafka.clients import BatchProducer, MissingTopicError, c
 from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL
-from streamfit.formats.record_batch import KEY, Records
 from streamfit.formats.record_batch_writing import (
     Headers,
     key_hashes,
@@ -30,6 +29,7 @@ from streamfit.formats.record_batch_writing import (
     records_of,
     runs,
 )
+from streamfit.formats.records import KEY, Records
 from streamfit.options.kafka import KafkaOptions, check_topic_name
 
 QUEUE_BYTES = 32 << 20
@@ -38,6 +38,7 @@ _BATCH_OVERHEAD = 256
 """A batch's header, and what a codec may add to data that does not compress."""
 _USUAL_LIMIT = 1_000_000
 _GRACE_SECONDS = 5
+_USUAL_WAIT_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,8 @@ class Destination(NamedTuple):
 class Publisher:
     """A wait for the broker fails after `patience` seconds, or soon after `stop` is set.
 
+    Once a wait has lasted a while, `on_wait` is told why, a few times a second.
+
     With a `transactional_id`, begin and end transactions through `producer`, and `flush` before
     each commit. After any error, close the publisher and make another.
     """
@@ -63,10 +66,12 @@ class Publisher:
         stop: threading.Event | None = None,
         patience: float = 120,
         transactional_id: str | None = None,
+        on_wait: Callable[[str], None] = lambda problem: None,
     ) -> None:
         self._kafka = kafka
         self._stop = stop or threading.Event()
         self._patience = patience
+        self._on_wait = on_wait
         self.producer = connect(
             BatchProducer,
             kafka,
@@ -144,7 +149,7 @@ class Publisher:
                 self._queued_bytes += size
             self.producer.send_records(
                 TopicPartition(topic, partition),
-                Records(records.data, records.table[rows]),
+                records[rows],
                 target - size,
                 functools.partial(self._done, topic, size),
             )
@@ -174,16 +179,21 @@ class Publisher:
             self._changed.notify_all()
 
     def _wait(self, ready: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + self._patience
+        began = time.monotonic()
+        deadline = began + self._patience
         with self._changed:
             while not self._changed.wait_for(lambda: self._failure or ready(), 0.2):
+                now = time.monotonic()
+                problem = (
+                    f"Kafka at {self._kafka.brokers} has not taken the records sent to"
+                    f" {', '.join(self._topics)}: check that it is up and has the topic"
+                )
                 if self._stop.is_set():
-                    deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-                if time.monotonic() > deadline:
-                    raise StreamfitError(
-                        f"Kafka at {self._kafka.brokers} has not taken the records sent to"
-                        f" {', '.join(self._topics)}: check that it is up and has the topic"
-                    )
+                    deadline = min(deadline, now + _GRACE_SECONDS)
+                if now > deadline:
+                    raise StreamfitError(problem)
+                if now > began + _USUAL_WAIT_SECONDS:
+                    self._on_wait(problem)
             if self._failure:
                 raise StreamfitError(self._failure)
 

@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from kafka import TopicPartition
 
 from streamfit.adapters.kafka.clients import BatchConsumer
-from streamfit.adapters.kafka.merge import Lane, copied, lane_bytes, merge, size_of
+from streamfit.adapters.kafka.merge import Lane, lane_bytes, merge
 from streamfit.formats.batches import Messages
-from streamfit.formats.record_batch import OFFSET, RecordBatches
+from streamfit.formats.record_batch import RecordBatches
+from streamfit.formats.records import OFFSET, joined
 
 BUDGET_BYTES = 64 << 20
 _LARGEST_FETCH = 4 << 20
@@ -39,11 +40,17 @@ class _Partition(Lane):
 
 
 class MergedReader:
-    """Reads those of a consumer's partitions that it has been told to `start`."""
+    """Reads those of a consumer's partitions that it has been told to `start`.
 
-    def __init__(self, consumer: BatchConsumer, topics: tuple[str, ...]) -> None:
+    With `apart`, only partitions of the same number are merged, and so is every step of one number.
+    """
+
+    def __init__(
+        self, consumer: BatchConsumer, topics: tuple[str, ...], apart: bool = False
+    ) -> None:
         self.consumer = consumer
         self._topics = topics
+        self._apart = apart
         self._lanes: dict[TopicPartition, _Partition] = {}
 
     def start(
@@ -93,7 +100,11 @@ class MergedReader:
             self._unpack(partition, lane)
             lane.more = bool(lane.packed) or lane.behind
         lanes = sorted(self._lanes.values(), key=lambda lane: (lane.source, lane.partition))
-        yield from merge(lanes, self._topics)
+        groups: dict[int, list[_Partition]] = {}
+        for lane in lanes:
+            groups.setdefault(lane.partition if self._apart else 0, []).append(lane)
+        for group in groups.values():
+            yield from merge(group, self._topics)
         for lane in lanes:
             if not lane and not lane.packed:  # Step over markers and aborted records.
                 lane.offset = max(lane.offset, min(lane.fetched, lane.stop))
@@ -125,12 +136,12 @@ class MergedReader:
                 lane.packed.popleft()
             if lane.fetched > lane.stop:
                 records = records[: int(records.table[:, OFFSET].searchsorted(lane.stop))]
-            if len(records) > 1 and size_of(records) > 2 * share:
-                kept = max(1, len(records) * share // size_of(records))
+            if len(records) > 1 and records.size() > 2 * share:
+                kept = max(1, len(records) * share // records.size())
                 lane.fetched = int(records.table[kept, OFFSET])
                 lane.packed.clear()
                 self.consumer.seek(partition, lane.fetched)
                 records = records[:kept]
             if len(records) and len(records.data) > 2 * share:
-                records = copied([records])
+                records = joined([records])
             lane.add(records)

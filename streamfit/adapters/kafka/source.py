@@ -1,27 +1,25 @@
 """A topic as a source of batches, for one process that reads all of its partitions.
 
-The position is `{"kafka": {topic: {"id": topic id, "offsets": {partition: next offset}}}}`. Reading
-always begins by checking it against the cluster. Whenever the cluster changes under the reader (a
-new partition, a new topic of the same name, an offset out of range), what is buffered is dropped
-and reading begins again in the same way, from the position last handed out.
+Reading begins by checking the position against the cluster. Whenever the cluster changes under the
+reader (a new partition, a new topic of the same name, an offset out of range), what is buffered is
+dropped and reading begins again in the same way, from the position last handed out.
 """
 
 import contextlib
 import logging
 import threading
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from typing import Any
 
-from kafka import OffsetSpec, TopicPartition, errors
+from kafka import TopicPartition, errors
 
 from streamfit.adapters.kafka.clients import (
     BatchConsumer,
     MissingTopicError,
-    Topic,
     connect,
-    log_offsets,
 )
+from streamfit.adapters.kafka.offsets import ANSWER_MS, gap, named, offsets_to_read
 from streamfit.adapters.kafka.reader import MergedReader
 from streamfit.adapters.kafka.watcher import View, Watcher, look
 from streamfit.errors import StreamfitError
@@ -29,12 +27,8 @@ from streamfit.formats.batches import Batch, Messages
 from streamfit.options.kafka import KafkaOptions, ReadOptions, check_topic_name
 
 _POLL_MS = 200
-_ANSWER_MS = 10_000
 _LEAST_STEP = 0.005
 """Seconds between reads once caught up, so that a trickle does not keep a core busy."""
-
-Logs = dict[TopicPartition, tuple[int, int]]
-"""The first offset and the end of each partition."""
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +66,7 @@ class KafkaSource:
             consumer = connect(BatchConsumer, self._kafka, group_id=None)
             stack.callback(consumer.close, timeout_ms=_POLL_MS)
             try:
-                view = look(consumer, self._topics, _ANSWER_MS)
+                view = look(consumer, self._topics, ANSWER_MS)
                 self._first_ends = view.ends
                 reader = self._begin(consumer, view)
             except errors.KafkaError as error:
@@ -87,7 +81,7 @@ class KafkaSource:
             while (yield from self._follow(reader, view, watcher, stop)):
                 while not stop.is_set():
                     try:
-                        watcher.view = view = look(consumer, self._topics, _ANSWER_MS // 10)
+                        watcher.view = view = look(consumer, self._topics, ANSWER_MS // 10)
                         reader = self._begin(consumer, view)
                         yield self._batch(reader, view)
                         break
@@ -125,7 +119,7 @@ class KafkaSource:
             except errors.LogTruncationError as error:
                 if _replaced(view, watcher.view, reader.consumer):
                     return True
-                self._gap(f"the broker lost records of {_names(error.divergent_offsets)}")
+                gap(self._read, f"the broker lost records of {named(error.divergent_offsets)}")
                 for partition, agreed in error.divergent_offsets.items():
                     reader.rewind(partition, agreed.offset if agreed else reader.offsets[partition])
             except errors.KafkaError as error:
@@ -159,50 +153,14 @@ class KafkaSource:
         return Batch(messages, {"kafka": self._position}, reader.lag, problem, progress)
 
     def _begin(self, consumer: BatchConsumer, view: View) -> MergedReader:
-        beginnings = log_offsets(consumer, view.ends, OffsetSpec.EARLIEST, _ANSWER_MS)
-        offsets: dict[TopicPartition, int] = {}
-        for name, topic in view.topics.items():
-            partitions = [TopicPartition(name, p) for p in range(topic.partitions)]
-            logs = {p: (beginnings[p], view.ends[p]) for p in partitions}
-            saved = self._position.get(name)
-            offsets |= self._resume(name, topic, logs) if saved else self._start(consumer, logs)
+        offsets = offsets_to_read(consumer, self._read, self._position, view)
         consumer.assign(list(offsets))
         reader = MergedReader(consumer, self._topics)
         for partition, offset in offsets.items():
-            stop = self._first_ends.get(partition, 0) if self._read.until_end else None
-            reader.start(partition, offset, view.ends[partition], stop)
+            end = view.ends[partition]
+            stop = min(end, self._first_ends.get(partition, 0)) if self._read.until_end else None
+            reader.start(partition, offset, end, stop)
         return reader
-
-    def _start(self, consumer: BatchConsumer, logs: Logs) -> dict[TopicPartition, int]:
-        start = self._read.starting_point()
-        if isinstance(start, str):
-            return {p: end if start == "latest" else first for p, (first, end) in logs.items()}
-        found = consumer.offsets_for_times(dict.fromkeys(logs, start), _ANSWER_MS)
-        return {p: min(found[p].offset, end) if found[p] else end for p, (_, end) in logs.items()}
-
-    def _resume(self, name: str, topic: Topic, logs: Logs) -> dict[TopicPartition, int]:
-        saved = self._position[name]
-        other_id = saved["id"] and topic.id and saved["id"] != topic.id
-        if other_id or len(saved["offsets"]) > topic.partitions:
-            self._gap(f"topic {name} was deleted and recreated, so the saved offsets mean nothing")
-            self._first_ends = self._first_ends | {p: end for p, (_, end) in logs.items()}
-            return {p: first for p, (first, _) in logs.items()}
-        offsets = {}
-        for partition, (first, end) in logs.items():
-            offset = saved["offsets"].get(str(partition.partition), 0)
-            where = f"{_names([partition])} is to resume at offset {offset}, but its log"
-            if offset < first:
-                self._gap(f"{where} now starts at {first}: a gap of {first - offset} was deleted")
-            if offset > end:
-                self._gap(f"{where} ends at {end}: it was cut short, or the topic was recreated")
-            # Without an id, a log that has shrunk is far more likely to be a new one.
-            offsets[partition] = max(first, offset) if offset <= end else end if topic.id else first
-        return offsets
-
-    def _gap(self, what: str) -> None:
-        if not self._read.skip_gaps:
-            raise StreamfitError(f"{what}; pass --skip-gaps to go on with what is there")
-        log.warning("%s; going on with what is there", what)
 
 
 def _replaced(view: View, now: View, consumer: BatchConsumer) -> bool:
@@ -211,7 +169,3 @@ def _replaced(view: View, now: View, consumer: BatchConsumer) -> bool:
         topic.id != now.topics[name].id or consumer.topic_id(name) not in (None, topic.id)
         for name, topic in view.topics.items()
     )
-
-
-def _names(partitions: Iterable[TopicPartition]) -> str:
-    return ", ".join(f"partition {partition} of {topic}" for topic, partition in partitions)
