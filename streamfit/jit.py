@@ -2,55 +2,89 @@
 
 numba's own cache goes stale when a kernel calls one in another file, and needs a writable
 folder beside the source. So machine code is kept in the user's cache folder, under a digest of
-all the kernel files of a package.
+all the files of the kernel's package.
 """
 
+import atexit
+import contextlib
 import functools
 import hashlib
 import logging
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
 
+_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
 
 def kernel(function: Function) -> Function:
     """Compile an entry point that Python calls. It releases the GIL and is cached on disk."""
-    usual = numba.config.CACHE_LOCATOR_CLASSES
-    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"
-    try:
-        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-    finally:
-        numba.config.CACHE_LOCATOR_CLASSES = usual
+    return _cached(function, nogil=True)
+
+
+def quick_kernel(function: Function) -> Function:
+    """Compile an entry point that keeps the GIL: winning it back could take longer than it runs."""
+    return _cached(function, nogil=False)
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call, without the cost of a wrapper for Python."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(error_model="numpy", **wrappers)(function))
+    return cast(Function, numba.njit(error_model="numpy", **_INTERNAL)(function))
 
 
 def step(function: Function) -> Function:
     """Compile a subroutine that allocates nothing, and so counts no references to its arrays."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    return cast(Function, numba.njit(error_model="numpy", _nrt=False, **_INTERNAL)(function))
+
+
+def _cached(function: Function, nogil: bool) -> Function:
+    usual = numba.config.CACHE_LOCATOR_CLASSES
+    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"
+    try:
+        compiler = numba.njit(cache=True, nogil=nogil, error_model="numpy", no_cfunc_wrapper=True)
+        return cast(Function, compiler(function))
+    finally:
+        numba.config.CACHE_LOCATOR_CLASSES = usual
 
 
 @functools.cache
 def _digest(package: Path) -> str:
     sources = (path.read_bytes() for path in [*sorted(package.rglob("*.py")), Path(__file__)])
-    kernels = b"".join(
-        source for source in sources if re.search(rb"streamfit.jit|from numba", source)
-    )
+    marks = rb"streamfit.jit|from numba|core.lanes"
+    kernels = b"".join(source for source in sources if re.search(marks, source))
     return hashlib.sha256(kernels).hexdigest()[:16]
+
+
+@functools.cache
+def _cache_root() -> Path:
+    """The user's cache folder or, where that cannot be written, a private temporary one."""
+    usual = Path(os.environ.get("STREAMFIT_CACHE_DIR") or platformdirs.user_cache_dir("streamfit"))
+    with contextlib.suppress(OSError):
+        usual.mkdir(parents=True, exist_ok=True)
+        # A read-only image may hold code that was compiled when it was built.
+        if os.access(usual, os.W_OK) or (usual / _digest(Path(__file__).parent / "core")).is_dir():
+            return usual
+    spare = Path(tempfile.gettempdir(), f"streamfit-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        spare.mkdir(mode=0o700, exist_ok=True)
+        # What is loaded from it gets run, so nobody else may have had a hand in it.
+        if spare.lstat().st_uid == os.getuid() and not spare.lstat().st_mode & 0o077:
+            return spare
+    fresh = tempfile.mkdtemp(prefix="streamfit-")
+    atexit.register(shutil.rmtree, fresh, ignore_errors=True)
+    return Path(fresh)
 
 
 class CacheLocator:
@@ -58,8 +92,7 @@ class CacheLocator:
 
     def __init__(self, file: str) -> None:
         self._digest = _digest(Path(file).parent)
-        root = os.environ.get("STREAMFIT_CACHE_DIR") or platformdirs.user_cache_dir("streamfit")
-        self._folder = Path(root, self._digest)
+        self._folder = _cache_root() / self._digest
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], file: str) -> "CacheLocator":
@@ -76,3 +109,24 @@ class CacheLocator:
 
     def get_disambiguator(self) -> str:
         return "0"
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Explains the pause, the first time that a kernel is not found in the cache."""
+
+    announced = False
+
+    def on_start(self, compilation: Any) -> None:
+        ours = compilation.data["dispatcher"].py_func.__module__ or ""
+        if ours.startswith("streamfit.") and not self.announced:
+            self.announced = True
+            # A warning, since that is what Python shows of a library's log unless told otherwise.
+            log.warning(
+                "compiling streamfit's kernels: this happens once, and takes a little while"
+            )
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

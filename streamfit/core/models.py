@@ -10,13 +10,14 @@ from streamfit.core import learning, reading, slabs, summary
 from streamfit.core.alarms import INTERCEPT, KINDS, Alarm
 from streamfit.core.drift import reports
 from streamfit.core.events import Events, Floats, Ints, Predictions, Schema
+from streamfit.core.fits import by_name, number
 from streamfit.core.jobs import Task
 from streamfit.core.levels import OVERFLOW, Level, level_id
 from streamfit.core.shapes import Shape
 from streamfit.core.state import EVENTS
 from streamfit.core.store import Entry, Store
 from streamfit.core.structs import address
-from streamfit.core.summary import Overview, Surface, by_name, number
+from streamfit.core.summary import Overview, Surface
 from streamfit.core.workshop import Workshop, sorted_order
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.options.model import ModelOptions
@@ -46,6 +47,8 @@ class Models:
         self.workshop = Workshop(options, schema)
         self._store = Store(options, self.workshop)
         self._category_order = sorted_order(schema.categoricals)
+        self.neighbours: list[Models] = []
+        """Others whose models count towards the limits on models and memory."""
 
     def __len__(self) -> int:
         return len(self._store.keys)
@@ -92,7 +95,7 @@ class Models:
         """Give the kernel what it stops for, until it has been through the task."""
         alarms: list[tuple[Key, Alarm]] = []
         while stop != learning.DONE:
-            code = task.key_code(task.job.next) if stop < learning.DIVERGED else 0
+            code = task.key_code(task.job.next - (stop >= learning.DIVERGED))
             if stop == learning.NEW_MODEL:
                 task.models[code] = self._add_model(task.keys[code])
             elif stop == learning.NEW_LEVEL:
@@ -100,7 +103,7 @@ class Models:
             elif stop == learning.FULL_QUEUE:
                 self._lengthen_queue(int(task.models[code]))
             elif stop == learning.ALARM:
-                alarms += self._read_alarm(task)
+                alarms += self._read_alarm(task, code)
             elif stop == learning.DIVERGED:
                 task.job.next = 0
                 raise DivergedError(
@@ -110,11 +113,9 @@ class Models:
             stop = learning.run(self.workshop.address, task.address)
         return alarms
 
-    def _read_alarm(self, task: Task) -> list[tuple[Key, Alarm]]:
-        row = task.job.next - 1
-        code = task.key_code(row)
+    def _read_alarm(self, task: Task, code: int) -> list[tuple[Key, Alarm]]:
         entry = self._store.entries[task.models[code]]
-        time = None if task.times is None else int(task.times[row])
+        time = None if task.times is None else int(task.times[task.job.next - 1])
         alarm = reports.record(entry, task.job.signal, self.workshop.features, time)
         return [(task.keys[code], alarm)] if alarm else []
 
@@ -122,8 +123,11 @@ class Models:
         find = self._store.indices.get
         return np.array([find(key, learning.UNKNOWN) for key in keys], np.int64)
 
+    def _stores(self) -> set[Store]:
+        return {models._store for models in [self, *self.neighbours]}
+
     def _add_model(self, key: Key) -> int:
-        if not self._store.has_room_for_model():
+        if not self._store.has_room_for_model(self._stores()):
             return learning.REFUSED
         index = self._store.put(key, Entry(slabs.new_model(self._store.smallest)))
         self._store.changed[index] = True
@@ -131,7 +135,7 @@ class Models:
 
     def _add_level(self, task: Task, index: int) -> None:
         job, entry = task.job, self._store.entries[index]
-        if not self._store.has_room_for_level(index):
+        if not self._store.has_room_for_level(index, self._stores()):
             job.full_category = job.category + 1
             return
         category = self.schema.categoricals[self._category_order[job.category]]
@@ -156,6 +160,14 @@ class Models:
     def restore(self, key: Key, saved: bytes) -> None:
         """Take back what `export` gave. The limits on models and memory never refuse it."""
         self._store.put(key, Entry.from_bytes(saved, len(self.schema.features)))
+
+    def widened(self, features: tuple[str, ...]) -> "Models":
+        """A copy with more features, which were 0 so far and must sort after the present ones."""
+        wider = Models(self.options, Schema((*self.schema.features, *features)))
+        for key, entry in zip(self._store.keys, self._store.entries, strict=True):
+            slab = slabs.with_columns(entry.slab, len(features))
+            wider._store.put(key, Entry(slab, alarms=entry.alarms.copy()))
+        return wider
 
     def take_changed(self) -> list[Key]:
         """The keys whose models have changed since the last call."""

@@ -12,10 +12,10 @@ from streamfit.core.normal_equations import solve
 from streamfit.core.state import Model, Settings, as_model
 from streamfit.core.window import gather
 from streamfit.core.work import as_work
-from streamfit.jit import kernel, step
+from streamfit.jit import quick_kernel, step
 
 
-@kernel
+@quick_kernel
 def figures(addresses: Ints, out: Floats) -> None:
     """Write a column for each model, with a row for each field of `Overview`."""
     for i in range(len(addresses)):
@@ -39,7 +39,7 @@ def figures(addresses: Ints, out: Floats) -> None:
                 out[11, i] += 1 << kind
 
 
-@kernel
+@quick_kernel
 def thetas(bank_address: int, addresses: Ints, out: Floats) -> None:
     """Write each model's SGD θ, window θ and standard errors, in the user's order."""
     bank = as_bank(bank_address)
@@ -71,7 +71,7 @@ def _measure_from_oldest_levels(model: Model, theta: Doubles, settings: Settings
                 theta[j] -= base
 
 
-@kernel
+@quick_kernel
 def gather_window(bank_address: int, address: int) -> None:
     """Leave a model's whole window and its θ in the scratch space."""
     model, work = as_model(address), as_work(as_bank(bank_address).work)
@@ -79,7 +79,7 @@ def gather_window(bank_address: int, address: int) -> None:
     sgd.coefficients(model, work.theta)
 
 
-@kernel
+@quick_kernel
 def solve_gathered(bank_address: int, size: int, stride: int) -> None:
     """Fit the moments in the scratch space."""
     bank = as_bank(bank_address)
@@ -87,7 +87,7 @@ def solve_gathered(bank_address: int, size: int, stride: int) -> None:
     solve(work.fit, size, stride, bank.settings, work)
 
 
-@kernel
+@quick_kernel
 def merge_gathered(bank_address: int, other_bank_address: int, size: int) -> None:
     """Add the moments in another bank's scratch space to those in this one's."""
     work, other = as_work(as_bank(bank_address).work), as_work(as_bank(other_bank_address).work)

@@ -99,17 +99,24 @@ def grown(slab: Floats, shape: Shape) -> Floats:
     return bigger
 
 
+def with_columns(slab: Floats, count: int) -> Floats:
+    """The same model with more columns, of which the last refit knows nothing."""
+    size, blocks = shape_of(slab)
+    shape = Shape(size + count, blocks)
+    bigger = grown(slab, shape)
+    for path in "fit.theta", "fit.errors":
+        layout(Model, shape).array(bigger, path)[0, size:] = math.nan
+    return bigger
+
+
 def with_level(slab: Floats, category: int, level_id: float) -> Floats:
     """The same model with a column for one more level."""
-    column, blocks = shape_of(slab)
-    shape = Shape(column + 1, blocks)
-    bigger, plan = grown(slab, shape), layout(Model, shape)
+    bigger, column = with_columns(slab, 1), shape_of(slab).size
+    plan = layout(Model, shape_of(bigger))
     plan.array(bigger, "level_ids")[0, column] = level_id
     plan.array(bigger, "level_categories")[0, column] = category
     # Until its spread has been measured, the level learns as one seen once in a hundred events.
     plan.array(bigger, "spread.inverse")[column, column] = NEW_LEVEL_PRECISION
-    for path in "fit.theta", "fit.errors":
-        plan.array(bigger, path)[0, column] = math.nan
     return bigger
 
 

@@ -71,21 +71,26 @@ class Store:
         self.indices: dict[str | None, int] = {}
         self.entries: list[Entry] = []
         self.addresses = self.changed = np.zeros(0, np.int64)
-        self._free = options.max_memory * MEGABYTE
+        self.reserved = 0
         self.smallest = 1 + len(workshop.features)
-        if (needed := self._full_bytes(self.smallest)) > self._free:
+        if (needed := self._full_bytes(self.smallest)) > options.max_memory * MEGABYTE:
             raise StreamfitError(
                 f"a model with {self.smallest - 1} features and this window needs "
                 f"{needed // MEGABYTE + 1} MB: raise --refit-every or --max-memory"
             )
 
-    def has_room_for_model(self) -> bool:
-        few_enough = len(self.entries) < self._options.max_models
-        return few_enough and self._full_bytes(self.smallest) <= self._free
+    def has_room_for_model(self, sharing: "set[Store]") -> bool:
+        """Whether one more model fits. The stores in `sharing` have the limits in common."""
+        few_enough = sum(len(store.entries) for store in sharing) < self._options.max_models
+        return few_enough and self._fits(self._full_bytes(self.smallest), sharing)
 
-    def has_room_for_level(self, index: int) -> bool:
+    def has_room_for_level(self, index: int, sharing: "set[Store]") -> bool:
         size = self.smallest + len(self.entries[index].levels)
-        return self._full_bytes(size + 1) - self._full_bytes(size) <= self._free
+        return self._fits(self._full_bytes(size + 1) - self._full_bytes(size), sharing)
+
+    def _fits(self, more: int, sharing: "set[Store]") -> bool:
+        reserved = sum(store.reserved for store in sharing)
+        return reserved + more <= self._options.max_memory * MEGABYTE
 
     def put(self, key: str | None, entry: Entry) -> int:
         """Add a key's model, or replace it, and give its index."""
@@ -94,7 +99,7 @@ class Store:
             self.keys.append(key)
             self.entries.append(entry)
         else:
-            self._free += self._full_bytes(self.smallest + len(self.entries[index].levels))
+            self.reserved -= self._full_bytes(self.smallest + len(self.entries[index].levels))
             self.entries[index] = entry
         if index == len(self.addresses):
             more = np.zeros(index + 16, np.int64)
@@ -102,7 +107,7 @@ class Store:
             self.changed = np.concatenate([self.changed, more])
             self._workshop.bank.point("addresses", self.addresses).point("changed", self.changed)
         size = self.smallest + len(entry.levels)
-        self._free -= self._full_bytes(size)
+        self.reserved += self._full_bytes(size)
         self._workshop.make_room(size)
         self.addresses[index] = address(entry.slab)
         return index

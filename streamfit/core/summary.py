@@ -1,6 +1,6 @@
 """What users are shown of a model. An undefined number is NaN in an array, and None in a dict."""
 
-import itertools
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +9,11 @@ from typing import Any
 import numpy as np
 
 from streamfit.core import reading
-from streamfit.core.alarms import INTERCEPT
 from streamfit.core.events import Floats, Ints
+from streamfit.core.fits import describe_fit
 from streamfit.core.shapes import HEAD, Shape
 from streamfit.core.state import WEIGHT, Fit
 from streamfit.core.workshop import Workshop
-
-SMALLEST_DEPENDENCE = 1e-4
-"""In standard deviations of the redundant feature for one of the feature that it depends on."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +45,6 @@ class Surface:
     events: int
     means: Floats
     covariance: Floats
-
-
-def number(value: float) -> float | None:
-    return value if math.isfinite(value) else None
-
-
-def by_name(names: Sequence[str], values: Sequence[float]) -> dict[str, float | None]:
-    return dict(zip(names, map(number, values), strict=True))
 
 
 def column_starts(columns: Ints) -> Ints:
@@ -97,28 +86,13 @@ def describe_window(
     workshop: Workshop, names: Sequence[str], fit: Fit, theta: list[float], errors: list[float]
 ) -> dict[str, Any]:
     """The `window` of a summary. What depends on what is read from the latest `solve`."""
-    unidentified = [j for j in range(1, len(names)) if math.isnan(theta[j])]
-    return {
-        "events": int(fit.events),
-        "intercept": number(theta[0]),
-        "coefficients": by_name(names[1:], theta[1:]),
-        "std_errors": by_name([INTERCEPT, *names[1:]], errors),
-        "unidentified": [names[j] for j in unidentified],
-        "dependencies": _dependencies(workshop, names, unidentified) if unidentified else {},
-        "cost": number(fit.cost),
-        "sgd_cost": number(fit.sgd_cost),
-        "r2": number(fit.r2),
-    }
+    figures = {"cost": fit.cost, "sgd_cost": fit.sgd_cost, "r2": fit.r2}
+    swept = functools.partial(_swept, workshop, len(names))
+    return describe_fit(names, theta, errors, swept, events=int(fit.events), **figures)
 
 
-def _dependencies(
-    workshop: Workshop, names: Sequence[str], unidentified: list[int]
-) -> dict[str, list[str]]:
-    """For each unidentified feature, those that explain it. A constant one has none."""
-    size, stride = len(names), Shape(len(names), 0).stride
+def _swept(workshop: Workshop, size: int) -> Floats:
+    stride, order = Shape(size, 0).stride, shown_order(workshop, size)
     lower = np.tril(workshop.scratch("matrix")[: size * stride].reshape(size, stride)[:, :size])
-    order = shown_order(workshop, size)
-    swept = (lower + np.tril(lower, -1).T)[np.ix_(order, order)]
-    explains = (np.abs(swept) > SMALLEST_DEPENDENCE) & (swept.diagonal() < 0)
-    explains[:, 0] = False
-    return {names[j]: [*itertools.compress(names, explains[j])] for j in unidentified}
+    swept: Floats = (lower + np.tril(lower, -1).T)[np.ix_(order, order)]
+    return swept

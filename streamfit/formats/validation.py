@@ -68,7 +68,7 @@ class _Validation:
             self._check_numbers()
         levels = MISSING_LEVEL if self._rules.fill else None
         categories = [self._text(name, "missing_feature", levels) for name in fields.categorical]
-        key = _joined([self._text(name, "missing_key") for name in fields.key])
+        key = joined([self._text(name, "missing_key") for name in fields.key])
         ids = None if fields.id is None else self._ids(fields.id)
         weight = None if fields.weight is None else self._weights(fields.weight)
         time = self._times(clock)
@@ -209,7 +209,7 @@ def _text_fault(reason: str, name: str, text: Coded, column: Column, row: int) -
     return Fault("bad_text", f"{quoted(name)} is {quoted(column[row])}, which is {rule}")
 
 
-def _joined(parts: list[Coded]) -> Coded | None:
+def joined(parts: list[Coded]) -> Coded | None:
     """Join the parts of a composite key with `|`, escaped so that no two keys come out alike."""
     if len(parts) < 2:
         return parts[0] if parts else None

@@ -1,0 +1,221 @@
+"""The library: the service's models, driven from Python."""
+
+import dataclasses
+import math
+import operator
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from streamfit.adapters import state_folder
+from streamfit.core.events import NO_MODEL, Floats, Predictions, Schema
+from streamfit.core.single import Single
+from streamfit.errors import DivergedError, StreamfitError
+from streamfit.formats.frames import FrameReader
+from streamfit.formats.state import Head, State, summarise
+from streamfit.options.fields import FieldOptions
+from streamfit.options.model import ModelOptions
+
+_LISTS = ("features", "categorical", "key", "na")
+_FIELD_OPTIONS = (*_LISTS, "target", "weight", "time", "time_format")
+_MODEL_OPTIONS = tuple(field.name for field in dataclasses.fields(ModelOptions))
+_UNUSUAL = (LookupError, TypeError, OverflowError, struct.error)
+"""What the short path raises on an event that needs the long one, if only to be explained."""
+
+
+class Learner:
+    """A linear model that learns one event at a time, or one such model for each key.
+
+    The options are those of the command line, as keywords. An event is a dict, or a sequence in
+    the order of `features`. A bad value raises `StreamfitError`, and nothing is learned.
+
+    >>> learner = Learner(features=["size"])
+    >>> for size in range(1000):
+    ...     learner.learn_one({"size": size % 7}, 1 + 2 * (size % 7))
+    >>> round(learner.predict_one({"size": 10}), 2)
+    21.0
+    """
+
+    def __init__(self, features: Sequence[str] = (), **options: Any) -> None:
+        model, fields = _options({"features": features, **options})
+        self._adopt(State(Head(model, fields, Schema(fields.features, fields.categorical))))
+
+    def _adopt(self, state: State) -> None:
+        head = state.head
+        if head.schema is None:
+            raise StreamfitError("this state has no model yet: it has not learned any event")
+        self._state, self._lock, self._diverged = state, threading.Lock(), ""
+        self._models = state.start_models(head.schema) if state.models is None else state.models
+        fields = dataclasses.replace(head.fields, features=head.schema.features)
+        self._reader = FrameReader(fields, head.model.fill is not None, head.decoder)
+        self._single = Single(self._models, timed=fields.time is not None)
+        self._numbers = _getter(fields.features)
+        self._is_simple = not (fields.context or fields.categorical or fields.na)
+        if head.model.window_ms and not fields.time:
+            raise StreamfitError(
+                "a window of time needs the events' times: name their field in time="
+            )
+
+    def learn_one(self, x: Any, y: float, weight: float | None = None) -> None:
+        """Learn one event."""
+        with self._lock:
+            try:
+                if self._is_simple and not self._diverged:
+                    numbers = self._numbers(x) if type(x) is dict else _listed(x)
+                    value = self._single.learn(numbers, y, 1.0 if weight is None else weight)
+                else:
+                    numbers = self._aim(x, learning=True)
+                    name = self._reader.fields.weight
+                    share = weight if weight is not None else x[name] if name else 1.0
+                    value = self._single.learn(numbers, y, share)
+            except _UNUSUAL:
+                value = None
+            except DivergedError as error:
+                self._diverged = str(error)
+                raise
+            if value is not None and math.isnan(value):
+                self._count_refused(1)
+        if value is None:
+            self.learn_many([x], [y], None if weight is None else [weight])
+
+    def predict_one(self, x: Any) -> float:
+        """θ·x + level. A model that has learned nothing says 0."""
+        with self._lock:
+            try:
+                if self._is_simple:
+                    value = self._single.predict(
+                        self._numbers(x) if type(x) is dict else _listed(x)
+                    )
+                else:
+                    value = self._single.predict(self._aim(x, learning=False))
+            except _UNUSUAL:
+                value = None
+        if value is None:
+            return float(self.predict_many([x])[0])
+        return 0.0 if math.isnan(value) else value
+
+    def learn_many(self, X: Any, y: Any, weight: Any = None) -> Floats:
+        """Learn rows in order, and return the prediction made for each before learning it."""
+        if y is None:
+            raise StreamfitError("y is None: give a target for each event")
+        with self._lock:
+            self._refuse_if_diverged()
+            try:
+                predictions = self._models.learn(self._reader.events(X, y, weight)).predictions
+            except DivergedError as error:
+                self._diverged = str(error)
+                raise
+            if self._reader.fields.key:
+                self._count_refused(int(np.count_nonzero(predictions.model_events == NO_MODEL)))
+            if self._is_simple:
+                self._single.aim(None)
+        return predictions.value
+
+    def predict_many(self, X: Any) -> Floats:
+        """θ·x + level for each row."""
+        predictions = self._predict(X)
+        return np.where(predictions.model_events == NO_MODEL, 0.0, predictions.value)
+
+    def predict_intervals(self, X: Any) -> tuple[Floats, Floats]:
+        """The bounds of each row's 90% interval, which are NaN until a model has ten events."""
+        predictions = self._predict(X)
+        return predictions.lower, predictions.upper
+
+    def summary(self) -> dict[str, Any]:
+        """Both fits, the costs and the alarms, as `streamfit inspect --json` gives them."""
+        with self._lock:
+            summary = summarise([self._counted()])
+            if not summary["models"] and not self._reader.fields.key:
+                summary["models"] = [self._models.summary(None)]
+        return summary
+
+    def save(self, path: str | Path) -> None:
+        """Write a checkpoint to a file, or into an existing state folder."""
+        with self._lock:
+            self._refuse_if_diverged()
+            if Path(path).is_dir():
+                with state_folder.locked(Path(path)):
+                    state_folder.save(path, self._counted())
+            else:
+                state_folder.save(path, self._counted())
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read what `save` wrote, or the state of `streamfit run` or `replay`."""
+        learner = cls.__new__(cls)
+        learner._adopt(state_folder.load(path))
+        return learner
+
+    def __getstate__(self) -> list[tuple[str, bytes]]:
+        # Kernels hold addresses, so a copy must be made from the exported state.
+        with self._lock:
+            return [(name, bytes(data)) for name, data in self._counted().parts()]
+
+    def __setstate__(self, parts: list[tuple[str, bytes]]) -> None:
+        self._adopt(State.from_parts(parts))
+
+    def _aim(self, x: Any, learning: bool) -> Sequence[float]:
+        """Take the short path with a dict's key, levels and time, and give its features."""
+        fields, text = self._reader.fields, self._reader.text
+        if type(x) is not dict or len(fields.key) > 1 or fields.na or self._diverged:
+            raise TypeError
+        time = self._reader.time(x) if learning and fields.time else 0
+        levels = [text(x[name]) for name in fields.categorical]
+        self._single.aim(text(x[fields.key[0]]) if fields.key else None, levels, time)
+        return self._numbers(x)
+
+    def _predict(self, table: Any) -> Predictions:
+        with self._lock:
+            return self._models.predict(self._reader.events(table))
+
+    def _counted(self) -> State:
+        self._state.head.outcomes["learned"] = int(self._models.overview().events.sum())
+        return self._state
+
+    def _count_refused(self, count: int) -> None:
+        head = self._state.head
+        if count:
+            head.outcomes["rejected"] = head.outcomes.get("rejected", 0) + count
+            head.rejects["too_many_models"] = head.rejects.get("too_many_models", 0) + count
+
+    def _refuse_if_diverged(self) -> None:
+        if self._diverged:
+            raise DivergedError(self._diverged)
+
+
+def _options(options: dict[str, Any]) -> tuple[ModelOptions, FieldOptions]:
+    if "no_intercept" in options:
+        options["intercept"] = not options.pop("no_intercept")
+    if unknown := options.keys() - {*_FIELD_OPTIONS, *_MODEL_OPTIONS}:
+        known = ", ".join((*_FIELD_OPTIONS, *_MODEL_OPTIONS))
+        raise StreamfitError(f"there is no option {min(unknown)!r}: the options are {known}")
+    options = {n: v.item() if isinstance(v, np.generic) else v for n, v in options.items()}
+    for name in options.keys() & _LISTS:
+        given = options[name]
+        listed = () if given is None else [given] if np.isscalar(given) else given
+        options[name] = tuple(map(str, listed))
+    inputs = (*options["features"], *options.get("categorical", ()))
+    if not inputs:
+        raise StreamfitError("the learner has no features: name them, as in features=['size']")
+    if "y" in inputs:
+        options.setdefault("target", "(target)")
+    model = ModelOptions(**{name: options[name] for name in options.keys() & _MODEL_OPTIONS})
+    fields = FieldOptions(**{name: options[name] for name in options.keys() & _FIELD_OPTIONS})
+    return model, fields
+
+
+def _getter(names: tuple[str, ...]) -> Callable[[Any], Sequence[float]]:
+    return operator.itemgetter(*names) if len(names) > 1 else lambda x: [x[n] for n in names]
+
+
+def _listed(x: Any) -> Sequence[float]:
+    if isinstance(x, list | tuple):
+        return x
+    if type(x) is not np.ndarray:
+        raise TypeError
+    numbers: list[float] = x.tolist()
+    return numbers

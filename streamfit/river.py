@@ -1,0 +1,124 @@
+"""streamfit's learner as a River regressor, for River's pipelines and evaluation."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, Literal
+
+from river import base
+
+from streamfit.core.events import LARGEST_VALUE, Schema
+from streamfit.core.models import Models
+from streamfit.core.single import Single
+from streamfit.errors import StreamfitError
+from streamfit.options.fields import MOST_FEATURES
+from streamfit.options.model import ModelOptions
+
+
+class Regressor(base.Regressor):
+    """Linear regression that needs neither scaling nor tuning.
+
+    As elsewhere in River, features may come and go: one that is absent is 0.
+
+    Parameters
+    ----------
+    optimizer
+        `auto` needs no tuning. `plain` is the textbook rule on raw features.
+    learning_rate
+        The step of the plain rule.
+    l2
+        Ridge penalty on the coefficients.
+    loss
+        `squared`, or `huber` to limit the pull of outliers.
+    intercept
+        Whether to fit an intercept.
+
+    Examples
+    --------
+    >>> from river import datasets, evaluate, metrics
+    >>> from streamfit.river import Regressor
+    >>> error = evaluate.progressive_val_score(datasets.TrumpApproval(), Regressor(), metrics.MAE())
+    >>> error.get() < 0.5
+    True
+
+    """
+
+    def __init__(
+        self,
+        optimizer: Literal["auto", "plain"] = "auto",
+        learning_rate: float | None = None,
+        l2: float = 0.0,
+        loss: Literal["squared", "huber"] = "squared",
+        intercept: bool = True,
+    ) -> None:
+        self.optimizer, self.learning_rate = optimizer, learning_rate
+        self.l2, self.loss, self.intercept = l2, loss, intercept
+        self._start([])
+
+    def _start(self, names: list[Hashable]) -> None:
+        # The model knows features by their order of arrival, so a new one is always its last.
+        self._zeros = dict.fromkeys(names, 0.0)
+        options = ModelOptions(**self._get_params())
+        self._models = Models(options, Schema(_numbered(0, len(names))))
+        self._single = Single(self._models)
+
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+        values = self._zeros | x
+        numbers = [*values.values()]
+        if len(values) > len(self._zeros):
+            new = sorted(x.keys() - self._zeros.keys(), key=repr)
+            numbers[len(self._zeros) :] = [x[name] for name in new]
+            _require_numbers(x | {"the target": y, "the weight": w})
+            self._add_features(new)
+        try:
+            learned = self._single.learn(numbers, y, w)
+        except (TypeError, OverflowError):
+            learned = None
+        if learned is None:
+            _require_numbers(x | {"the target": y, "the weight": w})
+            raise StreamfitError("the weight is negative, or the values are too large together")
+
+    def predict_one(self, x: dict[Any, Any]) -> float:
+        try:
+            value = self._single.predict([*(self._zeros | x).values()][: len(self._zeros)])
+        except (TypeError, OverflowError):
+            value = None
+        if value is None:
+            _require_numbers(x)
+            raise StreamfitError("the values are too large together: rescale them")
+        return 0.0 if math.isnan(value) else value
+
+    @property
+    def weights(self) -> dict[Hashable, float]:
+        """SGD's coefficient for each feature, in the feature's own units."""
+        slopes = self._models.summary(None)["sgd"]["coefficients"].values()
+        return dict(zip(self._zeros, slopes, strict=True))
+
+    def _add_features(self, names: list[Hashable]) -> None:
+        known = len(self._zeros)
+        if known + len(names) > MOST_FEATURES:
+            raise StreamfitError(f"there are more than {MOST_FEATURES:,} features: hash them first")
+        self._models = self._models.widened(_numbered(known, known + len(names)))
+        self._zeros |= dict.fromkeys(names, 0.0)
+        self._single = Single(self._models)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Kernels hold addresses, so a copy must be made from the exported state.
+        saved = self._models.export(None) if len(self._models) else None
+        return {"parameters": self._get_params(), "names": [*self._zeros], "model": saved}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state["parameters"])
+        self._start(state["names"])
+        if state["model"]:
+            self._models.restore(None, state["model"])
+            self._single.aim(None)
+
+
+def _numbered(start: int, stop: int) -> tuple[str, ...]:
+    return tuple(f"x{i}" for i in range(start, stop))
+
+
+def _require_numbers(values: dict[Any, Any]) -> None:
+    for name, value in values.items():
+        if not (hasattr(value, "__float__") and abs(value) <= LARGEST_VALUE):
+            raise StreamfitError(f"{name} is {value!r}: give a finite number, or encode it as one")
