@@ -26,7 +26,7 @@ class Dumped(msgspec.Struct):
     ts: int = NULL
 
 
-_read_dumped = msgspec.json.Decoder(Dumped).decode
+_read_dumped = msgspec.json.Decoder(Dumped, strict=False).decode
 
 
 def read_json_lines(
