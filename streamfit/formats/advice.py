@@ -6,6 +6,7 @@ so that a few odd ones at the start of a topic cannot stop a service.
 """
 
 import logging
+import unicodedata
 from collections.abc import Callable, Sequence
 
 from streamfit.core.events import Ints
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 PATIENCE = 20
 
 _MOST_LOOKS = 100
+_MOST_LEVELS = 10_000
+_MOST_WARNINGS = 5
 _PLAIN_CAUSES = (inference.FLAT, schemas.NEEDS_REGISTRY, schemas.PROTOBUF, NO_TIMESTAMP)
 
 
@@ -89,6 +92,31 @@ class Advisor:
         self._seen |= {*plan.names} - {*absent}
         excused = self._seen if self._needs_target else {*self._seen, plan.fields.target}
         return next((name for name in absent if name not in excused), None)
+
+
+class Lookalikes:
+    """Points out levels that differ only in case or punctuation, which may or may not be meant."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._seen: set[str] = set()
+        self._by_letters: dict[str, str] = {}
+        self._warnings = 0
+
+    def review(self, levels: list[str]) -> None:
+        if len(self._seen) > _MOST_LEVELS or self._seen.issuperset(levels):
+            return
+        for level in levels:
+            letters = unicodedata.normalize("NFKC", level).casefold().rstrip(".,;")
+            first = self._by_letters.setdefault(" ".join(letters.split()), level)
+            if first != level and level not in self._seen and self._warnings < _MOST_WARNINGS:
+                self._warnings += 1
+                log.warning(
+                    "%s has both %s and %s, which are learned as two levels: if they are one, "
+                    "mend the data or name a --derive field such as lower(NAME) with -c",
+                    *map(quoted, (self._name, first, level)),
+                )
+        self._seen.update(levels)
 
 
 def _warn_of_near_names(plan: Plan, event: Document) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from streamfit.core.events import Bools, Schema
 from streamfit.errors import StreamfitError
 from streamfit.formats import envelopes, inference, paths
-from streamfit.formats.advice import Advisor, no_such_field
+from streamfit.formats.advice import Advisor, Lookalikes, no_such_field
 from streamfit.formats.batches import NULL, Decoded, Messages, Reject, Table, reject
 from streamfit.formats.documents import Documents, as_event, parse_json
 from streamfit.formats.envelopes import Document
@@ -72,6 +72,7 @@ class Decoder:
         self._from_file = from_file
         self._documents = Documents(schemas)
         self._advisor = Advisor(schema is not None, not self._rules.requests, from_file)
+        self._lookalikes = [Lookalikes(name) for name in fields.categorical]
         self._derivations = []
         if fields.derive:
             from streamfit.formats.derive import derivations
@@ -123,6 +124,8 @@ class Decoder:
                 faults[row] = fault
         accepted = rows if events.label_only is None else rows[~events.label_only]
         self._advisor.review(self._plan, accepted, faults, lambda row: self._event(payload, row))
+        for lookalikes, category in zip(self._lookalikes, events.categories, strict=True):
+            lookalikes.review(category.names)
         return Decoded(self.schema, events, rows, _rejects(payload, faults), skipped)
 
     def decode_requests(self, body: bytes) -> Requests:

@@ -1,8 +1,7 @@
 """The decoder's loops over bytes and cells. None of them parses JSON: msgspec does that.
 
-msgspec is quick only while Python runs no statement for a message or a value. So both of its ends
-go through MessagePack, which it reads and writes at the speed of a copy: `gather` frames messages
-as a MessagePack list, and `scatter` picks the floats out of the re-encoded events.
+msgspec is quick only while Python runs no statement for each message. So `gather` frames a run of
+messages as a MessagePack list, which msgspec turns into bytes objects at the speed of a copy.
 """
 
 from collections.abc import Iterator
@@ -24,8 +23,7 @@ FRAME = 5
 _CHUNK_BYTES = 2**18
 _unpack = msgspec.msgpack.Decoder(list[bytes]).decode
 
-_NIL, _FALSE, _TRUE, _BIN32, _FLOAT64, _ARRAY32 = 0xC0, 0xC2, 0xC3, 0xC6, 0xCB, 0xDD
-_FIXSTR, _UINT8, _INT64, _STR8, _STR32 = 0xA0, 0xCC, 0xD3, 0xD9, 0xDB
+_BIN32, _ARRAY32 = 0xC6, 0xDD
 _QUOTE, _COMMA, _COLON, _OPEN_BRACE = b'",:{'
 
 
@@ -108,52 +106,6 @@ def gather(data: Bytes, spans: Ints, out: Bytes) -> tuple[int, int]:
         count += 1
     _write_header(out, 0, _ARRAY32, count)
     return count, at
-
-
-@subroutine
-def _big_endian(packed: Bytes, at: int, size: int) -> int:
-    value = 0
-    for i in range(size):
-        value = (value << 8) | int(packed[np.uint64(at + i)])
-    return value
-
-
-@subroutine
-def _size_after_tag(packed: Bytes, at: int) -> int:
-    """The length of a MessagePack integer, string, boolean or nil."""
-    tag = int(packed[at])
-    if _FIXSTR <= tag < _NIL:
-        return tag - _FIXSTR
-    if _UINT8 <= tag <= _INT64:
-        return 1 << ((tag - _UINT8) & 3)
-    if _STR8 <= tag <= _STR32:
-        width = 1 << (tag - _STR8)
-        return width + _big_endian(packed, at + 1, width)
-    return 0
-
-
-@kernel
-def scatter(packed: Bytes, gaps: Ints, columns: Ints, numbers: Floats) -> None:
-    """Copy the numbers of a MessagePack list of events, all of one shape, into a matrix.
-
-    `gaps[i]` bytes of keys come before an event's i-th value, which belongs in `columns[i]`, or
-    nowhere if that is negative. As in `values`, null becomes NaN and no infinity is negative.
-    """
-    rows = len(numbers)
-    at = 1 if rows < 16 else 3 if rows < 65_536 else 5
-    for row in range(rows):
-        for leaf in range(len(columns)):
-            at += gaps[leaf]
-            tag, column = packed[at], columns[leaf]
-            if tag == _FLOAT64:
-                value = float(np.int64(_big_endian(packed, at + 1, 8)).view(np.float64))
-                at += 9
-            else:
-                value = 1.0 if tag == _TRUE else 0.0 if tag == _FALSE else np.nan
-                at += 1 + _size_after_tag(packed, at)
-            if column >= 0:
-                numbers[row, column] = np.inf if value == -np.inf else value
-        at += gaps[len(columns)]
 
 
 @kernel

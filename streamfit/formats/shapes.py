@@ -9,21 +9,20 @@ that does not fit is no fault: it is left to `documents`.
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from types import NoneType
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamfit.formats import kernels
 from streamfit.formats.paths import Route
 from streamfit.formats.plan import Plan
 from streamfit.formats.rows import Rows
+from streamfit.formats.unboxing import Unboxer
 
 # In its lax mode, msgspec reads a number in a string as `values` does, or else refuses it.
 _NUMBER = float | bool | None
-# Keys and ids need all the digits of an integer, up to what MessagePack can hold.
-_ANY_VALUE = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str | _NUMBER
-_MARKER = float.fromhex("0x1.23456789abcdep+1000")
+_ANY_VALUE = int | str | _NUMBER
 _GUARD = None
 
 
@@ -61,12 +60,9 @@ class Shape:
         except ValueError as error:  # msgspec takes no quote or backslash in a key.
             raise NoShape from error
         self._decode = msgspec.json.Decoder(kind, strict=False).decode
-        self._blank = make(None)
-        self._encoder = msgspec.msgpack.Encoder()
-        self._packed = bytearray()
-        between = self._encoder.encode(make(_MARKER)).split(self._encoder.encode(_MARKER))
-        self._gaps = np.array([len(gap) for gap in between], np.int64)
-        self._columns = np.array([leaf.column for leaf in self._leaves], np.int64)
+        self._blank = make(NoneType)
+        columns = {leaf.path: leaf.column for leaf in self._leaves if leaf.column >= 0}
+        self._unboxer = Unboxer(make(object), columns)
         self._kept = [leaf for leaf in self._leaves if leaf.others]
 
     def read(self, texts: list[bytes], first_row: int, rows: Rows) -> list[int]:
@@ -81,9 +77,7 @@ class Shape:
                 misfits.append(first_row + len(events))
                 events.append(self._blank)
         run = slice(first_row, first_row + len(events))
-        self._encoder.encode_into(events, self._packed)
-        packed = np.frombuffer(self._packed, np.uint8)
-        kernels.scatter(packed, self._gaps, self._columns, rows.cells.numbers[run])
+        self._unboxer.copy(events, rows.cells.numbers[run])
         for leaf in self._kept:
             values = list(map(operator.attrgetter(leaf.path), events))
             for other in leaf.others:
@@ -94,7 +88,7 @@ class Shape:
         return misfits
 
     def _define(self, tree: _Tree, path: str) -> tuple[Any, Callable[[Any], Any]]:
-        """Make a node's type, and a function that fills an instance with one value."""
+        """Make a node's type, and a function that fills an instance with values from `new()`."""
         is_list = _is_list(tree)
         steps: list[str | int] = list(range(max(map(int, tree)) + 1) if is_list else tree)
         fields: list[Any] = []
@@ -105,18 +99,18 @@ class Shape:
                 fields.append((name, msgspec.UnsetType, msgspec.UNSET))
                 continue
             if isinstance(node, _Leaf):
-                kind, makers[name] = _ANY_VALUE if node.others else _NUMBER, lambda value: value
+                kind, makers[name] = _ANY_VALUE if node.others else _NUMBER, operator.call
                 self._leaves.append(node)
                 node.path = path + name
             else:
                 kind, makers[name] = self._define(node, f"{path}{name}.")
             required = _is_required(tree if is_list else node)
-            fields.append((name, kind) if required else (name, kind, makers[name](None)))
+            fields.append((name, kind) if required else (name, kind, makers[name](NoneType)))
         keys = None if is_list else {f"f{index}": str(step) for index, step in enumerate(steps)}
         struct = msgspec.defstruct(
             "Shape", fields, rename=keys, array_like=is_list, kw_only=True, frozen=True, gc=False
         )
-        return struct, lambda value: struct(**{name: make(value) for name, make in makers.items()})
+        return struct, lambda new: struct(**{name: make(new) for name, make in makers.items()})
 
 
 def _tree(

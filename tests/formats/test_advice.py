@@ -34,6 +34,16 @@ def test_a_wrong_name_is_pointed_out_where_fields_may_be_missing(caplog):
     assert "no field 'order.sise': did you mean 'order.size'" in caplog.text
 
 
+def test_levels_that_look_alike_are_pointed_out_once(caplog):
+    reader = decoder(categorical=("zone",))
+    for zone in ("north", "A+", "A-", "NORTH", "north.", "NORTH"):
+        reader.decode(messages([{"x": 1, "y": 1, "zone": zone}]))
+    assert [message.partition(", which")[0] for message in caplog.messages] == [
+        "'zone' has both 'north' and 'NORTH'",
+        "'zone' has both 'north' and 'north.'",
+    ]
+
+
 def test_odd_events_at_the_start_stop_nothing():
     reader = decoder(features=("rooms",))
     for value in [*[{"room": 1, "y": 1}] * 5, *[b"junk", {"hello": 1}, {"rooms": None}] * 50]:
