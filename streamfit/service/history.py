@@ -85,7 +85,7 @@ class History:
         self._due_clock = 0.0
         self._time = np.nan if along_events else time.time() * 1000
         self._last_event = time.monotonic()
-        self._marks = deque([(self._last_event, 0)], maxlen=10 * _RATE_SECONDS)
+        self._marks = deque([(self._last_event, 0)], maxlen=20 * _RATE_SECONDS)
 
     def room(self) -> int:
         """How many events may be learned before the next look."""
@@ -98,7 +98,7 @@ class History:
         if models not in self._banks:
             self._banks[models] = next(self._numbers)
         now = self._last_event = time.monotonic()
-        if now - self._marks[-1][0] >= 0.2:
+        if now - self._marks[-1][0] >= 0.05:
             self._marks.append((now, self._seen))
         self._seen += len(events)
         if events.time is not None:
@@ -113,9 +113,8 @@ class History:
     def rate(self) -> float:
         """Events a second, over the last few seconds."""
         now = time.monotonic()
-        recent = (mark for mark in self._marks if now - mark[0] <= _RATE_SECONDS)
-        since, seen = next(recent, (now, self._seen))
-        return (self._seen - seen) / max(now - since, 1.0)
+        recent = (seen for clock, seen in self._marks if now - clock <= _RATE_SECONDS)
+        return (self._seen - next(recent, self._seen)) / _RATE_SECONDS
 
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_event

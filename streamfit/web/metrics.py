@@ -49,7 +49,7 @@ HELP = {
 _PREFIX = "streamfit_"
 _LONGEST_LABEL = 200
 
-_FIGURES = (
+_FIGURES: tuple[tuple[str, str, dict[str, str]], ...] = (
     ("level", "level", {}),
     ("running_cost", "running_cost", {}),
     ("baseline_cost", "mean_baseline_cost", {"baseline": "mean"}),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamfit.core.alarms import INTERCEPT
-from streamfit.core.events import Floats
+from streamfit.core.events import Bools, Floats
 from streamfit.errors import StreamfitError
 from streamfit.service.status import Status
 from streamfit.web import page, views
@@ -22,15 +22,18 @@ _PASSES = 400
 
 def write_replay_report(path: str | Path, status: Status) -> None:
     with status.lock:
-        roster = Roster(status)
-        rows = roster.ranked("worst")[:MAX_KEYS].tolist()
+        # A replay passes all its alarms within moments, so the clock says nothing of them.
+        roster = Roster(status, hold_alarms=False)
+        ranked = roster.ranked("worst")
+        never_alarmed = roster.column("alarm_count")[ranked] == 0
+        rows = ranked[np.argsort(never_alarmed, kind="stable")][:MAX_KEYS].tolist()
         models, room = [], MAX_CHARTS
         for row in rows:
             models.append(views.model(status, roster, row, MAX_CHARTS))
             if (room := room - len(models[-1]["coefficients"])) <= 0:
                 break
         report = {
-            "service": views.service(status, roster),
+            "service": views.service(status, roster, rows[:1]),
             "table": {"rows": views.table(roster, rows)} if roster.keyed else None,
             "models": models,
         }
@@ -58,14 +61,19 @@ def write_fit_report(
     errors = np.array([(window.get("std_errors") or {}).get(name) for name in names], float)
     has_intercept = window["intercept"] is not None
     shown = range(min(len(names), MAX_CHARTS))
-    steps = np.reshape(path_taken, (-1, len(names)))[_thinned(len(path_taken))]
-    kept = _thinned(len(passes))
+    best, steps, costs = theta, np.empty((0, len(names))), []
+    if len(passes) and surface is not None:
+        # A descent starts from θ = 0, and may end short of the minimum.
+        best = _minimum(*surface, ~np.isnan(theta))
+        steps = np.vstack([np.zeros(len(names)), path_taken])
+        costs = [(surface[1][-1, -1] + surface[0][-1] ** 2) / 2, *passes]
+    kept = _thinned(len(costs))
     model = {
-        "window": window,
-        "coefficients": views.coefficients(names, np.array([theta, theta, errors]), has_intercept),
-        "history": {"thetas": {place: {"sgd": steps[:, place].tolist()} for place in shown}},
+        "window": {name: window.get(name) for name in ("events", "cost", "r2", "converged")},
+        "coefficients": views.coefficients(names, np.array([theta, best, errors]), has_intercept),
+        "history": {"thetas": {place: {"sgd": steps[kept, place].tolist()} for place in shown}},
         "surface": views.surface(surface, shown),
-        "passes": {"number": [i + 1 for i in kept], "cost": [float(passes[i]) for i in kept]},
+        "passes": {"number": kept, "cost": [float(costs[i]) for i in kept]},
     }
     if sample is not None:
         x, y = sample
@@ -74,6 +82,19 @@ def write_fit_report(
         if len(names) == 2:
             model["line"] = {"x": x[:, 0].tolist(), "feature": names[1], "target": target}
     _write(path, title, {"target": target, "models": [model]})
+
+
+def _minimum(means: Floats, covariance: Floats, fitted: Bools) -> Floats:
+    """Least squares from the moments of (x, y), for the coefficients that are `fitted`."""
+    has_intercept, sloped = fitted[0], np.flatnonzero(fitted[1:])
+    moments = covariance if has_intercept else covariance + np.outer(means, means)
+    theta = np.full(len(fitted), np.nan)
+    scales = np.sqrt(moments.diagonal()[sloped])
+    scaled = moments[np.ix_(sloped, sloped)] / np.outer(scales, scales)
+    theta[1 + sloped] = np.linalg.lstsq(scaled, moments[sloped, -1] / scales)[0] / scales
+    if has_intercept:
+        theta[0] = means[-1] - means[sloped] @ theta[1 + sloped]
+    return theta
 
 
 def _thinned(count: int) -> list[int]:

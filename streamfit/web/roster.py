@@ -10,6 +10,8 @@ from streamfit.core.events import Bools, Floats, Ints
 from streamfit.core.models import Models
 from streamfit.service.status import Status
 
+Column = Floats | Ints | Bools
+
 _SETTLED_EVENTS = 1000
 _ABOVE_BASELINE = 1.1
 """Where features tell nothing, a sound model costs a little more than the mean does."""
@@ -18,14 +20,14 @@ _ABOVE_BASELINE = 1.1
 class Roster:
     """A row for each model, oldest first in each bank. Make and use it under the status's lock."""
 
-    def __init__(self, status: Status) -> None:
+    def __init__(self, status: Status, hold_alarms: bool = True) -> None:
         self._banks = status.banks()
         self._overviews = [bank.overview() for bank in self._banks]
         self._starts = np.cumsum([0, *map(len, self._banks)])
         self.keys = [key for bank in self._banks for key in bank.keys()]  # noqa: SIM118
         self.active = self.column("alarm_active").astype(np.int64)
         """A bit for each kind of alarm that is active."""
-        for key, kind in status.held_alarms():
+        for key, kind in status.held_alarms() if hold_alarms else ():
             self.active[self.row(key)] |= 1 << KINDS.index(kind)
 
     def __len__(self) -> int:
@@ -75,18 +77,18 @@ class Roster:
             return rows
         return rows[[text in (self.keys[row] or "").casefold() for row in rows.tolist()]]
 
-    def _worst(self) -> list[Floats]:
+    def _worst(self) -> list[Column]:
         # A young model is bad only because it is young, so it comes after the settled ones.
         young = self.column("events") < _SETTLED_EVENTS
-        return [(self.active == 0) * 1.0, young * 1.0, -self.relative_cost()]
+        return [self.active == 0, young, -self.relative_cost()]
 
-    def _alphabetical(self) -> list[Floats]:
+    def _alphabetical(self) -> list[Column]:
         rows = sorted(range(len(self)), key=lambda row: self.keys[row] or "")
-        return [np.argsort(rows) * 1.0]
+        return [np.argsort(rows)]
 
 
-ORDERS: dict[str, Callable[[Roster], list[Floats]]] = {
-    "created": lambda roster: [np.arange(len(roster)) * 1.0],
+ORDERS: dict[str, Callable[[Roster], list[Column]]] = {
+    "created": lambda roster: [np.arange(len(roster))],
     "key": Roster._alphabetical,
     "worst": Roster._worst,
     "events": lambda roster: [roster.column("events")],

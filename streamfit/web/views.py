@@ -29,7 +29,7 @@ def live(status: Status, key: str | None, shown: list[int], search: str, offset:
     row = int(ranked[0]) if key is None and len(ranked) else roster.row(key)
     return {
         "title": readable(status.title),
-        "service": service(status, roster),
+        "service": service(status, roster, ranked[:1].tolist()),
         "table": {"total": len(found), "rows": table(roster, rows)} if roster.keyed else None,
         "model": None if row is None else model(status, roster, row, shown or COEFFICIENT_PAGE),
     }
@@ -40,10 +40,10 @@ def readable(title: str) -> str:
     return title.encode(errors="replace").decode()
 
 
-def service(status: Status, roster: Roster) -> View:
+def service(status: Status, roster: Roster, worst: list[int]) -> View:
+    """The figures of the whole process. `worst` is the row of the worst model, if any."""
     history = status.history or History()
     summary = status.summary(models=False)
-    worst = table(roster, roster.ranked("worst")[:1].tolist())
     return {
         "problem": status.unready() if status.alive() else "the loop has stalled",
         "learned": summary["events"]["learned"],
@@ -54,9 +54,10 @@ def service(status: Status, roster: Roster) -> View:
         "idle_seconds": history.idle_seconds(),
         "lag": list(status.lag.values()),
         "models": len(roster),
+        "alarms": int(roster.column("alarm_count").sum()),
         "in_alarm": int(np.count_nonzero(roster.active)),
         "above_baseline": int(roster.above_baseline().sum()),
-        "worst": worst[0] if worst else None,
+        "worst": table(roster, worst)[0] if worst else None,
     }
 
 
@@ -147,7 +148,7 @@ def _alarms(summary: View) -> list[View]:
 
 def _moved_first(listed: list[View], alarms: list[View]) -> list[View]:
     """What the latest coefficient alarm names, then the other slopes, then the intercept."""
-    latest = next((alarm for alarm in alarms if alarm["kind"] == "coefficients"), {"moved": []})
+    moves = [alarm["moved"] for alarm in alarms if alarm["kind"] == "coefficients"]
     ranks = {INTERCEPT: len(listed) + 1}
-    ranks |= {move["feature"]: rank for rank, move in enumerate(latest["moved"])}
+    ranks |= {move["feature"]: rank for rank, move in enumerate(moves[0] if moves else [])}
     return sorted(listed, key=lambda coefficient: ranks.get(coefficient["name"], len(listed)))

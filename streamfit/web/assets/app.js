@@ -108,11 +108,13 @@ function showModel(model, isFit) {
   showAlarms(model);
 }
 
-/** The user's two coefficients, or else the first two that the window identifies. */
+/** The user's two coefficients, or else two that the window identifies: slopes if there are two. */
 function chosenPair(coefficients) {
   const chosen = state.pair?.map((name) => coefficients.find((coefficient) => coefficient.name === name));
   if (chosen?.every(Boolean)) return chosen;
-  return coefficients.toSorted((a, b) => (a.window == null) - (b.window == null)).slice(0, 2);
+  const rank = ({ window, index }) => 2 * (window == null) + (index === 0);
+  const pair = coefficients.toSorted((a, b) => rank(a) - rank(b)).slice(0, 2);
+  return pair[1]?.index === 0 ? pair.reverse() : pair;
 }
 
 find("#model-search").oninput = ({ target }) => update({ search: target.value, offset: 0 });

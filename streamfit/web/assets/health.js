@@ -12,8 +12,8 @@ function showVerdict([tone, headline, detail = ""]) {
 const typicalError = (cost) => number(cost == null ? null : Math.sqrt(2 * cost));
 
 function againstTheMean({ cost, relative_cost: relative }) {
-  if (relative == null) return "";
-  return `Typical error ${typicalError(cost)}: the cost is ${percent(relative)} of that of predicting the mean.`;
+  if (!relative) return "";
+  return `The latest predictions are off by about ${typicalError(cost)}, against ${typicalError(cost / relative)} for predicting the mean.`;
 }
 
 /** The most urgent thing to say, as [tone, headline, detail]. */
@@ -27,14 +27,18 @@ function verdict({ service, table, model }, isLive) {
   const active = worst.alarms.find((alarm) => alarm.active);
   if (active && table) return ["bad", `Drift in ${share(service.in_alarm)}`, told(active)];
   if (active) return ["bad", `Drift: ${told(active)}`, againstTheMean(worst)];
+  if (!isLive && worst.alarms.length) {
+    const headline = `${counted(service.alarms, "alarm")} in ${counted(service.learned, "event")}`;
+    return ["warning", headline, `${table ? "Among them" : "The last"}: ${told(worst.alarms[0])}.`];
+  }
   if (service.above_baseline && table) return ["warning", `${share(service.above_baseline)} do worse than predicting the mean`];
   if (service.above_baseline) return ["warning", "Worse than predicting the mean", againstTheMean(worst)];
   if (isLive && service.idle_seconds > IDLE_SECONDS) {
     return ["warning", `No event for ${duration(service.idle_seconds)}`, "The figures below are as of the last one."];
   }
   if (table) return ["good", `Healthy: no active alarm in ${counted(service.models, "model")}`];
-  const last = worst.alarms.length ? `Last alarm: ${told(worst.alarms[0])}.` : "No alarm so far.";
-  return ["good", isLive ? "Healthy" : "Healthy at the end", `${againstTheMean(worst)} ${last}`];
+  const last = worst.alarms.length ? `Last alarm: ${told(worst.alarms[0])}.` : "No alarm.";
+  return ["good", "Healthy", `${againstTheMean(worst)} ${last}`];
 }
 
 function showTiles(tiles) {
@@ -54,7 +58,7 @@ function serviceTiles({ service, table, model }, isLive) {
   const single = !table && model;
   return [
     table && ["Models", count(service.models), `${count(service.in_alarm)} in alarm`],
-    single && ["Running cost", number(model.running_cost), `window fit ${number(model.window.cost)}, R² ${number(model.window.r2)}`],
+    single && ["Running cost", number(model.running_cost), `window fit ${number(model.window.cost)}, R²\u00a0${number(model.window.r2)}`],
     single && ["Gap", percent(model.gap), `level ${number(model.level, 2)}`],
     challenger && ["Challenger’s cost", number(challenger.cost.running), challenger.name],
     isLive ? ["Events a second", service.rate ? number(service.rate, 2) : "0", `${count(learned)} learned`] : ["Events learned", count(learned), ""],
@@ -67,6 +71,7 @@ function serviceTiles({ service, table, model }, isLive) {
 function fitVerdict({ target, model }) {
   const unidentified = model.coefficients.filter(({ window }) => window == null).map(({ name }) => name);
   const headline = `${target}, fitted on ${counted(model.window.events, "row")}`;
+  if (model.window.converged === false) return ["warning", headline, "The descent ended short of the least-squares fit."];
   return unidentified.length ? ["warning", headline, `Not identified: ${unidentified.join(", ")}`] : ["good", headline];
 }
 

@@ -34,17 +34,17 @@ function showContours(model, pair, timeline) {
   find("#contours .empty").hidden = drawable;
   if (!drawable) return;
 
-  const path = pair.map(({ index }) => model.history.thetas[index].sgd);
-  const framed = path.map((values) => (timeline ? timeline.visible(values) : values));
+  const whole = pair.map(({ index }) => model.history.thetas[index].sgd);
+  const isShown = (_, i) => (timeline?.scaling[i] ?? true) && whole.every((values) => values[i] != null);
+  const path = whole.map((values) => values.filter(isShown));
   const riseAt = (x, y) => {
     const [dx, dy] = [x - centre[0], y - centre[1]];
     return (moments[0][0] * dx * dx + 2 * moments[0][1] * dx * dy + moments[1][1] * dy * dy) / 2;
   };
-  const least = model.window.cost ?? 0;
-  const highest = Math.max(least / 50, ...framed[0].map((x, i) => riseAt(x, framed[1][i]))) * 1.2 || 1;
+  const highest = Math.max(model.window.cost / 50, ...path[0].map((x, i) => riseAt(x, path[1][i]))) * 1.2 || 1;
   const rings = Array.from({ length: CONTOURS }, (_, i) => {
     const rise = highest * (1 - i / CONTOURS) ** 2;
-    const ring = curve(`J = ${number(least + rise, 4)}`, ...ellipse(moments, centre, rise), "window");
+    const ring = curve(`J is ${number(rise)} above its least`, ...ellipse(moments, centre, rise), "window");
     const line = { width: 1, color: faded("window", 0.45) };
     return { ...ring, line, fill: "toself", fillcolor: faded("window", 0.05), hoveron: "points", hovertemplate: `${ring.name}<extra></extra>` };
   });
@@ -64,7 +64,10 @@ function showPairChoices(coefficients, pair, update) {
     const select = find(`#${side}`);
     fill(select, ...coefficients.map(({ name }) => element("option", { value: name }, name)));
     if (document.activeElement !== select) select.value = pair[i]?.name;
-    select.onchange = () => update({ pair: pair.map(({ name }, j) => (j === i ? select.value : name)) });
+    select.onchange = () => {
+      const names = pair.map(({ name }) => name);
+      update({ pair: names.includes(select.value) ? names.reverse() : names.with(i, select.value) });
+    };
   });
 }
 
@@ -86,7 +89,7 @@ function showPasses({ passes }) {
   const plot = cardPlot("#passes", passes?.cost.length);
   if (!plot) return;
   draw(plot, [curve("J", passes.number, passes.cost, "sgd", { width: 2 })], {
-    xaxis: axis({}, "pass"), yaxis: axis({ type: "log", minorloglabels: "complete" }, "J"), hovermode: "x",
+    xaxis: axis({ dtick: passes.number.length < 10 ? 1 : undefined }, "pass"), yaxis: axis({ type: "log", minorloglabels: "complete" }, "J"), hovermode: "x",
   });
 }
 

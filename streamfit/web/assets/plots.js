@@ -7,7 +7,7 @@ const faded = (name, opacity) => colour(name) + Math.round(opacity * 255).toStri
 function axis(settings = {}, title = "") {
   return {
     gridcolor: colour("rule"), zeroline: false, automargin: true, fixedrange: true,
-    exponentformat: "SI", title: { text: plain(title), standoff: 6 }, ...settings,
+    exponentformat: "SI", ticklabelstandoff: 3, ...(title && { title: { text: plain(shortened(title, 32)), standoff: 6 } }), ...settings,
   };
 }
 
@@ -23,7 +23,7 @@ function draw(plot, traces, layout) {
     paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)", showlegend: false,
     font: { family: "system-ui, sans-serif", size: 11, color: colour("muted") },
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("rule"), font: { color: colour("text") } },
-    margin: { l: 42, r: 8, t: 10, b: 24 }, dragmode: false,
+    margin: { l: 36, r: 8, t: 10, b: 22 }, dragmode: false,
   };
   const config = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
   Plotly.react(plot, traces, { ...theme, ...layout }, config);

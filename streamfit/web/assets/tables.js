@@ -26,12 +26,12 @@ function showModels({ rows, total }, shownKey, state, update) {
 function showModelHeading(key, model) {
   find("#model-key").textContent = key;
   find("#model-figures").textContent = model
-    ? `${counted(model.events, "event")} · running cost ${number(model.running_cost)} · gap ${percent(model.gap)} · R² ${number(model.window.r2)}`
+    ? `${counted(model.events, "event")} · running cost ${number(model.running_cost)} · gap ${percent(model.gap)} · R²\u00a0${number(model.window.r2)}`
     : "This process has no model for this key.";
 }
 
 function showEstimates({ coefficients }) {
-  const line = ({ name, window, error }) =>
-    tableRow([name, window == null ? "not identified" : number(window, 6), number(error)]);
+  const line = ({ name, sgd: fitted, error }) =>
+    tableRow([name, fitted == null ? "not identified" : number(fitted, 6), number(error)]);
   fill(find("#estimate-table"), ...tableRows(["Feature", "Coefficient", "Standard error"], coefficients.map(line)));
 }

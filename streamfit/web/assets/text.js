@@ -1,8 +1,6 @@
 // Numbers and times as words, and elements made of text.
 // Names and keys come from users' events, so nothing on the page is ever parsed as HTML.
 
-const INTERCEPT = "(intercept)";
-
 const find = (selector) => document.querySelector(selector);
 
 function element(tag, properties = {}, ...children) {
@@ -19,6 +17,8 @@ function fill(parent, ...children) {
 
 /** Plotly reads tags and entities in its labels. */
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
 function number(value, digits = 3) {
   if (value == null) return "–";

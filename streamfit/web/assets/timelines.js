@@ -2,6 +2,7 @@
 // They share one horizontal axis, in time or in events, and one zoom.
 
 const SPANS = { All: null, "1 day": 86400e3, "1 h": 3600e3, "5 min": 300e3 };
+const TIME_FORMATS = [[5, "%M:%S.%L"], [600, "%H:%M:%S"], [86400, "%H:%M"], [6 * 86400, "%a %H:%M"], [300 * 86400, "%-d %b"], [Infinity, "%b %Y"]];
 
 /** Time serves as an axis if it mostly moves forward. */
 function hasTime({ time }) {
@@ -36,7 +37,7 @@ class Timeline {
       .map((alarm) => ({ ...alarm, x: interpolate(history, this.x, alarm.event), text: alarmSentence(alarm, history) }))
       .filter((alarm) => alarm.x != null);
     // A young model's wild first guesses would flatten all that follows, so they set no scale.
-    const young = Math.min(500, history.events.at(-1) / 10);
+    const young = Math.min(1000, history.events.at(-1) / 8);
     this.scaling = this.x.map((x, i) => history.events[i] >= young && x >= this.range[0] && x <= this.range[1]);
   }
 
@@ -56,16 +57,24 @@ class Timeline {
       type: "line", layer: "below", x0: alarm.x, x1: alarm.x, yref: "paper", y0: 0, y1: 1,
       line: { width: 1, dash: "dot", color: concerns(alarm) ? colour("alarm") : faded("muted", 0.5) },
     });
-    const canDrag = matchMedia("(pointer: fine)").matches; // A finger must scroll the page.
+    const canDrag = !matchMedia("(pointer: coarse)").matches; // A finger must scroll the page.
     const range = this.range[0] < this.range[1] ? [...this.range] : undefined;
     draw(plot, [...traces, flags], {
-      xaxis: axis({ type: this.timed ? "date" : "linear", range, nticks: 5, tickangle: 0, showgrid: false, fixedrange: !canDrag }),
-      yaxis: axis({ nticks: 5, hoverformat: ".5~g", ...vertical }),
+      xaxis: axis({ ...this.format(), range, nticks: Math.round(plot.clientWidth / 75), tickangle: 0, showgrid: false, fixedrange: !canDrag }),
+      yaxis: axis({ nticks: 6, hoverformat: ".5~g", ...vertical }),
       yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
       shapes: this.alarms.map(rule), hovermode: "x unified", dragmode: canDrag && "zoom",
     });
     plot.removeAllListeners("plotly_relayout");
     plot.on("plotly_relayout", (change) => this.zoom(change["xaxis.range[0]"], change["xaxis.range[1]"]));
+  }
+
+  /** Labels of one line, as short as the range allows. */
+  format() {
+    if (!this.timed) return { type: "linear", hoverformat: "," };
+    const seconds = (this.range[1] - this.range[0]) / 1000;
+    const [, tickformat] = TIME_FORMATS.find(([longest]) => seconds < longest);
+    return { type: "date", tickformat, hoverformat: "%-d %b %Y %H:%M:%S" };
   }
 
   zoom(...ends) {
@@ -79,8 +88,8 @@ function showAxisChoices(history, timeline, state, update) {
   const spans = Object.entries(SPANS).filter(([, span]) => !span || (timeline.timed && span < lasted));
   const offered = spans.length > 1 || state.zoom ? Object.fromEntries(spans) : {};
   showChoices(find("#spans"), offered, state.zoom ?? state.span, (span) => update({ span, zoom: null }));
-  const axes = hasTime(history) ? { Time: "time", Events: "events" } : {};
-  showChoices(find("#axes"), axes, state.axis, (axis) => update({ axis, span: null, zoom: null }));
+  const axes = { ...(hasTime(history) && { "By time": "time" }), "By event": "events" };
+  showChoices(find("#axes"), axes, timeline.timed ? "time" : "events", (axis) => update({ axis, span: null, zoom: null }));
 }
 
 function thetaCard() {
@@ -94,6 +103,8 @@ function showThetas(model, shown, timeline) {
   if (resized) {
     grid.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
     grid.replaceChildren(...shown.map(thetaCard));
+    // Rows of even length, so that no chart is left alone in the last.
+    grid.style.setProperty("--columns", Math.ceil(shown.length / Math.ceil(shown.length / 5)) || 1);
   }
   shown.forEach((coefficient, i) => showTheta(grid.children[i], model, coefficient, timeline));
 }

@@ -1,0 +1,91 @@
+"""A real pipeline behind a real server, fed by the test."""
+
+import contextlib
+
+import httpx
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+
+from streamfit.core.events import Coded, Events, Schema
+from streamfit.formats.batches import Batch, Decoded
+from streamfit.formats.decoder import Decoder
+from streamfit.formats.state import Head, State
+from streamfit.options.fields import FieldOptions
+from streamfit.options.model import ModelOptions
+from streamfit.options.web import WebOptions
+from streamfit.service.history import History
+from streamfit.service.pipeline import Pipeline
+from streamfit.service.status import Status
+from streamfit.web.server import serving
+from tests.support.payloads import messages
+
+HOUSES = {"size": 1.5, "rooms": 8.0}
+HOSTILE = '<script>window.hacked=1</script><img src=x onerror="window.hacked=1"> \\ %{x} &lt;'
+
+
+class FedService:
+    """`fields` and `model` are options. With `keyed`, the key is the field `k`."""
+
+    def __init__(self, keyed=False, along_events=False, fields=None, **model):
+        self.fields = FieldOptions(**{"key": ("k",) if keyed else (), **(fields or {})})
+        self.state = State(Head(ModelOptions(**model), self.fields))
+        self.status = Status("sales", states=[self.state], restored=True)
+        self.status.history = History(along_events)
+        self.status.decoder = Decoder(self.fields)
+        self.pipeline = Pipeline(self.state, self.status)
+        self.random = np.random.default_rng(0)
+
+    def send(self, values):
+        """Decode and learn messages."""
+        payload = messages(values)
+        self.pipeline.learn(Batch(payload, {}), self.status.decoder.decode(payload))
+        return self
+
+    def learn(self, count, slopes=HOUSES, keys=None, time=None):
+        """Learn events of y = 40 + slopes·x + noise, dealt in turn to `keys`."""
+        x = self.random.normal(5, 2, (count, len(slopes)))
+        y = 40 + x @ list(slopes.values()) + self.random.normal(0, 1, count)
+        key = keys and Coded((np.arange(count) % len(keys)).astype(np.int32), list(keys))
+        schema = Schema(tuple(slopes))
+        if self.status.decoder.schema is None:
+            self.status.decoder = Decoder(self.fields, schema=schema)
+        decoded = Decoded(schema, Events(x, y, time=time, key=key), np.arange(count), [], {})
+        self.pipeline.learn(Batch(messages([]), {}), decoded)
+        return self
+
+    def drift(self, slopes=HOUSES, keys=None):
+        """Learn a steady stretch, and then one with the first slope higher by 0.5."""
+        first = next(iter(slopes))
+        self.learn(6000, slopes, keys)
+        return self.learn(1500, slopes | {first: slopes[first] + 0.5}, keys)
+
+    @contextlib.contextmanager
+    def serving(self, **options):
+        """Yield a client of the server."""
+        web = WebOptions(**{"listen": "127.0.0.1:0", **options})
+        with serving(self.status, web) as url, client(url) as opened:
+            yield opened
+
+
+def client(url):
+    return httpx.Client(base_url=url, trust_env=False, verify=False, timeout=120)
+
+
+class Scrape:
+    """The samples of /metrics, by name without the prefix."""
+
+    def __init__(self, http):
+        self.text = http.get("/metrics").raise_for_status().text
+        families = text_string_to_metric_families(self.text)
+        self.samples = [s for f in families for s in f.samples if s.name.startswith("streamfit_")]
+
+    def all(self, name, **labels):
+        named = (s for s in self.samples if s.name == f"streamfit_{name}")
+        return [sample for sample in named if labels.items() <= sample.labels.items()]
+
+    def value(self, name, **labels):
+        [sample] = self.all(name, **labels)
+        return sample.value
+
+    def labels(self, label):
+        return {sample.labels[label] for sample in self.samples if label in sample.labels}

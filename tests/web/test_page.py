@@ -1,0 +1,196 @@
+"""The page in a real browser, live and as a report."""
+
+import numpy as np
+import pytest
+from selenium.common import JavascriptException
+from selenium.webdriver import ActionChains
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
+
+from streamfit.web.report import write_replay_report
+from tests.support.commands import sales, streamfit, write_lines
+from tests.support.programs import chromium
+from tests.support.web import HOSTILE, FedService
+
+
+class Page:
+    def __init__(self, browser):
+        self.browser = browser
+        self.run = browser.execute_script
+
+    def open(self, address, verdict):
+        self.browser.get(str(address))
+        self.wait(lambda: verdict in self.text("#verdict"))
+
+    def wait(self, condition):
+        WebDriverWait(self.browser, 60, 0.1, [JavascriptException]).until(lambda _: condition())
+
+    def find(self, selector):
+        return self.browser.find_element(By.CSS_SELECTOR, selector)
+
+    def texts(self, selector):
+        found = "[...document.querySelectorAll(arguments[0])].filter((e) => e.checkVisibility())"
+        return self.run(f"return {found}.map((e) => e.textContent)", selector)
+
+    def text(self, selector):
+        return " ".join(self.texts(selector))
+
+    def plot(self, selector, part):
+        return self.run(f"return document.querySelector(arguments[0]).{part}", f"{selector} .plot")
+
+    def traces(self, selector):
+        return {trace.get("name"): trace for trace in self.plot(selector, "data")}
+
+    def resize(self, width):
+        size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as opened:
+        yield opened
+
+
+@pytest.fixture
+def page(browser):
+    """No test may leave an error in the console, such as a request that the policy refused."""
+    page = Page(browser)
+    page.resize(1400)
+    yield page
+    browser.get("about:blank")
+    errors = [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]
+    assert [entry for entry in errors if entry["source"] != "network"] == []
+
+
+def test_the_page_follows_a_model_from_its_first_event_to_a_lost_server(page):
+    service = FedService()
+    with service.serving() as http:
+        page.open(http.base_url, "Waiting for the first event")
+        service.learn(1)
+        page.wait(lambda: "Healthy" in page.text("#verdict"))
+        service.drift().send([b"{"])
+        page.wait(lambda: "1 malformed" in page.text("#tiles"))
+        assert "Drift: size rose from 1.5" in page.text("#verdict")
+        assert page.texts(".theta.bad h3") == ["size"]
+        service.status.problem = "the broker does not answer"
+        page.wait(lambda: "Not readythe broker does not answer" in page.text("#verdict"))
+        loaded = page.run("return performance.getEntriesByType('resource').map((r) => r.name)")
+        assert all(address.startswith(str(http.base_url)) for address in loaded)
+    page.wait(lambda: "Stale" in page.text("#verdict"))
+    assert page.texts(".stale .theta h3") == ["size", "rooms", "(intercept)"]
+
+
+def test_history_is_there_on_opening_with_the_alarm_at_its_time(page):
+    start = 1_700_000_000_000
+    service = FedService().learn(6000, time=start + 1000 * np.arange(6000))
+    service.learn(1500, {"size": 2.0, "rooms": 8.0}, time=start + 1000 * np.arange(6000, 7500))
+    with service.serving() as http:
+        page.open(http.base_url, "Nov 2023 at")
+        sgd = page.traces(".theta")["SGD"]
+        assert len(sgd["y"]) > 40
+        assert sgd["y"][-1] == pytest.approx(2.0, abs=0.1)
+        [alarm] = service.state.models.alarms(None)
+        assert page.plot("#cost", "layout.shapes[0].x0") == pytest.approx(alarm.time, abs=3000)
+
+        drag = ActionChains(page.browser).click_and_hold(page.find(".theta .plot"))
+        drag.move_by_offset(30, 0).move_by_offset(30, 0).release().perform()
+        shown = "_fullLayout.xaxis._rl"
+        page.wait(lambda: 0 < np.ptp(page.plot("#gap", shown)) < 2_000_000)
+        assert page.plot("#gap", shown) == page.plot(".theta", shown)
+        page.find("#axes button:last-child").click()
+        page.wait(lambda: page.plot("#gap", shown) == [1, 7500])
+
+
+def test_hostile_names_stay_text_live_and_in_a_report(page, tmp_path):
+    service = FedService(keyed=True).drift({HOSTILE: 1.5, "<b>bold</b>": 8.0}, keys=[HOSTILE])
+    service.status.title = f"</script><!--{HOSTILE}"
+    write_replay_report(tmp_path / "report.html", service.status)
+    with service.serving() as http:
+        for address in (http.base_url, (tmp_path / "report.html").as_uri()):
+            page.open(address, f"{HOSTILE}: {HOSTILE} rose")
+            assert page.text("#title") == service.status.title
+            assert page.text("#model-key") == page.texts(".theta h3")[0] == HOSTILE
+            assert page.text("#contours .ytitle") == "<b>bold</b>"
+            assert page.text("#contours .xtitle").startswith("<script>window.hacked=1</script")
+            flag = "{curveNumber: 1, pointNumber: 0}"
+            page.run(f"Plotly.Fx.hover(document.querySelector('#gap .plot'), [{flag}], 'xy2')")
+            page.wait(lambda: HOSTILE in page.text("#gap .hoverlayer"))
+            assert page.run("return [window.hacked, document.images.length]") == [None, 0]
+
+
+def test_a_keyed_table_has_the_worst_first_and_leads_to_each_model(page):
+    keys = [f"pump #{i}&" for i in range(20)]
+    with FedService(keyed=True).learn(2000, keys=keys).drift(keys=["worn"]).serving() as http:
+        page.open(http.base_url, "Drift in 1 of 21 models")
+        assert page.texts("#model-table a")[0] == page.text("#model-key") == "worn"
+        page.find("#model-search").send_keys("#17")
+        page.wait(lambda: page.texts("#model-table a") == ["pump #17&"])
+        page.find("#model-table a").click()
+        page.wait(lambda: page.text("#model-key") == "pump #17&")
+        assert page.text("#model-figures").startswith("100 events")
+        page.browser.get(f"{http.base_url}/#key=absent")
+        page.wait(lambda: "no model for this key" in page.text("#model-figures"))
+
+
+def test_a_hundred_features_fit_a_phone_in_the_dark(page):
+    slopes = {f"sensor_{i}_inlet_temperature_celsius": 1.0 for i in range(100)}
+    service = FedService().learn(6000, slopes)
+    service.learn(1000, slopes | {"sensor_57_inlet_temperature_celsius": 2.0})
+    page.resize(360)
+    with service.serving() as http:
+        page.open(http.base_url, "Drift: sensor_57")
+        assert page.texts(".theta h3")[0].startswith("sensor_57")
+        assert "1–12 of 101" in page.text("#feature-pager")
+        assert page.run("return document.documentElement.scrollWidth <= innerWidth")
+        page.find("#feature-search").send_keys("_99")
+        page.wait(lambda: page.texts(".theta h3") == ["sensor_99_inlet_temperature_celsius"])
+
+        colours = set()
+        for scheme in ("dark", "light"):
+            media = {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
+            page.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", media)
+            page.wait(lambda: page.plot(".theta", "layout.font.color") not in colours)
+            colours.add(page.plot(".theta", "layout.font.color"))
+
+
+def test_the_page_works_with_the_token_as_its_password(page, monkeypatch):
+    monkeypatch.setenv("STREAMFIT_TOKEN", "s3cret")
+    with FedService().learn(500).serving() as http:
+        page.open(http.base_url.copy_with(username="me", password="s3cret"), "Healthy")
+        assert page.traces("#cost")["running"]["y"]
+
+
+def test_a_replay_report_tells_of_an_alarm_that_has_passed(page, tmp_path):
+    events = write_lines(tmp_path / "sales.jsonl", sales(4000) + sales(6000, seed=1, size=2.0))
+    assert streamfit("replay", events, "--report", tmp_path / "report.html").code == 0
+    page.open((tmp_path / "report.html").as_uri(), "1 alarm in 10,000 events")
+    assert page.text("#alarm-list").startswith("size rose from 1.5")
+    assert len(page.traces(".theta")["SGD"]["y"]) >= 200
+    assert page.run("return performance.getEntriesByType('resource').length") == 0
+
+
+def test_a_fit_report_draws_true_contours_around_the_true_minimum(page, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(3, 1, 200)
+    y = 2 + 0.5 * x + random.normal(0, 0.3, 200)
+    rows, report = tmp_path / "rows.csv", tmp_path / "fit.html"
+    np.savetxt(rows, np.column_stack([x, y]), delimiter=",", header="a,y", comments="")
+    descent = "--method=batch", "--learning-rate=0.1", "--passes=5"
+    assert streamfit("fit", rows, *descent, "--report", report).code == 0
+    page.open(report.as_uri(), "ended short")
+
+    def cost(intercepts, slopes):
+        return np.mean((np.outer(x, slopes) + intercepts - y[:, None]) ** 2, axis=0) / 2
+
+    traces = page.traces("#contours")
+    assert [*traces["minimum"]["y"], *traces["minimum"]["x"]] == pytest.approx(np.polyfit(x, y, 1))
+    ring = page.plot("#contours", "data[0]")
+    assert np.ptp(cost(ring["x"], ring["y"])) < 1e-9
+    passes = page.traces("#passes")["J"]
+    assert passes["x"] == [0, 1, 2, 3, 4, 5]
+    assert passes["y"] == pytest.approx(cost(traces["descent"]["x"], traces["descent"]["y"]))
+    assert page.traces("#line")["fit"]["x"] == [x.min(), x.max()]
+    Select(page.find("#up")).select_by_index(0)
+    assert page.texts("#contours :is(.xtitle, .ytitle)") == ["a", "(intercept)"]
