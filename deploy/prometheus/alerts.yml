@@ -1,0 +1,84 @@
+# Each alert has an entry in docs/runbook.md. Only StreamfitDown depends on the job's name.
+groups:
+  - name: streamfit
+    rules:
+      - alert: StreamfitDrift
+        expr: streamfit_drift_alarm_active == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "Drift in the {{ $labels.kind }}{{ with $labels.key }} of {{ . }}{{ end }}."
+          runbook: docs/runbook.md#streamfitdrift
+
+      - alert: StreamfitCostAboveBaseline
+        expr: streamfit_models_above_baseline / streamfit_models > 0.1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of models do worse than predicting the mean."
+          runbook: docs/runbook.md#streamfitcostabovebaseline
+
+      # Lag is measured in seconds of work, so that one rule suits slow and fast topics.
+      - alert: StreamfitLagging
+        expr: |
+          sum without (topic, partition) (streamfit_consumer_lag)
+            / (sum without (outcome) (rate(streamfit_events_total[5m])) > 0)
+            > 300
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The backlog is {{ $value | humanizeDuration }} of work."
+          runbook: docs/runbook.md#streamfitlagging
+
+      - alert: StreamfitStalled
+        expr: |
+          sum without (topic, partition) (streamfit_consumer_lag) > 0
+            and sum without (outcome) (rate(streamfit_events_total[5m])) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Events are waiting, and none is being read.
+          runbook: docs/runbook.md#streamfitstalled
+
+      - alert: StreamfitRejectingEvents
+        expr: |
+          sum without (outcome) (rate(streamfit_events_total{outcome="rejected"}[5m]))
+            / sum without (outcome) (rate(streamfit_events_total[5m]))
+            > 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of events are rejected."
+          runbook: docs/runbook.md#streamfitrejectingevents
+
+      - alert: StreamfitCheckpointsFailing
+        expr: |
+          increase(streamfit_checkpoint_failures_total[5m]) > 0
+            or time() - streamfit_last_checkpoint_timestamp_seconds > 600
+        labels:
+          severity: critical
+        annotations:
+          summary: The state is not being saved.
+          runbook: docs/runbook.md#streamfitcheckpointsfailing
+
+      - alert: StreamfitNotReady
+        expr: streamfit_ready == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Not ready. /readyz says why.
+          runbook: docs/runbook.md#streamfitnotready
+
+      - alert: StreamfitDown
+        expr: up{job="streamfit"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Prometheus cannot scrape streamfit.
+          runbook: docs/runbook.md#streamfitdown
