@@ -11,6 +11,7 @@ ALL = (
     "group_speed",
     "accuracy",
     "alarms",
+    "nist",
 )
 
 for name in sys.argv[1:] or ALL:

@@ -88,7 +88,7 @@ def being_watched(broker):
                         ask(path)
             return time.perf_counter() - began
 
-    watching = ["/metrics", "/api/dashboard"]
+    watching = ["/metrics", "/api/view"]
     alone, watched = np.min([(seconds([]), seconds(watching)) for _ in range(4)], axis=0)
     report(
         "throughput lost to a page and a scrape each second", 100 * (1 - alone / watched), "%", 5

@@ -29,6 +29,7 @@ def main(
             run.state.head.position,
             options.again,
             lambda names: decoder.columns(names),
+            remember=run.folder is not None,
         )
         need_time = bool(options.speed or options.delay[1])
         decoder = decoder_for(run.state, need_time, from_file=True, schemas=source.schemas)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -112,7 +113,7 @@ class Decoded:
 def reject(payload: Messages | Table, row: int, reason: str, detail: str) -> Reject:
     """Describe a payload's row as rejected."""
     if isinstance(payload, Table):
-        text = payload.frame[row].write_ndjson().rstrip().encode()
+        text = msgspec.json.encode(payload.frame.row(row, named=True))
         return Reject(reason, detail, payload.source, NULL, int(payload.lines[row]), text)
     return Reject(
         reason,

@@ -6,7 +6,7 @@ import base64
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,8 +34,11 @@ class Output:
     def rejected(self, rejects: Sequence[Reject]) -> None:
         """No model saw these."""
 
-    def flush(self, state: State, changed: Sequence[str | None]) -> None:
-        """`state` is about to be saved, so hand over all that came before it."""
+    def flush(self, state: State, changed: Iterable[dict[str, Any]]) -> None:
+        """`state` is about to be saved, so hand over all that came before it.
+
+        `changed` makes, on demand, the summary of each model that changed since the last time.
+        """
 
     def sync(self) -> None:
         """Make what was flushed durable. This runs on the thread that saves."""
@@ -71,7 +74,7 @@ class _File(Output):
                 f"cannot write {self._file.name} ({error.strerror}): make room and start again"
             ) from None
 
-    def flush(self, state: State, changed: Sequence[str | None]) -> None:
+    def flush(self, state: State, changed: Iterable[dict[str, Any]]) -> None:
         state.head.output_sizes[self._name] = self._size()
 
     def sync(self) -> None:

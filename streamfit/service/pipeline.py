@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +49,13 @@ class Pipeline:
         """Ready the outputs for a checkpoint, and return the keys whose models changed."""
         changed = [] if self.state.models is None else self.state.models.take_changed()
         for output in self.outputs:
-            output.flush(self.state, changed)
+            output.flush(self.state, map(self._summary, changed))
         return changed
+
+    def _summary(self, key: str | None) -> dict[str, Any]:
+        assert self.state.models is not None
+        with self.status.lock:
+            return self.state.models.summary(key)
 
     def _learn_events(self, payload: Messages | Table, decoded: Decoded) -> list[Reject]:
         if not len(decoded.events):

@@ -1,7 +1,8 @@
 """Outputs that go to Kafka topics: predictions, dead letters and models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -80,10 +81,10 @@ class Topics(Output):
             topic, [r.value for r in rejects], [r.key for r in rejects], headers
         )
 
-    def flush(self, state: State, changed: Sequence[str | None]) -> None:
-        if (topic := self._options.models_topic) and state.models is not None:
-            summaries = [_encode(state.models.summary(key)) for key in changed]
-            self._publisher.send(topic, summaries, [(key or "").encode() for key in changed])
+    def flush(self, state: State, changed: Iterable[dict[str, Any]]) -> None:
+        if topic := self._options.models_topic:
+            latest = {(model["key"] or "").encode(): _encode(model) for model in changed}
+            self._publisher.send(topic, list(latest.values()), list(latest))
         self._publisher.flush()
 
     def close(self) -> None:
