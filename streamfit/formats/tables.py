@@ -99,7 +99,7 @@ class TableReader:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._headers: list[str] | None = None
-        self._names: dict[str, str] = {}
+        self._header_of: dict[str, str] = {}
         self.absent: list[str] = []
         """The plan's fields that the last header lacks."""
 
@@ -108,10 +108,14 @@ class TableReader:
         if frame.columns == self._headers:
             return False
         plan, self._headers = self._plan, frame.columns
-        stripped = [header.strip() for header in self._headers]
-        unique = len(set(stripped)) == len(stripped)
-        self._names = dict(zip(self._headers, stripped if unique else self._headers, strict=True))
-        self._names.update({_header_for(name, self._headers): name for name in plan.names})
+        meant = {name: _header_for(name, self._headers) for name in plan.names}
+        self._header_of = {
+            name: header for name, header in meant.items() if header in self._headers
+        }
+        for header in self._headers:
+            if header not in meant.values():
+                name = header if header.strip() in self._headers else header.strip()
+                self._header_of.setdefault(name, header)
         found = zip(plan.names, self._columns(frame), strict=True)
         self.absent = [name for name, series in found if series is None]
         return True
@@ -122,7 +126,8 @@ class TableReader:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _named(self, frame: pl.DataFrame) -> dict[str, pl.Series]:
-        return {self._names.get(series.name, series.name): series for series in frame.get_columns()}
+        columns = frame.to_dict()
+        return {name: columns[header] for name, header in self._header_of.items()}
 
     def _columns(self, frame: pl.DataFrame) -> list[pl.Series | None]:
         by_name = self._named(frame)

@@ -292,6 +292,11 @@ def test_headers_match_in_another_case_or_spacing_unless_that_is_ambiguous():
         decode({"Ab": [1], "AB": [2], "y": [3]}, features=("ab",))
 
 
+def test_two_spellings_may_mean_one_column():
+    events = decode({"Size": [2], "y": [1]}, features=("size",), weight="SIZE").events
+    assert (events.x.tolist(), events.weight.tolist()) == ([[2]], [2])
+
+
 def test_file_readers_learn_which_columns_are_needed():
     reader = decoder(features=("a",), key=("k",))
     assert reader.columns(["A", "b", "k", "y"]) == {"A": False, "k": True, "y": False}
