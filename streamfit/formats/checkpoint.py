@@ -24,6 +24,8 @@ class DamagedError(StreamfitError):
 
 
 def check_version(version: int) -> None:
+    if version < 1:
+        raise DamagedError("it has no format version")
     if version > VERSION:
         raise StreamfitError(
             f"the state has format version {version}, from a newer release, and this one reads "

@@ -173,7 +173,7 @@ class PredictionsFile(_File):
 def inert(texts: pl.Series) -> pl.Series:
     """Users' text as a spreadsheet will show it, and not run it. Numbers stay numbers."""
     formula = texts.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~texts.str.contains(r"^-[\d.]+$")
-    return ("'" + texts).zip_with(formula, texts)
+    return ("'" + texts).zip_with(formula, texts).alias(texts.name)
 
 
 def protect(inputs: tuple[str, ...], *outputs: str | None) -> None:
