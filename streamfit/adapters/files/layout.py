@@ -105,7 +105,8 @@ def _find_header(
     ]
     # Names can look like numbers, and a title like data, so a header may be further down.
     if candidates := [line for line in naming if line in above] or naming[:1] or above:
-        line = max(candidates, key=lambda line: len(set(rows[line]) - {""}))
+        # Of rows that are as full, the first after the most empty lines wins.
+        line = max(candidates, key=lambda n: (len(set(rows[n]) - {""}), n - top.index(n)))
         return rows[line], line
     if not top:
         return [], 0

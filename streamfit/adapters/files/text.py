@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import logging
 import re
 import time
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ HEAD_SECONDS = 1.0
 """How long the first lines of a slow pipe wait for the rest of the head."""
 
 CR, LF = b"\r\n"
+
+log = logging.getLogger(__name__)
 
 
 def head_of(blocks: Iterator[bytes], *, is_file: bool) -> Iterator[bytes]:
@@ -57,6 +60,8 @@ def encoding_of(head: bytes, name: str) -> str:
     match = charset_normalizer.from_bytes(lines, cp_isolation=usual, threshold=1.0).best()
     if match is None:
         raise StreamfitError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text: give --encoding")
+    if match.encoding != "utf_8":
+        log.info("Reading %s as %s: if that is wrong, give --encoding", name, match.encoding)
     return match.encoding
 
 

@@ -2,6 +2,8 @@ import gzip
 import io
 import json
 import os
+import subprocess
+import sys
 import threading
 from decimal import Decimal
 
@@ -116,6 +118,12 @@ class TestCompression:
 def test_a_wrong_path_is_refused_before_any_file_is_read(save, tmp_path):
     with pytest.raises(StreamfitError, match=r"cannot read .*absent"):
         batches(save("a,y\n1,2\n"), tmp_path / "absent")
+
+
+def test_standard_input_is_read_by_the_command():
+    command = [sys.executable, "-m", "streamfit", "fit", "-", "--json"]
+    done = subprocess.run(command, input=gzip.compress(b"a;y\n1;2,5\n2;5\n"), capture_output=True)
+    assert json.loads(done.stdout)["coefficients"] == {"a": 2.5}
 
 
 def test_progress_spans_all_files(save):

@@ -48,6 +48,7 @@ SAVED = {
     "sep line": "sep=;\n" + GERMAN,
     "title": 'Sales, "all" of 2024\n\n' + CLEAN,
     "padded title": "Sales;;\nRows;3;\n;;\n" + GERMAN,
+    "export details": "Source,ERP,all\n\n" + CLEAN,
     "group names": "place,house,house\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
