@@ -199,10 +199,10 @@ def _learn_auto(
     model.steps += 1
     model.mean_weight += (weight - model.mean_weight) / min(model.steps, 1000)
     trust = spread.trust(model, work)
-    influence = trust * weight / model.mean_weight
-    sgd.auto_step(model, label - now.lanes, influence, settings, work)
-    sgd.judge(model, label - given.lanes, influence, settings, work)
-    level.follow(model, label - now.without_level, given, min(influence, 1.0), work)
+    relative = weight / model.mean_weight
+    sgd.auto_step(model, label - now.lanes, relative, settings, work)
+    sgd.judge(model, given, trust * relative, settings, work)
+    level.follow(model, label - now.without_level, given, min(trust * relative, 1.0), work)
     add(model.spread.epoch, work.row, trust * weight, model.size, model.stride, work.spare)
     if model.steps >= model.spread.next_refresh:
         spread.refresh(model, settings, work)

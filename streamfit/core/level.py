@@ -14,14 +14,15 @@ from streamfit.core.sweep import sweep
 from streamfit.core.work import Work
 from streamfit.jit import step
 
-GAINS = (0.0, 1.0, 0.7, 0.4, 0.2, 0.08, 0.03, 0.005)
-"""Lane 0 is no average: the regression keeps its target there."""
+GAINS = (0.0, 1.4, 1.0, 0.65, 0.35, 0.15, 0.05, 0.007)
+"""Lane 0 is no average: the regression keeps its target there. A gain above 1 overshoots,
+and so brings out the last difference."""
 SURPRISE_BOUND = 8.0
 """An error counts up to this many root mean squares from its forecast."""
 SCALE_MEMORY = 200
 MEMORY = 4000
 REFIT_EVERY = 64
-RIDGE = 2.0
+RIDGE = 5.0
 """In events: the prior weighs as much as this many that showed no persistence."""
 
 
@@ -39,6 +40,9 @@ def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) 
     else:
         target = given.value - given.without_level + surprise
         _record(level, replaced(given.averages, 0, target), trust)
+        # Forecasts from far back overlap, so each is less evidence against the prior.
+        delay = model.events - given.model_events
+        level.mass += trust if delay <= 1.0 else trust / math.sqrt(delay)
         tamed = level.value + max(-bound, min(bound, error - level.value)) * trust
         level.averages += (tamed - level.averages) * _gains()
     if model.steps % (REFIT_EVERY if model.steps > 4 * REFIT_EVERY else 8) == 0:
@@ -59,7 +63,6 @@ def _record(level: Level, sample: Lanes, trust: float) -> None:
     # Samples are measured against the errors of their time, or a stormy start would outweigh
     # all the calm that follows it.
     scaled = sample * (trust / (level.surprise_scale + total(sample * sample) * 1e-3))
-    level.mass += trust
     for i in range(LANES):
         store(level.products, i * LANES, load(level.products, i * LANES) + scaled * sample[i])
 

@@ -20,6 +20,8 @@ LARGEST_ERROR = 1e100
 MISSES = 0.1
 INTERVAL_FROM = 10
 SCALE_MEMORY = 50
+FAST_GAIN, SLOW_GAIN = 0.02, 0.005
+YOUNG_GAIN = 1.0
 FIRST_FACTOR = 2.0
 
 
@@ -42,7 +44,7 @@ def record(model: Model, label: float, weight: float, given: Ticket) -> None:
     if weight > 0.0:
         score.last_label = label
         if given.model_events:
-            _calibrate(score, abs(errors[PREDICTION]), given.error_scale, model.events)
+            _calibrate(score, abs(errors[PREDICTION]), given, model.events)
 
 
 @step
@@ -55,11 +57,11 @@ def running(score: Score) -> Lanes:
 
 
 @step
-def _calibrate(score: Score, error: float, scale_then: float, events: int) -> None:
+def _calibrate(score: Score, error: float, given: Ticket, events: int) -> None:
     # A late label is judged by today's factor. Judged by the one that it was given, the factor
     # would hear of each correction late, and swing.
-    missed = error > score.quantile * scale_then
-    gain = max(0.02, 2.0 / (events + 10))
+    missed = error > score.quantile * given.error_scale
+    gain = max(FAST_GAIN / (events - given.model_events), SLOW_GAIN, YOUNG_GAIN / (events + 10))
     score.quantile = max(0.01, min(score.quantile * (1.0 + gain * (missed - MISSES)), 100.0))
     if score.error_scale > 1e-200:
         error = min(error, 10.0 * max(score.quantile, 1.0) * score.error_scale)

@@ -24,17 +24,18 @@ from streamfit.core.lanes import (
     store,
     total,
 )
-from streamfit.core.state import Model, Settings, Sgd
+from streamfit.core.state import Model, Settings, Sgd, Ticket
 from streamfit.core.work import Work
 from streamfit.jit import step
 
-SMALLEST_RATE, LARGEST_RATE = 1e-4, 1e-2
+SMALLEST_RATE, LARGEST_RATE = 1e-4, 7e-3
 RATE_RATIO = (LARGEST_RATE / SMALLEST_RATE) ** (1 / (LANES - 1))
 YOUNG_RATE = 1.0
 """Over the number of events, this is a floor for the step sizes, as in recursive least squares."""
 MEMORY = 200
 """The events over which costs and the size of errors are averaged."""
 BLEND_EVERY = 8
+STEP_BOUND = 6.0
 ERROR_BOUND = 20.0
 """Errors count up to this many times their root mean square, so one absurd label is harmless."""
 HUBER_BOUND = 1.345 * math.sqrt(math.pi / 2)
@@ -81,26 +82,39 @@ def auto_step(model: Model, errors: Lanes, weight: float, settings: Settings, wo
             turned += load(inverse, i * model.stride) * deviation[i]
         store(direction, j, turned)
         leverages += turned * load(deviation, j)
-    leverage = min(total(leverages) + settings.intercept, LARGEST_ERROR)
+    leverage = min(abs(total(leverages)) + settings.intercept + 1e-100, LARGEST_ERROR)
 
     error = total(errors * sgd.shares)
-    bound = _error_bound(model, error, weight)
     if settings.huber:
-        bound = min(bound, _huber_bound(model, error))
-    rates = _rates(model) * weight
-    moves = clipped(errors, bound) * rates / (1.0 + rates * leverage)
+        errors = clipped(errors, _huber_bound(model, error))
+    # At rest, a lane jitters by about √rate errors. One step may move it a few times that, as
+    # measured in the features' usual spread: enough to undo a slope that was only noise, and too
+    # little for a wild value to spoil a true one.
+    reach = STEP_BOUND * math.sqrt(sgd.error_scale / leverage) if sgd.error_scale else math.inf
+    roots = _root_rates(model)
+    pulls = errors * roots * weight / (1.0 + roots * roots * (weight * leverage))
+    moves = clipped(pulls, min(reach * max(weight, 1.0), LARGEST_ERROR)) * roots
     sgd.intercepts += moves * float(settings.intercept)
     for j in range(1, model.size):
         store(sgd.slopes, j * LANES, load(sgd.slopes, j * LANES) + moves * direction[j])
 
 
 @step
-def judge(model: Model, errors: Lanes, weight: float, settings: Settings, work: Work) -> None:
+def judge(model: Model, given: Ticket, weight: float, settings: Settings, work: Work) -> None:
     """Charge each lane for the prediction that it gave, and now and then blend them anew."""
-    sgd = model.sgd
-    scale = sgd.typical_error * HUBER_BOUND * 2 if settings.huber else math.inf
-    errors = clipped(errors, min(scale, ERROR_BOUND * math.sqrt(sgd.error_scale)))
-    sgd.costs += (errors * errors - sgd.costs) * min(weight * _gain(model), 1.0)
+    sgd, errors = model.sgd, work.row[0] - given.lanes
+    error = work.row[0] - work.ticket.without_level
+    # Until an error has been seen there is nothing to measure one by.
+    bound = ERROR_BOUND * math.sqrt(sgd.error_scale) if sgd.error_scale else LARGEST_ERROR
+    gain = min(weight * _gain(model), 1.0)
+    size = min(bound, abs(error), LARGEST_ERROR)
+    sgd.error_scale += (size * size - sgd.error_scale) * gain
+    if sgd.error_scale < 1e-280:
+        sgd.error_scale = 0.0
+    if settings.huber:
+        bound = min(bound, 2.0 * HUBER_BOUND * sgd.typical_error)
+    errors = clipped(errors, bound)
+    sgd.costs += (errors * errors - sgd.costs) * gain
     if model.steps % BLEND_EVERY == 0:
         _blend(sgd, model.size)
         if settings.l2:
@@ -118,30 +132,21 @@ def coefficients(model: Model, theta: Doubles) -> None:
 
 
 @step
-def _rates(model: Model) -> Lanes:
-    rates, rate = repeat(0.0), SMALLEST_RATE
+def _root_rates(model: Model) -> Lanes:
+    """The square root of each lane's step size."""
+    roots, root = repeat(0.0), math.sqrt(SMALLEST_RATE)
     for lane in range(LANES):
-        rates = replaced(rates, lane, rate)
-        rate *= RATE_RATIO
-    return at_least(rates, repeat(YOUNG_RATE / (model.steps - 1 + 1e-9)))
+        roots = replaced(roots, lane, root)
+        root *= math.sqrt(RATE_RATIO)
+    if model.steps > YOUNG_RATE / SMALLEST_RATE:
+        return roots
+    return at_least(roots, repeat(math.sqrt(YOUNG_RATE / (model.steps - 1 + 1e-12))))
 
 
 @step
 def _gain(model: Model) -> float:
     """The gain of an average over `MEMORY` events, or over the latest quarter of a short life."""
     return 1.0 / min(1.0 + model.steps / 4, MEMORY)
-
-
-@step
-def _error_bound(model: Model, error: float, weight: float) -> float:
-    sgd = model.sgd
-    # Until an error has been seen there is nothing to measure one by.
-    bound = ERROR_BOUND * math.sqrt(sgd.error_scale) if sgd.error_scale else LARGEST_ERROR
-    size = min(bound, abs(error), LARGEST_ERROR)
-    sgd.error_scale += (size * size - sgd.error_scale) * min(weight * _gain(model), 1.0)
-    if sgd.error_scale < 1e-280:
-        sgd.error_scale = 0.0
-    return bound
 
 
 @step
@@ -173,7 +178,8 @@ def _blend(sgd: Sgd, size: int) -> None:
 def _shrink(model: Model, l2: float, work: Work) -> None:
     """Take the penalty's steps for the last `BLEND_EVERY` events at once."""
     slopes, inverse, pulls = model.sgd.slopes, model.spread.inverse, work.matrix
-    rates = clipped(_rates(model) * float(BLEND_EVERY), 1.0) * l2
+    roots = _root_rates(model)
+    rates = clipped(roots * roots * float(BLEND_EVERY), 1.0) * l2
     for i in range(1, model.size):
         pull = repeat(0.0)
         for j in range(1, model.size):

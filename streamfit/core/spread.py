@@ -6,6 +6,9 @@ so that nothing is remembered for long.
 
 An event with a feature far from the centre is wild, and is trusted the less the farther out it
 is. When wild events keep coming, the feature has moved, and they soon get full trust.
+
+A feature that goes quiet keeps a fading floor under its variance. Otherwise its slope would be
+fitted to the jitter that is left, and be absurd by the time that the feature moved again.
 """
 
 import math
@@ -20,11 +23,17 @@ from streamfit.jit import step
 WILD = 6.0**2
 """The squared distance from the centre, in standard deviations, at which trust starts to fall."""
 WILD_MEMORY = 256
-WILD_PATIENCE = 12
+WILD_PATIENCE = 10
 """Each wild event in memory beyond this many doubles the squared distance that is trusted."""
 LONGEST_EPOCH = 2000
 REFRESH_EVERY = 100
 RIDGE = 1e-3
+FLOOR = 0.3
+"""A feature is taken to have at least this share of the largest variance that it has had."""
+FLOOR_KEPT = 0.5
+"""The share of a floor that is left after each epoch."""
+HIGHEST_FLOOR = 1e4
+"""In present variances. It limits how long a burst of nonsense can slow a slope down."""
 
 
 @step
@@ -52,6 +61,8 @@ def refresh(model: Model, settings: Settings, work: Work) -> None:
     merge(work.moments, spread.last_epoch, size, work.spare)
     if model.steps >= spread.epoch_end:
         pack(spread.last_epoch, spread.epoch, size, stride)
+        for j in range(size):
+            spread.floors[j] *= FLOOR_KEPT
         clear(spread.epoch, (size + 3) * stride)
         spread.epoch_end = model.steps + min(max(model.steps, 16), max(LONGEST_EPOCH, 4 * size))
     spread.next_refresh = model.steps + min(1 + model.steps // 8, max(REFRESH_EVERY, 2 * size))
@@ -79,7 +90,10 @@ def _invert(model: Model, settings: Settings, work: Work) -> None:
     # A covariance of few events is mostly noise, and is shrunk towards its diagonal.
     youth = size / model.steps
     for j in range(1, size):
-        matrix[j * stride + j] = 1.0 + RIDGE + youth * youth
+        floor = min(max(spread.floors[j] * scales[j] * scales[j], FLOOR), HIGHEST_FLOOR)
+        if scales[j]:
+            spread.floors[j] = floor / (scales[j] * scales[j])
+        matrix[j * stride + j] = max(1.0, floor) + RIDGE + youth * youth
     for j in range(1, size):
         sweep(matrix, j, size, stride, work.spare)
     for i in range(size):

@@ -59,6 +59,7 @@ class Spread(Struct):
     epoch_end: int
     centre: Vector
     precision: Vector
+    floors: Column
     inverse: Annotated[Doubles, lambda shape: (shape.size, shape.stride)]
     epoch: Tally
     last_epoch: Moments
