@@ -49,6 +49,14 @@ def step(function: Function) -> Function:
     return cast(Function, numba.njit(error_model="numpy", _nrt=False, **_INTERNAL)(function))
 
 
+def outline(function: Function) -> Function:
+    """Merge a step that mostly calls others into its one caller.
+
+    numba optimises a function again, with all that it calls, at each level of a chain of calls.
+    """
+    return cast(Function, numba.njit(inline="always")(function))
+
+
 def _cached(function: Function, nogil: bool) -> Function:
     usual = numba.config.CACHE_LOCATOR_CLASSES
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"

@@ -19,6 +19,7 @@ from streamfit.jit import step
 
 CLEAR = 13.0
 """The squared standard errors that it takes to be named, once an alarm has fired."""
+_BETTER = 7.0
 _MOST_NAMED = 64.0
 
 
@@ -96,6 +97,8 @@ def name(model: Model, events: float, settings: Settings, work: Work) -> bool:
     level_error = error * inflation(model, 0, events) * (1.0 + events / report.count_before)
     shift = work.moments[start_of(0)] * settings.intercept
     strongest = _sweep_out(model, events, error, needed, shift * shift / level_error, work)
+    if not strongest and settings.intercept and _blame_one_slope(model, level_error, work):
+        return True
     leverage, means = 1.0, work.direction
     for i in range(1, model.size):
         report.after[i], means[i] = report.before[i], 0.0
@@ -112,6 +115,29 @@ def name(model: Model, events: float, settings: Settings, work: Work) -> bool:
     listed = settings.intercept and (evidence >= needed or not strongest)
     report.after[0], report.evidence[0] = report.before[0] + shift, evidence if listed else 0.0
     return max(strongest, report.evidence[0]) >= needed
+
+
+@step
+def _blame_one_slope(model: Model, error: float, work: Work) -> bool:
+    """See if one slope explains a shift of the residuals better than the intercept does.
+
+    The slope of a feature that is far from 0 moves the level long before the tilt is clear.
+    """
+    report, moments = model.drift.report, work.moments
+    shift, best, best_move, advantage = moments[start_of(0)], 0, 0.0, _BETTER * error
+    for j in range(1, model.size):
+        column = moments + start_of(j)
+        product = column[2] / moments[WEIGHT] + column[0] * shift
+        move = product / (column[2 + j] / moments[WEIGHT] + column[0] ** 2)
+        if report.information_before[j] > 0.0 and move * product - shift * shift > advantage:
+            best, best_move, advantage = j, move, move * product - shift * shift
+    if not best or shift * shift < CLEAR * error:
+        return False
+    for j in range(model.size):
+        report.after[j], report.evidence[j] = report.before[j], 0.0
+    report.after[best] += best_move
+    report.evidence[best] = (advantage + shift * shift) / error
+    return True
 
 
 @step

@@ -12,6 +12,7 @@ from streamfit.core.drift.state import BLOCK, CLIP, MEAN, SCALES, SLOPE, SPREAD
 from streamfit.core.drift.usual import YOUNG
 from streamfit.core.lanes import (
     LANES,
+    Doubles,
     Lanes,
     at_least,
     at_most,
@@ -22,6 +23,7 @@ from streamfit.core.lanes import (
     replaced,
     store,
 )
+from streamfit.core.moments import clear
 from streamfit.core.state import Model, Settings
 from streamfit.core.work import Work
 from streamfit.jit import step
@@ -35,7 +37,9 @@ _UNWATCHED = 1e100
 def read(model: Model, settings: Settings, work: Work) -> None:
     """Add the event in hand to the block's sums."""
     usual, event, stride = model.drift.usual, model.drift.event, model.stride
+    sums, squares = model.drift.channels.averages, model.drift.channels.squares
     error = min(max(event.residual / max(usual.noise, 1e-100), -CLIP), CLIP)
+    share, score = event.share, error * event.trust * event.share
     for j in range(0, stride, LANES):
         raw, usual_square = load(work.row, j), load(usual.squares, j)
         value = clipped((raw - load(usual.means, j)) * load(usual.scales, j), CLIP)
@@ -44,16 +48,15 @@ def read(model: Model, settings: Settings, work: Work) -> None:
         if j == 0:
             regressor = replaced(regressor, 0, float(settings.intercept))
             excess = replaced(excess, 0, event.trust * (error * error - usual_square[0]))
-        _add(model, SLOPE * stride + j, regressor * (error * event.trust * event.share))
-        _add(model, MEAN * stride + j, value * event.share)
-        _add(model, SPREAD * stride + j, excess * event.share)
+        _add(sums, squares, SLOPE * stride + j, regressor * score)
+        _add(sums, squares, MEAN * stride + j, value * share)
+        _add(sums, squares, SPREAD * stride + j, excess * share)
 
 
 @step
-def _add(model: Model, c: int, values: Lanes) -> None:
-    channels = model.drift.channels
-    store(channels.averages, c, load(channels.averages, c) + values)
-    store(channels.squares, c, load(channels.squares, c) + values * values)
+def _add(sums: Doubles, squares: Doubles, c: int, values: Lanes) -> None:
+    store(sums, c, load(sums, c) + values)
+    store(squares, c, load(squares, c) + values * values)
 
 
 @step
@@ -94,6 +97,14 @@ def smooth(model: Model) -> None:
             power = at_most(difference * difference * per_white, most)
             store(powers, c, load(powers, c) + (power - load(powers, c)) * pull)
         fast = slow
+
+
+@step
+def forget(model: Model, first_group: int) -> None:
+    """Zero the averages of a group, and of those after it."""
+    for k in range(SCALES):
+        start = (3 * k + first_group) * model.stride
+        clear(model.drift.channels.averages + start, (3 - first_group) * model.stride)
 
 
 @step

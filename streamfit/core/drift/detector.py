@@ -14,20 +14,20 @@ import math
 
 from streamfit.core.drift import channels, episodes, reference, trial, usual
 from streamfit.core.drift.state import BLOCK, SCALES
-from streamfit.core.lanes import LANES, load, store
+from streamfit.core.lanes import LANES
 from streamfit.core.moments import clear
 from streamfit.core.state import Model, Settings
 from streamfit.core.work import Work
-from streamfit.jit import step
+from streamfit.jit import outline, step
 
 ARMED_AT = 1000
 """Events after the start, or after the coefficients moved, from which trials are held."""
 _SUSPICIOUS = 15.0  # variances
 _URGENT = 36.0
-_MOST_REPEATS = 3
+_MOST_REPEATS = 2
 
 
-@step
+@outline
 def watch(model: Model, weight: float, settings: Settings, work: Work) -> int:
     """Look at the event in `work.row`, and return a signal as `episodes` describes."""
     drift = model.drift
@@ -35,29 +35,29 @@ def watch(model: Model, weight: float, settings: Settings, work: Work) -> int:
         return 0
     drift.clock += 1
     due = reference.examine(model, work)
-    usual.learn(model, work)
+    usual.learn_noise(drift)
     channels.read(model, settings, work)
     if drift.trial.running:
         trial.hear(model, work)
     if due:
         reference.learn(model, work)
+        usual.learn_inputs(model, work)
     return 0 if drift.clock % BLOCK else _end_block(model, settings, work)
 
 
-@step
+@outline
 def _is_stuck(model: Model, work: Work) -> bool:
     """Whether the same event keeps coming. Its one residual would add up to a false proof."""
     event = model.drift.event
     same = work.row[0] == event.row[0]
-    for j in range(1, model.size if same else 0):
+    for j in range(model.size if same else 1):
         same &= work.row[j] == event.row[j]
-    for j in range(0, model.stride, LANES):
-        store(event.row, j, load(work.row, j))
+        event.row[j] = work.row[j]
     event.repeats = event.repeats + 1 if same else 0
     return event.repeats > _MOST_REPEATS
 
 
-@step
+@outline
 def _end_block(model: Model, settings: Settings, work: Work) -> int:
     drift, signal = model.drift, 0
     channels.hush_young(model)
@@ -73,10 +73,11 @@ def _end_block(model: Model, settings: Settings, work: Work) -> int:
     clear(drift.channels.averages, 3 * model.stride)
     clear(drift.channels.squares, 3 * model.stride)
     reference.end_block(model, settings, work)
-    return signal or episodes.refine(model, settings, work)
+    kind = -1 if signal else episodes.due_kind(model)
+    return signal if kind < 0 else episodes.refine(model, kind, settings, work)
 
 
-@step
+@outline
 def _judge(model: Model, settings: Settings, work: Work) -> int:
     trial.end_block(model)
     if model.drift.trial.age < model.drift.trial.next_look:
@@ -84,17 +85,14 @@ def _judge(model: Model, settings: Settings, work: Work) -> int:
     lead = trial.verdict(model, settings, work)
     if lead == trial.NOTHING:
         return 0
-    window = settings.window_blocks * float(settings.refit_every)
-    return episodes.conclude(
-        model, lead, model.fit.events if settings.block_ms else window, settings, work
-    )
+    return episodes.conclude(model, lead, settings, work)
 
 
 @step
 def _steer_trial(model: Model) -> None:
     """Begin a trial when a channel is loud, and drop it when that channel has gone quiet."""
     current = model.drift.trial
-    limit = _SUSPICIOUS + (2.0 * math.log(model.size / 11.0) if model.size > 11 else 0.0)
+    limit = _SUSPICIOUS + (4.0 * math.log(model.size / 11.0) if model.size > 11 else 0.0)
     suspect = channels.suspect(model, SCALES, limit)
     if suspect < 0:
         if current.running:

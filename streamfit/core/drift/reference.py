@@ -20,7 +20,7 @@ from streamfit.core.normal_equations import WORST_CONDITION, solve
 from streamfit.core.state import COUNTED, WEIGHT, Model, Settings
 from streamfit.core.sweep import ROUNDING, TINY, entry
 from streamfit.core.work import Work
-from streamfit.jit import step
+from streamfit.jit import outline, step
 
 DRAFTS = 3
 """The last is not thrown away, but grows on."""
@@ -42,7 +42,7 @@ def restart(model: Model) -> None:
     model.drift.usual.noise_events = 0.0
 
 
-@step
+@outline
 def examine(model: Model, work: Work) -> bool:
     """Find the event's residual and, where it matters, its leverage. Say whether to learn it."""
     drift = model.drift
@@ -111,7 +111,7 @@ def learn(model: Model, work: Work) -> None:
     reference.unfitted_leverage += event.leverage
 
 
-@step
+@outline
 def end_block(model: Model, settings: Settings, work: Work) -> None:
     """Fit again, if enough has been learned since the last fit."""
     drift, count = model.drift, model.drift.reference.tally[COUNTED]

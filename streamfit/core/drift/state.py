@@ -14,7 +14,7 @@ Group g of column j is channel g * stride + j. This layout is part of `core.stat
 
 from typing import Annotated
 
-from streamfit.core.lanes import Doubles, Lanes
+from streamfit.core.lanes import Doubles
 from streamfit.core.shapes import Column, Tally, Vector
 from streamfit.core.structs import Struct, struct
 
@@ -22,6 +22,7 @@ BLOCK = 16
 """Events between looks at the channels."""
 CLIP = 4.0
 """Standard deviations beyond which a value counts for no more."""
+RECENT = 8
 SCALES = 4
 """Time scales: a block, and then each about four times the last."""
 
@@ -45,10 +46,11 @@ class Event(Struct):
     leverage: float
     trust: float
     """How far the residual is evidence: 1 for an ordinary event, and 0 for a novel one."""
-    recent: Lanes
-    """The sizes of the latest residuals."""
     repeats: int
     row: Vector
+    """The last event. Its features are kept only while the target repeats."""
+    recent: Annotated[Doubles, lambda shape: (1, RECENT)]
+    """The sizes of the latest residuals."""
 
 
 @struct
@@ -82,8 +84,11 @@ class Usual(Struct):
     """The variance of a weight's share."""
     noise: float
     noise_variance: float
+    squared_error: float
+    """The same, but hardly clipped: twice the cost that users see."""
     noise_events: float
     block_squares: float
+    block_errors: float
     block_events: float
     """The block's residuals count as usual only once it is known to have begun no trial."""
     input_events: float

@@ -15,7 +15,7 @@ from streamfit.core.lanes import LANES, load, store
 from streamfit.core.moments import add, clear, start_of
 from streamfit.core.state import WEIGHT, Model, Settings
 from streamfit.core.work import Work
-from streamfit.jit import step
+from streamfit.jit import outline, step
 
 NOTHING = -1
 PATIENCE = 256
@@ -68,7 +68,11 @@ def _doubt(model: Model) -> float:
     """What the reference's own error multiplies variances by. Extrapolating adds to it."""
     reference = model.drift.reference
     share = events_heard(model) / reference.fitted_count
-    return 1.0 + share + max(0.0, model.drift.trial.leverage - 1.25 * share * reference.rank)
+    # Where the noise has fallen, the reference's error is still as the old noise made it.
+    noisier = max(reference.variance / model.drift.usual.noise**2 - 0.5, 1.0)
+    return (
+        1.0 + share * noisier + max(0.0, model.drift.trial.leverage - 1.25 * share * reference.rank)
+    )
 
 
 @step
@@ -78,7 +82,7 @@ def is_spent(model: Model) -> bool:
     return age >= _LONGEST or (age >= 2 * max(PATIENCE, 2 * model.size) and _doubt(model) > 4.0)
 
 
-@step
+@outline
 def verdict(model: Model, settings: Settings, work: Work) -> int:
     """The channel that leads a proven change, or `NOTHING`."""
     trial, noise = model.drift.trial, SPREAD * model.stride
@@ -114,8 +118,9 @@ def _moved_coefficient(model: Model, needed: float, settings: Settings, work: Wo
         attribution.variance(work),
         settings.intercept * work.moments[start_of(0)] ** 2,
     )
-    floor = _least_variance(model, events)
-    proven, lead, strongest, worst = False, 0, 0.0, 1.0
+    # A short run of skewed noise can be free of large values, and then looks like a clean shift.
+    floor = drift.usual.noise**2 * min(max(192.0 / events, 0.15), 1.0)
+    proven, tilted, lead, strongest, worst = False, False, 0, 0.0, 1.0
     for j in range(model.size):
         explained = variance * work.matrix[j * model.stride] ** 2 if j else level
         ratio = 1.0 + explained / max(variance - explained if j else variance, floor)
@@ -125,6 +130,7 @@ def _moved_coefficient(model: Model, needed: float, settings: Settings, work: Wo
         bar = _PROOF_FORETOLD if j == trial.accused and events > PATIENCE else needed
         widespread = trial.sums[j] ** 2 > min(0.7 * bar, events / 5.0) * trial.squares[j]
         proven |= evidence > bar and widespread
+        tilted |= j > 0 and evidence > attribution.CLEAR
         if evidence > strongest:
             lead, strongest = j, evidence
     swept = attribution.sweep_in(model, events, work)
@@ -134,19 +140,12 @@ def _moved_coefficient(model: Model, needed: float, settings: Settings, work: Wo
     # Laurent and Massart's bound on the tail of chi-squared, at a chance of exp(-13).
     proven |= together > reference.rank + 2.0 * math.sqrt(13.0 * reference.rank) + 26.0
     error = max(left, floor) * inflation(model, lead, events) / events
-    least = drift.usual.noise * math.sqrt(settings.min_change) + 1.5 * math.sqrt(error)
+    cost = max(drift.usual.squared_error, drift.usual.noise**2)
+    least = math.sqrt(cost * settings.min_change) + 1.5 * math.sqrt(error)
     matters = explained - swept * left / events > least * least
-    return lead if proven and matters and events >= BLOCK else NOTHING
-
-
-@step
-def _least_variance(model: Model, events: float) -> float:
-    """The least noise that a trial may claim."""
-    reference, usual = model.drift.reference, model.drift.usual.noise**2
-    # A short run of skewed noise can be free of large values, and then looks like a clean shift.
-    least = usual * min(max(192.0 / events, 0.15), 1.0)
-    # Where the noise has fallen, the reference's error is still as the old noise made it.
-    return least + max(reference.variance - 2.0 * usual, 0.0) * events / reference.fitted_count
+    # A shift of the level may be a slope's doing, which takes longer to show.
+    ripe = events >= BLOCK and (tilted or trial.age >= 6 * BLOCK)
+    return lead if proven and matters and ripe else NOTHING
 
 
 @step

@@ -7,7 +7,7 @@ by, so the features' begin with short drafts, as the reference does.
 
 import math
 
-from streamfit.core.drift.state import BLOCK, CLIP, SPREAD, Drift
+from streamfit.core.drift.state import BLOCK, CLIP, RECENT, SPREAD, Drift
 from streamfit.core.lanes import LANES, at_least, at_most, load, repeat, replaced, store
 from streamfit.core.state import Model
 from streamfit.core.work import Work
@@ -17,6 +17,8 @@ YOUNG = 4.0 * BLOCK
 """For this many events after a restart, a yardstick is no good yet."""
 _SETTLED = 512.0
 _REACH = 6.0  # Wider than CLIP, or the spread of a column that is mostly 0 would wither away.
+_ERROR_REACH = 30.0
+_NO_SCALE = 1e-90  # All targets so far were 0.
 _DRAFTS = 2
 _HEAVIEST = 20.0
 _RANGE = 3.0  # standard deviations
@@ -26,6 +28,9 @@ _RANGE = 3.0  # standard deviations
 def weigh(drift: Drift, weight: float) -> bool:
     """Take an event's weight, and say whether it counts for anything."""
     usual, event = drift.usual, drift.event
+    if weight == usual.weight and weight > 0.0 and not usual.unevenness:
+        event.weight, event.share = weight, 1.0
+        return True
     # A lone huge weight must not swamp the rest. If more follow it, they count in full.
     event.weight = min(weight, max(_HEAVIEST * usual.weight, usual.heaviest))
     usual.heaviest = max(0.9 * usual.heaviest, weight)
@@ -42,12 +47,12 @@ def weigh(drift: Drift, weight: float) -> bool:
 def tamed(drift: Drift, reach: float) -> float:
     """The residual, clipped, unless large ones have become the rule: that is a change."""
     event = drift.event
-    if abs(event.residual) <= reach:
+    if abs(event.residual) <= reach or reach < _NO_SCALE:
         return event.residual
     third_largest = 0.0
-    for i in range(LANES):
+    for i in range(RECENT):
         as_large = 0
-        for k in range(LANES):
+        for k in range(RECENT):
             as_large += event.recent[k] >= event.recent[i]
         if as_large >= 3:
             third_largest = max(third_largest, event.recent[i])
@@ -64,17 +69,24 @@ def _is_held(drift: Drift) -> bool:
 
 
 @step
-def learn(model: Model, work: Work) -> None:
-    usual, event = model.drift.usual, model.drift.event
-    event.recent = replaced(event.recent, model.drift.clock % LANES, abs(event.residual))
-    if _is_held(model.drift):
-        return
+def learn_noise(drift: Drift) -> None:
+    usual, event = drift.usual, drift.event
+    event.recent[drift.clock & RECENT - 1] = abs(event.residual)
     if event.trust > 0.0:
         square, reach = event.residual**2 / (1.0 + event.leverage), _REACH * usual.noise
+        usual.block_errors += event.share * min(square, (_ERROR_REACH * usual.noise) ** 2)
         if square > reach * reach:
-            square = (tamed(model.drift, reach) if usual.noise_events < YOUNG else reach) ** 2
+            open_minded = usual.noise_events < YOUNG or reach < _NO_SCALE
+            square = (tamed(drift, reach) if open_minded else reach) ** 2
         usual.block_squares += event.share * square
         usual.block_events += event.share
+
+
+@step
+def learn_inputs(model: Model, work: Work) -> None:
+    usual, event = model.drift.usual, model.drift.event
+    if _is_held(model.drift):
+        return
     usual.input_events += event.share
     pull = event.share / usual.input_events
     for j in range(0, model.stride, LANES):
@@ -92,14 +104,15 @@ def end_block(model: Model) -> None:
     """Bring the yardsticks up to date with what has been learned."""
     drift = model.drift
     usual, squares = drift.usual, drift.channels.averages + SPREAD * model.stride
-    block_squares, block_events = usual.block_squares, usual.block_events
-    usual.block_squares = usual.block_events = 0.0
-    if _is_held(drift):
+    held = _is_held(drift)
+    if usual.block_events and not held:
+        before, events = usual.noise_events, usual.noise_events + usual.block_events
+        usual.noise_variance = (before * usual.noise_variance + usual.block_squares) / events
+        usual.squared_error = (before * usual.squared_error + usual.block_errors) / events
+        usual.noise_events = events
+    usual.block_squares = usual.block_errors = usual.block_events = 0.0
+    if held:
         return
-    if block_events:
-        usual.noise_events += block_events
-        excess = block_squares - block_events * usual.noise_variance
-        usual.noise_variance = max(usual.noise_variance + excess / usual.noise_events, 0.0)
     usual.noise = max(math.sqrt(usual.noise_variance), drift.reference.rounding)
     for j in range(0, model.stride, LANES):
         pulls = repeat(1.0 / max(usual.input_events - YOUNG, BLOCK))
