@@ -22,6 +22,7 @@ from click.core import ParameterSource
 
 from streamfit.errors import StreamfitError
 from streamfit.options import fields, files, fit, kafka, model, registry, service, web
+from streamfit.options.group import GroupOptions
 
 
 class Command(NamedTuple):
@@ -51,7 +52,7 @@ COMMANDS = {
     ),
     "run": Command(
         "Learn from a Kafka topic.",
-        (*_READING, service.RunOptions, *_LEARNING, service.TopicOptions),
+        (*_READING, service.RunOptions, GroupOptions, *_LEARNING, service.TopicOptions),
     ),
     "replay": Command(
         "Learn from files, recordings or standard input (-).",
@@ -75,8 +76,8 @@ COMMANDS = {
         stops=False,
     ),
     "inspect": Command(
-        "Show the models in a state folder, a saved file or a state topic.",
-        (service.InspectOptions, service.PrintOptions),
+        "Show the models in a state folder, a saved file, or a group (with --brokers).",
+        (service.InspectOptions, kafka.KafkaOptions, service.PrintOptions),
         click.Argument(["path"], metavar="STATE"),
         stops=False,
     ),

@@ -1,5 +1,7 @@
 """`streamfit inspect`: show saved models, without disturbing a process that is using them."""
 
+import logging
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +9,24 @@ from streamfit.adapters import state_folder
 from streamfit.commands import terminal
 from streamfit.core.pooling import pooled
 from streamfit.errors import StreamfitError
-from streamfit.formats.state import summarise
+from streamfit.formats.state import State, summarise
+from streamfit.options.kafka import KafkaOptions
 from streamfit.options.service import InspectOptions, PrintOptions
 from streamfit.service.outputs import inert
 
+log = logging.getLogger(__name__)
 
-def main(path: str, options: InspectOptions, printing: PrintOptions) -> None:
-    states = [state_folder.load(path)]
+
+def main(
+    path: str,
+    options: InspectOptions,
+    kafka: KafkaOptions,
+    printing: PrintOptions,
+    given: frozenset[str],
+) -> None:
+    # The brokers may come from a file of options that is meant for other commands.
+    in_kafka = "brokers" in given and not state_folder.checkpoint_file(path).is_file()
+    states = _group_states(path, kafka) if in_kafka else [state_folder.load(path)]
     if options.export:
         _export(summarise(states)["models"], Path(options.export))
     if options.pooled:
@@ -23,6 +36,16 @@ def main(path: str, options: InspectOptions, printing: PrintOptions) -> None:
         (terminal.print_json if printing.json else terminal.print_fit)(pooled(banks))
     else:
         (terminal.print_json if printing.json else terminal.print_summary)(summarise(states))
+
+
+def _group_states(name: str, kafka: KafkaOptions) -> list[State]:
+    from streamfit.adapters.kafka.state_topic import read_all
+
+    states = [State.from_parts(parts) for parts in read_all(kafka, name)]
+    keys = Counter(key for state in states if state.models for key in state.models.keys())  # noqa: SIM118
+    if split := [key for key, count in keys.items() if count > 1]:
+        log.warning("%d keys, such as %r, have models in several partitions", len(split), split[0])
+    return states
 
 
 def _export(models: list[dict[str, Any]], path: Path) -> None:
@@ -42,6 +65,7 @@ def _export(models: list[dict[str, Any]], path: Path) -> None:
         case ".parquet":
             table.write_parquet(path)
         case ".csv":
-            table.with_columns(inert(table["key"]), inert(table["feature"])).write_csv(path)
+            texts = {name: inert(table[name]) for name in ("key", "feature")}
+            table.with_columns(**texts).write_csv(path)
         case _:
             raise StreamfitError(f"--export {path} must end in .csv or .parquet")

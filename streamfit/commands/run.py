@@ -10,6 +10,7 @@ from streamfit.commands.session import Settings, decoder_for, session
 from streamfit.errors import StreamfitError
 from streamfit.formats.decoder import Decoder
 from streamfit.formats.state import State
+from streamfit.options.group import GroupOptions
 from streamfit.options.kafka import KafkaOptions, ReadOptions
 from streamfit.options.registry import RegistryOptions
 from streamfit.options.service import RunOptions, TopicOptions
@@ -49,7 +50,12 @@ class Cluster:
         )
 
 
-def main(cluster: Cluster, settings: Settings) -> None:
+def main(cluster: Cluster, settings: Settings, sharing: GroupOptions) -> None:
+    if sharing.group:
+        from streamfit.commands.group import work
+
+        work(sharing.group, sharing.state_topic, cluster, settings)
+        return
     store = replace(settings.store, state=settings.store.state or DEFAULT_STATE)
     learn(cluster, replace(settings, store=store))
 
