@@ -1,17 +1,19 @@
 """One message as Python values. This defines what a message means; `shapes` is only a short cut."""
 
 import codecs
+import contextlib
 import json
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from streamfit.formats import envelopes, schemas
-from streamfit.formats.batches import Messages
+from streamfit.formats.batches import NULL, Messages
 from streamfit.formats.envelopes import Document
 from streamfit.formats.kernels import DEEPEST_NESTING, LARGEST_MESSAGE
-from streamfit.formats.plan import Unusable
+from streamfit.formats.plan import Fault, Unusable
 
 _TOO_DEEP = f"the message is nested more than {DEEPEST_NESTING} levels deep"
 # What Python and JavaScript write as JSON and msgspec refuses: it spoils a field, not the message.
@@ -62,30 +64,35 @@ class Documents:
     def __init__(self, registry: schemas.Schemas | None) -> None:
         self._readers = schemas.Readers(registry, parse_json)
 
-    def read(self, messages: Messages, row: int) -> tuple[Document, bool]:
-        """Give a message's content and whether it was JSON, or raise `Unusable`."""
-        start, length = messages.values[row].tolist()
-        if length > LARGEST_MESSAGE:
-            limit = f"{LARGEST_MESSAGE >> 20} MiB"
-            raise Unusable("too_large", f"the message has {length:,} bytes; the limit is {limit}")
-        if length < 0:
-            raise Unusable("tombstone")
-        value = messages.data[start : start + length].tobytes()
-        schema_id, body = schemas.framing(messages, row, value)
-        if schema_id is None:
-            if (content := parse_json(body)) is None:  # As Kafka's console prints a tombstone.
-                raise Unusable("tombstone")
-            return as_event(content), True
-        if body.lstrip()[:1] == b"{":
+    def read(
+        self, messages: Messages, rows: Sequence[int]
+    ) -> Iterator[tuple[Document, schemas.SchemaId | None] | Fault]:
+        """For each row, its fault, or its content and the schema that it took to read that."""
+        lengths = messages.values[:, 1].take(rows).tolist()
+        for length, (value, headers) in zip(lengths, schemas.raw(messages, rows), strict=True):
             try:
-                return as_event(parse_json(body)), True  # JSON needs no schema to be read.
-            except Unusable:
-                pass
-        return as_event(self._readers.read(schema_id, body)), False
+                yield self._content(value, headers) if length != NULL else Fault("tombstone")
+            except Unusable as unusable:
+                yield unusable.fault
 
     def event(self, messages: Messages, row: int) -> Document | None:
         """A message's event without its envelope, if it has one."""
+        [found] = self.read(messages, [row])
         try:
-            return envelopes.unwrap(self.read(messages, row)[0])[1]
+            return None if isinstance(found, Fault) else envelopes.unwrap(found[0])[1]
         except Unusable:
             return None
+
+    def _content(self, value: bytes, headers: bytes) -> tuple[Document, schemas.SchemaId | None]:
+        if len(value) > LARGEST_MESSAGE:
+            limit = f"the limit is {LARGEST_MESSAGE >> 20} MiB"
+            raise Unusable("too_large", f"the message has {len(value):,} bytes; {limit}")
+        schema_id, body = schemas.framing(value, headers)
+        if schema_id is None:
+            if (content := parse_json(body)) is None:  # As Kafka's console prints a tombstone.
+                raise Unusable("tombstone")
+            return as_event(content), None
+        if body.lstrip()[:1] == b"{":
+            with contextlib.suppress(Unusable):
+                return as_event(parse_json(body)), None  # JSON needs no schema to be read.
+        return as_event(self._readers[schema_id](body)), schema_id

@@ -6,7 +6,6 @@ next shape.
 """
 
 import functools
-import zlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -16,7 +15,7 @@ from streamfit.formats import envelopes, kernels, paths
 from streamfit.formats.batches import Messages
 from streamfit.formats.documents import Documents
 from streamfit.formats.envelopes import Document
-from streamfit.formats.plan import Cells, Plan, Unusable
+from streamfit.formats.plan import Cells, Fault, Plan, Unusable
 from streamfit.formats.rows import Rows
 from streamfit.formats.shapes import NoShape, Shape
 
@@ -67,9 +66,12 @@ class MessageReader:
     ) -> None:
         """Read whole documents. If many of them are plain JSON, the last gives the next shape."""
         examples = []
-        for row in misfits:
+        for row, found in zip(misfits, self._documents.read(messages, misfits), strict=True):
+            if isinstance(found, Fault):
+                rows.cells.faults[row] = found
+                continue
+            content, schema_id = found
             try:
-                content, is_json = self._documents.read(messages, row)
                 document, _, earlier = envelopes.unwrap(content)
                 if earlier is not None and self._is_repeat(document, earlier):
                     raise Unusable("no_change")
@@ -77,10 +79,10 @@ class MessageReader:
                 rows.cells.faults[row] = unusable.fault
                 continue
             rows.add(row, document)
-            if is_json and document is content:
+            if schema_id is not None:
+                self._signatures[row] = hash(schema_id) & 0xFF
+            elif document is content:
                 examples.append(document)
-            elif not is_json:
-                self._signatures[row] = zlib.crc32("".join(content).encode()) & 0xFF
         if examples and len(examples) * 8 >= among:
             self._adopt(examples[-1])
 

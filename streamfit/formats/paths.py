@@ -75,8 +75,8 @@ def find_all(documents: list[dict[str, Any]], candidates: list[Route]) -> list[A
             continue
         values: Iterable[Any] = documents
         for step in route:
-            # Unlike an index, these refuse a string in place of a list.
-            getter: Any = dict.__getitem__ if isinstance(step, str) else list.__getitem__
+            # A plain index would also take a letter from a string.
+            getter: Any = operator.getitem if isinstance(step, str) else list.__getitem__
             values = map(getter, values, itertools.repeat(step))
         try:
             return list(values)

@@ -8,11 +8,13 @@ name afterwards, which is all that schema evolution needs.
 import io
 import json
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from streamfit.formats import envelopes
-from streamfit.formats.batches import NULL, Messages
+from streamfit.formats.batches import Messages
 from streamfit.formats.plan import Unusable
 
 SchemaId = int | str
@@ -41,19 +43,24 @@ def schema_ids(messages: Messages) -> list[SchemaId]:
     starts, lengths = messages.values.T
     named = messages.headers[:, 1] > len(_HEADER)
     named[lengths > 0] |= messages.data[starts[lengths > 0]] < len(_PREFIX_SIZES)
-    found = (
-        framing(messages, row, messages.value(row) or b"")[0] for row in named.nonzero()[0].tolist()
-    )
+    found = (framing(*parts)[0] for parts in raw(messages, named.nonzero()[0].tolist()))
     return [schema_id for schema_id in dict.fromkeys(found) if schema_id is not None]
 
 
-def framing(messages: Messages, row: int, value: bytes) -> tuple[SchemaId | None, bytes]:
+def raw(messages: Messages, rows: Sequence[int]) -> Iterator[tuple[bytes, bytes]]:
+    """The value and the header section of some messages, empty where there is none."""
+    data = messages.data.data
+    spans = np.hstack([messages.values.take(rows, 0), messages.headers.take(rows, 0)]).clip(0)
+    for start, length, header_start, header_length in spans.tolist():
+        headers = bytes(data[header_start : header_start + header_length]) if header_length else b""
+        yield bytes(data[start : start + length]), headers
+
+
+def framing(value: bytes, headers: bytes) -> tuple[SchemaId | None, bytes]:
     """Split a message's value into the id of its schema, if it has one, and its body."""
-    start, length = messages.headers[row].tolist()
-    if length != NULL:
-        headers = messages.data[start : start + length].tobytes()
+    if headers and _HEADER in headers:
         # The name is followed by one byte that gives the length of the header's value.
-        schema_id, _ = _prefix(headers.rpartition(_HEADER)[2][1:] if _HEADER in headers else b"")
+        schema_id, _ = _prefix(headers.rpartition(_HEADER)[2][1:])
         if schema_id is not None:
             return schema_id, value
     return _prefix(value)
@@ -67,18 +74,16 @@ def _prefix(data: bytes) -> tuple[SchemaId | None, bytes]:
     return int.from_bytes(name) if size == 5 else str(uuid.UUID(bytes=name)), data[size:]
 
 
-class Readers:
-    """Gives the function that reads the bodies of each schema's messages."""
+class Readers(dict[SchemaId, Callable[[bytes], Any]]):
+    """The function that reads the bodies of each schema's messages."""
 
     def __init__(self, schemas: Schemas | None, read_json: Callable[[bytes], Any]) -> None:
         self._schemas = schemas
         self._read_json = read_json
-        self._readers: dict[SchemaId, Callable[[bytes], Any]] = {}
 
-    def read(self, schema_id: SchemaId, body: bytes) -> Any:
-        if schema_id not in self._readers:
-            self._readers[schema_id] = self._reader(schema_id)
-        return self._readers[schema_id](body)
+    def __missing__(self, schema_id: SchemaId) -> Callable[[bytes], Any]:
+        reader = self[schema_id] = self._reader(schema_id)
+        return reader
 
     def _reader(self, schema_id: SchemaId) -> Callable[[bytes], Any]:
         if self._schemas is None:
