@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -216,6 +217,11 @@ def test_memory_does_not_grow_with_the_file(save, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_the_report_of_one_feature_has_its_line(save, tmp_path):
+    fit(save(houses(5000)), "-xsize", "--report", report := tmp_path / "fit.html")
+    assert re.search(r'"line": ?\{"x"', report.read_text())
 
 
 def test_the_table_and_the_report_show_the_fit(save, tmp_path):

@@ -16,11 +16,11 @@ from streamfit.adapters.files.layout import Layout, Wanted, find_layout, split_c
 from streamfit.adapters.files.numbers import DecimalMark
 from streamfit.adapters.files.rows import BLANK, REGULAR, UNCLOSED, UNFINISHED, Rows, find_rows
 from streamfit.adapters.files.text import refuse_if_endless
-from streamfit.core.events import Ints
+from streamfit.core.events import Bools, Ints
 from streamfit.formats.batches import NULL, Reject, Table
 from streamfit.options.files import FileOptions
 
-_TOTAL = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt|totaal|totale|average)\W*", re.I)
+_TOTAL = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt|totaal|totale)\W*", re.I)
 
 
 def read_delimited(
@@ -78,7 +78,7 @@ class _Reader:
         strict = self._strict_csv(text, rows, lines, taken, broken)
         return self._table(strict, lines[taken], broken), size
 
-    def _doubtful_last_row(self, text: bytes, rows: Rows, taken: Ints) -> int | None:
+    def _doubtful_last_row(self, text: bytes, rows: Rows, taken: Bools) -> int | None:
         """A row with an open quote, or one that is a row of totals if no other follows it."""
         if not taken.any():
             return None
@@ -89,7 +89,7 @@ class _Reader:
         return last if _is_total(cells) and not self._has_totals else None
 
     def _strict_csv(
-        self, text: bytes, rows: Rows, lines: Ints, taken: Ints, broken: list[Reject]
+        self, text: bytes, rows: Rows, lines: Ints, taken: Bools, broken: list[Reject]
     ) -> bytes:
         """Join the taken rows, mending the irregular. Those past mending are no longer taken."""
         parts: list[bytes | memoryview] = [self._cells.header]
@@ -116,7 +116,8 @@ class _Reader:
     def _fault(self, cells: list[str], kind: int) -> str | None:
         if kind == UNCLOSED:
             return "a quote is never closed"
-        if len(cells) < self._named or any(cells[len(self._layout.names) :]):
+        is_long = len(cells) > len(self._layout.names) and any(cells[self._named :])
+        if is_long or len(cells) < self._layout.fewest_cells:
             return f"the header has {self._named} cells, and this row {len(cells)}"
         return None
 

@@ -29,6 +29,8 @@ class Layout:
     separator: str
     names: list[str]
     """One for each cell of a row. An unnamed column, which is never read, has an empty one."""
+    fewest_cells: int
+    """Spreadsheets may leave out the empty cells at a row's end, so it can be below the width."""
     title_lines: int
     """The lines before the first row, the header among them."""
     wanted: dict[int, bool]
@@ -61,7 +63,7 @@ def find_layout(head: bytes, name: str, options: FileOptions, wanted: Wanted | N
         raise StreamfitError(f"{name} has over {MOST_COLUMNS:,} columns: keep fewer of them")
     sample = [row for row in body if len(row) == len(names)]
     chosen = _choose_columns(names, sample, name, wanted)
-    return Layout(separator, names, title_lines, chosen, sample)
+    return Layout(separator, names, _fewest_cells(names, body), title_lines, chosen, sample)
 
 
 def _rows_by_line(lines: list[str], separator: str) -> dict[int, list[str]]:
@@ -131,6 +133,14 @@ def _fit_to_rows(header: list[str], body: list[list[str]]) -> list[str]:
     named = max((column + 1 for column, cell in enumerate(header) if cell), default=0)
     width = _usual_width(row for row in body if len(row) >= named and not any(row[named:]))[0]
     return (header + [""] * width)[:width] if width >= named and body else header
+
+
+def _fewest_cells(names: list[str], body: list[list[str]]) -> int:
+    """Up to the last named column that most rows fill."""
+    for column in reversed(range(len(names))):
+        if names[column] and 2 * sum(any(row[column : column + 1]) for row in body) >= len(body):
+            return column + 1
+    return 1
 
 
 def _choose_columns(

@@ -125,6 +125,12 @@ def test_each_faulty_row_is_one_reject_with_its_line(save):
     assert [row["a"] for row in result.rows] == [1, 5, "word", 7]
 
 
+def test_a_row_may_leave_out_last_cells_that_are_mostly_empty(save):
+    result = read(save("a,y,note\n1,2,\n3,4,odd\n5,6\n7,8\n9\n"))
+    assert [row["y"] for row in result.rows] == [2, 4, 6, 8]
+    assert [reject.offset for reject in result.broken] == [6]
+
+
 def test_a_bad_cell_leaves_its_neighbours_bits(save):
     generator = random.Random(0)
     values = [generator.gauss(0, 1) * 10 ** generator.randint(-20, 20) for _ in range(500)]
