@@ -16,6 +16,10 @@ COPY pyproject.toml constraints.txt README.md deploy/compile_kernels.py ./
 COPY streamfit streamfit
 RUN python -m venv /opt/streamfit
 RUN /opt/streamfit/bin/pip install --no-cache-dir --constraint constraints.txt .
+# Drop what is never run: the libraries' tests, pip, Arrow's RPC layer, and plotly's Python.
+RUN cd /opt/streamfit/lib/python3*/site-packages \
+    && find . -type d -name tests -prune -exec rm -r {} + \
+    && rm -rf pip pyarrow/include pyarrow/*flight* plotly/graph_objs plotly/labextension
 RUN /opt/streamfit/bin/python -I compile_kernels.py
 
 FROM base-${TARGETARCH}

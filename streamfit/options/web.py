@@ -27,7 +27,7 @@ class WebOptions:
         metavar="FILE",
         help=f"Ask for this bearer token on all but the health routes. Or set {TOKEN_VARIABLE}.",
     )
-    max_series: int = option(5000, metavar="N", help="Per-key series in /metrics.")
+    max_series: int = option(3000, metavar="N", help="Per-key series in /metrics.")
 
     def __post_init__(self) -> None:
         self.address()

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfit.core.events import Coded, Events, Floats
+from streamfit.core.events import NO_TIME, Coded, Events, Floats
 from streamfit.core.models import Models, Outcome
 
 FIGURES = (
@@ -36,7 +36,7 @@ PAIRS = 400
 
 _FEWEST_FRAMES = 8
 _FRAME_SECONDS = 0.25
-_SHARE_OF_TIME = 0.005
+_SHARE_OF_TIME = 0.01
 _RECENT_EVENTS = 200_000
 _RATE_SECONDS = 5
 
@@ -102,8 +102,9 @@ class History:
             self._marks.append((now, self._seen))
         self._seen += len(events)
         if events.time is not None:
-            latest = sorted(events.time[-5:].tolist())  # The median ignores one wrong clock.
-            self._time = latest[len(latest) // 2]
+            # The median ignores one wrong clock.
+            if latest := sorted(t for t in events.time[-5:].tolist() if t != NO_TIME):
+                self._time = latest[len(latest) // 2]
         elif not self._along_events:
             self._time = time.time() * 1000
         self._keep_pairs(events, outcome)

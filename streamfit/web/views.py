@@ -3,6 +3,7 @@
 Call these under the status's lock. NaN may stand for an undefined number: it is sent as null.
 """
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +53,7 @@ def service(status: Status, roster: Roster, worst: list[int]) -> View:
         "challenger": summary.get("challenger"),
         "rate": history.rate(),
         "idle_seconds": history.idle_seconds(),
+        "unsaved_seconds": status.last_checkpoint and time.time() - status.last_checkpoint,
         "lag": list(status.lag.values()),
         "models": len(roster),
         "alarms": int(roster.column("alarm_count").sum()),

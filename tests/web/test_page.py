@@ -58,6 +58,7 @@ def page(browser):
     """No test may leave an error in the console, such as a request that the policy refused."""
     page = Page(browser)
     page.resize(1400)
+    browser.execute_cdp_cmd("Emulation.setTimezoneOverride", {"timezoneId": "Asia/Tokyo"})
     yield page
     browser.get("about:blank")
     errors = [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]
@@ -82,12 +83,13 @@ def test_the_page_follows_a_model_from_its_first_event_to_a_lost_server(page):
     assert page.texts(".stale .theta h3") == ["size", "rooms", "(intercept)"]
 
 
-def test_history_is_there_on_opening_with_the_alarm_at_its_time(page):
+def test_history_is_there_on_opening_with_the_alarm_at_its_time(page, tmp_path):
     start = 1_700_000_000_000
     service = FedService().learn(6000, time=start + 1000 * np.arange(6000))
     service.learn(1500, {"size": 2.0, "rooms": 8.0}, time=start + 1000 * np.arange(6000, 7500))
     with service.serving() as http:
-        page.open(http.base_url, "Nov 2023 at")
+        page.open(http.base_url, "on 15 Nov 2023 at 08:5")
+        assert "08:00" in page.texts("#cost .xtick")
         sgd = page.traces(".theta")["SGD"]
         assert len(sgd["y"]) > 40
         assert sgd["y"][-1] == pytest.approx(2.0, abs=0.1)
@@ -101,6 +103,10 @@ def test_history_is_there_on_opening_with_the_alarm_at_its_time(page):
         assert page.plot("#gap", shown) == page.plot(".theta", shown)
         page.find("#axes button:last-child").click()
         page.wait(lambda: page.plot("#gap", shown) == [1, 7500])
+
+    write_replay_report(tmp_path / "report.html", service.status)
+    page.open((tmp_path / "report.html").as_uri(), "on 14 Nov 2023 at 23:5")
+    assert "23:00" in page.texts("#cost .xtick")
 
 
 def test_hostile_names_stay_text_live_and_in_a_report(page, tmp_path):

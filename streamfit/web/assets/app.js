@@ -5,7 +5,10 @@ const POLL_MILLISECONDS = 2000;
 const TIMEOUT_MILLISECONDS = 5000;
 const COEFFICIENT_PAGE = 12;
 
-const report = JSON.parse(find("#report").textContent);
+// A file's times have no zone and are read as UTC, so a report shifts them to show as they were written.
+const asWritten = (time) => time && time + new Date(time).getTimezoneOffset() * 60e3;
+const revive = (name, value) => (name !== "time" ? value : Array.isArray(value) ? value.map(asWritten) : asWritten(value));
+const report = JSON.parse(find("#report").textContent, revive);
 const isLive = report === null;
 const linkedKey = () => new URLSearchParams(location.hash.slice(1)).get("key");
 
@@ -65,7 +68,7 @@ function show(view) {
   const isFit = !service;
   document.body.classList.toggle("fit", isFit);
   find("#title").textContent = view.title;
-  find("#freshness").textContent = isLive ? `Live · updated ${moment(lastAnswer)}` : `${isFit ? "Fit" : "Replay"} report`;
+  find("#freshness").textContent = isLive ? `Live · updated ${moment(lastAnswer)}` : isFit ? "Fit report" : "Replay report · times in UTC";
   showVerdict(isFit ? fitVerdict(view) : verdict(view, isLive));
   showTiles(isFit ? fitTiles(model) : serviceTiles(view, isLive));
 

@@ -1,6 +1,7 @@
 // What is read in the first five seconds: one verdict, a row of figures, and the alarms.
 
 const IDLE_SECONDS = 60;
+const UNSAVED_SECONDS = 600;
 const KIND_NAMES = { coefficients: "Coefficients moved", noise: "Noise changed", inputs: "Inputs shifted" };
 
 function showVerdict([tone, headline, detail = ""]) {
@@ -51,7 +52,7 @@ function showTiles(tiles) {
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 function serviceTiles({ service, table, model }, isLive) {
-  const { learned, lag, waiting, challenger } = service;
+  const { learned, lag, waiting, challenger, unsaved_seconds: unsaved } = service;
   const reasons = Object.entries(service.rejects).sort(([, a], [, b]) => b - a);
   const rejected = sum(reasons.map(([, many]) => many));
   const why = reasons.map(([reason, many]) => `${count(many)} ${reason.replaceAll("_", " ")}`).join(", ");
@@ -63,6 +64,7 @@ function serviceTiles({ service, table, model }, isLive) {
     challenger && ["Challenger’s cost", number(challenger.cost.running), challenger.name],
     isLive ? ["Events a second", service.rate ? number(service.rate, 2) : "0", `${count(learned)} learned`] : ["Events learned", count(learned), ""],
     isLive && lag.length && ["Lag", count(sum(lag)), `offsets, in ${counted(lag.length, "partition")}`],
+    isLive && unsaved != null && ["Checkpoint", `${duration(unsaved)} ago`, "", unsaved > UNSAVED_SECONDS ? "bad" : ""],
     waiting != null && ["Waiting", count(waiting), "for their pair"],
     ["Rejected", count(rejected), why, rejected > 0.01 * learned ? "warning" : ""],
   ];

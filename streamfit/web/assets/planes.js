@@ -89,7 +89,7 @@ function showPasses({ passes }) {
   const plot = cardPlot("#passes", passes?.cost.length);
   if (!plot) return;
   draw(plot, [curve("J", passes.number, passes.cost, "sgd", { width: 2 })], {
-    xaxis: axis({ dtick: passes.number.length < 10 ? 1 : undefined }, "pass"), yaxis: axis({ type: "log", minorloglabels: "complete" }, "J"), hovermode: "x",
+    xaxis: axis({ dtick: passes.number.length < 10 ? 1 : undefined }, "pass"), yaxis: axis(logScale(passes.cost), "cost J"), hovermode: "x",
   });
 }
 

@@ -38,6 +38,13 @@ function extent(values, share = 0.1) {
   return [low - margin, high + margin];
 }
 
+/** A logarithmic axis that holds some values, with labels at 1, 2 and 5 where they fit. */
+function logScale(values) {
+  const range = extent(values.map(Math.log10));
+  const decades = range ? range[1] - range[0] : 0;
+  return { type: "log", range, dtick: decades > 0.7 && decades < 3 ? "D2" : undefined, minorloglabels: "complete" };
+}
+
 /** Show a card if it has something to show, and return its plot. */
 function cardPlot(id, shown) {
   find(id).hidden = !shown;

@@ -84,8 +84,9 @@ class Timeline {
 }
 
 function showAxisChoices(history, timeline, state, update) {
-  const lasted = history.time.at(-1) - history.time[0];
-  const spans = Object.entries(SPANS).filter(([, span]) => !span || (timeline.timed && span < lasted));
+  const since = (point) => history.time.at(-1) - history.time.at(point);
+  const isUseful = (span) => timeline.timed && since(-4) < span && span < since(0);
+  const spans = Object.entries(SPANS).filter(([, span]) => !span || span === state.span || isUseful(span));
   const offered = spans.length > 1 || state.zoom ? Object.fromEntries(spans) : {};
   showChoices(find("#spans"), offered, state.zoom ?? state.span, (span) => update({ span, zoom: null }));
   const axes = { ...(hasTime(history) && { "By time": "time" }), "By event": "events" };
@@ -148,9 +149,7 @@ function showCosts({ history }, timeline) {
     curve("window fit", timeline.x, history.window_cost, "window"),
     curve("running", timeline.x, history.running_cost, "sgd", { width: 2 }),
   ];
-  const range = extent(timeline.visible(...traces.map((trace) => trace.y)).map(Math.log10));
-  const dtick = range && range[1] - range[0] > 0.7 && range[1] - range[0] < 3 ? "D2" : undefined;
-  timeline.draw(find("#cost .plot"), traces, { type: "log", range, dtick, minorloglabels: "complete" });
+  timeline.draw(find("#cost .plot"), traces, logScale(timeline.visible(...traces.map((trace) => trace.y))));
 }
 
 function showGap({ history }, timeline) {
