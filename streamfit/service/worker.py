@@ -6,7 +6,7 @@ taken again as if it had come from another: fence, restore, and read on from the
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -40,6 +40,7 @@ class Worker:
         self._group, self._store = holdings.agreement.group, holdings.agreement.store
         self._every = every
         self._commit_due = self._compare_due = 0.0
+        self._durations = deque([0.0], maxlen=2)
         self._failed_at: dict[int, float] = {}
         self._failures: Counter[int] = Counter()
 
@@ -108,6 +109,7 @@ class Worker:
             self._release(claims)
             self._failed_at |= dict.fromkeys(claims, time.monotonic())
             raise
+        self._membership.held = frozenset(self._shares)
         # This fixes where a new partition starts, and shows that the worker may write.
         self._commit(claims)
         if taken := claims.keys() & self._shares.keys():
@@ -135,36 +137,38 @@ class Worker:
                     raise
 
     def _commit(self, numbers: Collection[int]) -> None:
-        began, reader, status = time.monotonic(), self._reader, self._status
-        work = {
-            n: (position, reader.offsets(n), self._holdings.keys.note(n))
-            for n in numbers
-            if (position := reader.position(n)) != self._shares[n].saved
-        }
-        regular = [n for n in work if self._shares[n].saved is not None]
-        if work:
-            try:
-                # What was read after the topic changed must not reach the state.
-                reader.verify(self._store.name)
-            except MovedError as error:
-                self._lose(self._shares, error)
-                return
-            except LostError as error:
-                log.warning("cannot commit: %s", error)
-                status.checkpoint_failures += 1
-                self._commit_due = time.monotonic() + 1
-                return
-            done = self._each(work, lambda n: self._shares[n].commit(self._group, *work[n]))
-            for number in done.keys() & regular:
-                del self._failures[number]
-            if len(done) < len(work):
-                status.checkpoint_failures += 1
-                return
-            status.checkpoints += 1
-            status.checkpoint_seconds = time.monotonic() - began
-        if len(numbers) == len(self._shares):
-            status.last_checkpoint = time.time()
-            self._commit_due = began + max(self._every, STRETCH * (time.monotonic() - began))
+        began, is_all = time.monotonic(), len(numbers) == len(self._shares)
+        moved = [n for n in numbers if self._reader.position(n) != self._shares[n].saved]
+        if moved and not self._save(moved):
+            self._status.checkpoint_failures += 1
+            self._commit_due = time.monotonic() + 1
+            return
+        if moved:
+            self._status.checkpoints += 1
+            self._status.checkpoint_seconds = time.monotonic() - began
+            self._durations.append(self._status.checkpoint_seconds)
+        if is_all:
+            self._status.last_checkpoint = time.time()
+            # One commit that sat out an outage must not put off the next.
+            self._commit_due = began + max(self._every, STRETCH * min(self._durations))
+
+    def _save(self, numbers: list[int]) -> bool:
+        reader, shares, keys = self._reader, self._shares, self._holdings.keys
+        try:
+            # What was read after the topic changed must not reach the state.
+            reader.verify(self._store.name)
+        except MovedError as error:
+            self._lose(shares, error)
+            return False
+        except LostError as error:
+            log.warning("cannot commit: %s", error)
+            return False
+        were_working = {n for n in numbers if shares[n].saved is not None}
+        work = {n: (reader.position(n), reader.offsets(n), keys.note(n)) for n in numbers}
+        done = self._each(numbers, lambda n: shares[n].commit(self._group, *work[n]))
+        for number in were_working & done.keys():
+            del self._failures[number]
+        return len(done) == len(numbers)
 
     def _look_around(self) -> bool:
         """Compare keys with the other workers. Returns whether all have reached the end."""

@@ -1,17 +1,25 @@
 """One worker of a group at a time, on real Kafka."""
 
+import contextlib
+import copy
 import json
 import subprocess
 import sys
+import threading
+from unittest import mock
 
 import numpy as np
 import polars as pl
 import pytest
 
+from streamfit.adapters.kafka.state_topic import StateTopic
+from streamfit.adapters.kafka.transactions import LostError, Transactions
+from streamfit.core.events import Schema
 from streamfit.options.group import topic_of
+from streamfit.service.worker_definition import Agreement
 from tests.support.commands import sales, streamfit, write_lines
 from tests.support.groups import Group, published, readings
-from tests.support.kafka_topics import Record, unused_name
+from tests.support.kafka_topics import Record, unused_name, wait_until
 from tests.support.shared import ROOT
 
 
@@ -33,6 +41,49 @@ def test_runs_one_after_another_equal_one_process(group, broker, tmp_path):
     for models in (inspected["models"], summary["models"]):
         models.sort(key=lambda model: model["key"])
     assert inspected == summary
+
+
+def test_a_death_between_saving_and_committing_leaves_no_trace(group, broker, tmp_path):
+    ours, theirs, commit, left_open = unused_name(), unused_name(), Transactions.commit, []
+
+    def die(transactions, name, offsets, note):
+        if not any(offsets.values()):
+            return commit(transactions, name, offsets, note)
+        transactions.flush()
+        left_open.append((transactions, name, offsets, note))
+        raise SystemExit(9)
+
+    group.send(500)
+    with mock.patch.multiple(Transactions, commit=die, close=mock.DEFAULT):
+        assert group.run("--predictions-topic", ours).code == 9
+    assert group.committed() == 0 and not group.models()
+    group.send(500)
+    assert group.run("--predictions-topic", ours).summary["events"]["learned"] == 1000
+    assert len(left_open) == 2
+    for transactions, *arguments in left_open:
+        with contextlib.closing(transactions), pytest.raises(LostError):
+            transactions.commit(*arguments)
+    assert group.models() == group.models_of_one_process(tmp_path, "--predictions-topic", theirs)
+    assert published(broker, ours) == published(broker, theirs)
+
+
+def test_a_compacted_state_is_whole(group, broker, tmp_path):
+    config = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+    broker.topic(3, group.state_topic, config)
+    for keys in (8, 2, 2):
+        group.send(200, keys)
+        assert group.run().code == 0
+    wait_until(lambda: sum(m.key() == b"seal" for m in broker.read(group.state_topic)) <= 6)
+    group.send(200)
+    assert group.run().code == 0
+    assert group.models() == group.models_of_one_process(tmp_path)
+
+
+def test_of_two_definitions_the_first_stands(group, broker):
+    broker.topic(3, group.state_topic, {"cleanup.policy": "compact"})
+    store = StateTopic(broker.options, group.state_topic, threading.Event())
+    assert store.definition() is None
+    assert [store.propose(b"first"), store.propose(b"second")] == [b"first", b"first"]
 
 
 def test_only_changed_models_are_written_and_published(group, broker):
@@ -96,6 +147,19 @@ def test_the_first_event_fixes_the_features_of_every_partition(group, broker):
     broker.fill(group.topic, [Record({"x": {"a": 1, "b": 2}, "y": 1}, b"second", 1)])
     models = group.run().summary["models"]
     assert [list(model["sgd"]["coefficients"]) for model in models] == [["a"], ["a"]]
+
+
+def test_a_worker_that_loses_the_race_for_the_features_takes_the_winners(group, broker):
+    propose = Agreement.propose
+
+    def second(agreement, schema):
+        propose(copy.copy(agreement), Schema(("a",)))
+        propose(agreement, schema)
+
+    group.send(20, keys=2)
+    with mock.patch.object(Agreement, "propose", second):
+        models = group.run().summary["models"]
+    assert [(m["events"], list(m["sgd"]["coefficients"])) for m in models] == [(10, ["a"])] * 2
 
 
 def test_a_mistyped_name_costs_nothing(group):

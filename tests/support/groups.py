@@ -158,4 +158,5 @@ class Storm:
     def _broker(self, _):
         broker = self._group.broker
         self._random.choice([broker.stop, broker.kill])()
+        wait_until(lambda: all(w.get("/readyz").status_code == 503 for w in self.workers))
         broker.start()

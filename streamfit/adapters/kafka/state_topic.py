@@ -25,6 +25,7 @@ from streamfit.adapters.kafka.publisher import Destination, Publisher
 from streamfit.adapters.kafka.reader import MergedReader
 from streamfit.adapters.kafka.transactions import LostError
 from streamfit.errors import StoppedError, StreamfitError
+from streamfit.formats.batches import Messages
 from streamfit.formats.checkpoint import DamagedError, Part
 from streamfit.formats.state_records import Ledger, Record, pack, unpack
 from streamfit.options.group import GROUP_NAME, topic_of
@@ -36,7 +37,6 @@ _SETTINGS = {
     "min.cleanable.dirty.ratio": "0.3",
 }
 """A restore reads all that has not been compacted, and the newest segment never is."""
-_DEFINITION = b"definition/"
 _ANSWER_MS = 10_000
 _SILENCE_SECONDS = 30
 _SEND_BYTES = 4 << 20
@@ -62,18 +62,14 @@ class StateTopic:
         return made
 
     def definition(self) -> bytes | None:
-        latest: dict[bytes, bytes] = {}
         with self._reading(0) as reader:
-            self._catch_up(reader, latest)
-            for key, value in latest.items():
-                data = unpack(key, value)
-                if key.startswith(_DEFINITION):
-                    return bytes(data)
+            for messages in self._until(reader, self._end(0, past_open=False)):
+                return bytes(unpack(messages.key(0) or b"", messages.value(0) or b""))
         return None
 
     def propose(self, definition: bytes) -> bytes:
         """Offer a definition, and return the one that stands."""
-        key = _DEFINITION + uuid.uuid4().hex.encode()
+        key = f"definition/{uuid.uuid4().hex}".encode()
         with contextlib.closing(Publisher(self._kafka, self._stop)) as publisher:
             publisher.send(self.name, [pack(key, definition)], [key], partition=0)
             publisher.flush()
@@ -91,14 +87,17 @@ class StateTopic:
         """
         latest: dict[bytes, bytes] = {}
         with self._reading(partition + 1) as reader:
-            end = self._catch_up(reader, latest, owner)
+            end = self._end(partition + 1, past_open=owner)
             while True:
+                for messages in self._until(reader, end):
+                    _update(latest, messages)
                 try:
                     return ledger.open(latest) if latest else None
                 except DamagedError:
                     # Under a live writer, compaction may drop a record for one beyond the end.
-                    if end == (end := self._catch_up(reader, latest, owner)):
+                    if (later := self._end(partition + 1, past_open=owner)) == end:
                         raise
+                    end = later
 
     def write(self, publisher: Publisher, partition: int, records: Iterable[Record]) -> None:
         for some in _bundles(records):
@@ -130,33 +129,22 @@ class StateTopic:
         finally:
             consumer.close(timeout_ms=0)
 
-    def _catch_up(
-        self, reader: MergedReader, latest: dict[bytes, bytes], wait_for_open: bool = True
-    ) -> int:
-        """Bring `latest` up to the end as it is now, and return that."""
+    def _until(self, reader: MergedReader, end: int) -> Iterator[Messages]:
         [(partition, offset)] = reader.offsets.items()
-        end = self._end(partition, past_open=wait_for_open)
         reader.start(partition, offset, end, end)
         heard = time.monotonic()
         while not reader.finished:
-            for messages in reader.read(200):
-                # The last row of each key, which spares copying the values that it replaces.
-                rows = {messages.key(row) or b"": row for row in range(len(messages))}
-                for key, row in rows.items():
-                    if (value := messages.value(row)) is None:
-                        latest.pop(key, None)
-                    else:
-                        latest[key] = value
+            yield from reader.read(200)
             if self._stop.is_set():
                 raise StoppedError
-            if offset != (offset := reader.offsets[partition]):
-                heard = time.monotonic()
+            if reader.offsets[partition] > offset:
+                offset, heard = reader.offsets[partition], time.monotonic()
             elif time.monotonic() - heard > _SILENCE_SECONDS:
                 raise LostError(f"{self.name} does not answer, or has a transaction left open")
-        return end
 
-    def _end(self, partition: TopicPartition, past_open: bool) -> int:
+    def _end(self, index: int, past_open: bool) -> int:
         """A reader of committed records is told of an end at the first open transaction."""
+        partition = TopicPartition(self.name, index)
         with self._connect("read_uncommitted" if past_open else "read_committed") as consumer:
             return log_offsets(consumer, [partition], OffsetSpec.LATEST, _ANSWER_MS)[partition]
 
@@ -188,6 +176,16 @@ def _find(kafka: KafkaOptions, name: str) -> tuple[str, int]:
             with contextlib.suppress(MissingTopicError):
                 return topic, describe(consumer, [topic])[topic].partitions
     raise StreamfitError(f"there is no topic {' or '.join(names)}: check the name and --brokers")
+
+
+def _update(latest: dict[bytes, bytes], messages: Messages) -> None:
+    # The last row of each key, which spares copying the values that it replaces.
+    rows = {messages.key(row) or b"": row for row in range(len(messages))}
+    for key, row in rows.items():
+        if (value := messages.value(row)) is None:
+            latest.pop(key, None)
+        else:
+            latest[key] = value
 
 
 def _bundles(records: Iterable[Record]) -> Iterator[list[Record]]:

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from dataclasses import replace
 
 from kafka import OffsetAndMetadata, TopicPartition, errors
 from kafka.structs import ConsumerGroupMetadata
@@ -24,10 +25,12 @@ from streamfit.errors import StreamfitError
 from streamfit.formats.records import Records
 from streamfit.options.kafka import KafkaOptions
 
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 45
 _GRACE_SECONDS = 10
 """What is left of the patience once the worker has been asked to stop."""
 _ABORT_SECONDS = 2
+_BACKOFF = "retry_backoff_ms=20"
+"""Each transaction is first told to wait for the one before it, and 100 ms is far too long."""
 
 
 class LostError(Exception):
@@ -45,6 +48,7 @@ class Transactions(Publisher):
         stop: threading.Event,
         on_wait: Callable[[str], None],
     ) -> None:
+        kafka = replace(kafka, kafka_option=(_BACKOFF, *kafka.kafka_option))
         try:
             super().__init__(kafka, stop, _PATIENCE_SECONDS, name, on_wait)
         except StreamfitError as error:
@@ -94,9 +98,12 @@ class Transactions(Publisher):
         self._begun = None
 
     def close(self) -> None:
-        """Abort what is open if that is quick, since it holds back the readers of its topics."""
+        """This waits for nothing, though the process does before it exits."""
+        threading.Thread(target=self._abort_and_close, name="kafka-abort", daemon=False).start()
+
+    def _abort_and_close(self) -> None:
+        # An open transaction holds back the readers of its topics.
         if self._begun is not None:
-            self._begun = None
             with contextlib.suppress(LostError, StreamfitError):
                 self._call(self.producer.abort_transaction, _ABORT_SECONDS)
         super().close()
@@ -123,7 +130,10 @@ class Transactions(Publisher):
                 if self._stop.is_set():
                     deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
                 if time.monotonic() > deadline:
-                    raise LostError("Kafka's transaction coordinator does not answer")
+                    raise LostError(
+                        "Kafka's transaction coordinator does not answer; on fewer than three"
+                        " brokers it needs a lower transaction.state.log.replication.factor"
+                    )
             outcome.result()
 
     @contextlib.contextmanager
