@@ -9,17 +9,17 @@ Everything here works on `work.moments`, whose column 0 is a residual, and on `w
 
 import math
 
-from streamfit.core.drift.channels import inflation
+from streamfit.core.drift.calibration import inflation
 from streamfit.core.lanes import Doubles
 from streamfit.core.moments import pack, start_of
 from streamfit.core.state import WEIGHT, Model, Settings
-from streamfit.core.sweep import correlate, entry, sweep
+from streamfit.core.sweep import correlate, sweep
 from streamfit.core.work import Work
 from streamfit.jit import step
 
 CLEAR = 13.0
 """The squared standard errors that it takes to be named, once an alarm has fired."""
-_BETTER = 7.0
+_BETTER = 7.0  # The evidence by which one slope must beat the intercept.
 _MOST_NAMED = 64.0
 
 
@@ -108,9 +108,7 @@ def name(model: Model, events: float, settings: Settings, work: Work) -> bool:
             shift -= move * work.moments[start_of(i)]
             means[i] = work.moments[start_of(i)] * work.scales[i]
             for j in range(1, i + 1):
-                leverage -= (
-                    (2.0 if j < i else 1.0) * means[i] * entry(matrix, stride, i, j) * means[j]
-                )
+                leverage -= (2.0 if j < i else 1.0) * means[i] * matrix[i * stride + j] * means[j]
     evidence = shift * shift / (leverage * level_error)
     listed = settings.intercept and (evidence >= needed or not strongest)
     report.after[0], report.evidence[0] = report.before[0] + shift, evidence if listed else 0.0

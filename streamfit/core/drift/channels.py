@@ -8,7 +8,7 @@ event at that time scale, with autocorrelation and uneven noise counted in.
 
 import math
 
-from streamfit.core.drift.state import BLOCK, CLIP, MEAN, SCALES, SLOPE, SPREAD
+from streamfit.core.drift.state import BLOCK, CLIP, GAIN, MEAN, SCALES, SLOPE, SPREAD
 from streamfit.core.drift.usual import YOUNG
 from streamfit.core.lanes import (
     LANES,
@@ -29,8 +29,6 @@ from streamfit.core.work import Work
 from streamfit.jit import step
 
 _MEMORY = 2048  # blocks
-_GAIN = 0.25  # of each time scale, over that of the last
-_UNWATCHED = 1e100
 
 
 @step
@@ -84,7 +82,7 @@ def smooth(model: Model) -> None:
         store(channels.powers, c, power + (load(channels.squares, c) / float(BLOCK) - power) * pull)
     fast = 1.0
     for k in range(1, SCALES):
-        slow = _GAIN * fast
+        slow = GAIN * fast
         # What the difference's power would be for independent events of variance 1.
         white = _chance(fast) + _chance(slow) - 2.0 * BLOCK / (1.0 / fast + 1.0 / slow - 1.0)
         per_white = 1.0 / white
@@ -114,60 +112,6 @@ def _chance(gain: float) -> float:
 
 
 @step
-def calibrate(model: Model, settings: Settings) -> None:
-    """Turn the powers into variances that err on the high side, and set the smallest shifts."""
-    channels, count = model.drift.channels, 3 * model.stride
-    for c in range(count):
-        single = channels.powers[c] + 1e-3
-        variance, growth, looks = single, 1.0, float(channels.blocks)
-        for k in range(1, SCALES):
-            # A slow scale has had few independent looks, so it leans on the trend of the faster.
-            expected = variance * min(growth, 3.0)
-            blend = (looks * channels.powers[k * count + c] + 10.0 * expected) / (looks + 10.0)
-            growth = max(blend / variance, 1.0)
-            if blend < single * (1.0 + 2.0 / math.sqrt(looks)):
-                growth = 1.0  # No memory that chance would not explain.
-            variance *= growth
-            channels.variances[(k - 1) * count + c] = _forgiving(variance / single) * max(
-                single, 1.0
-            )
-            looks *= _GAIN
-        channels.least[c] = _least(
-            c // model.stride, c % model.stride, single, variance / single, settings
-        )
-    channels.wandering = int(wanders(model, 0))
-    channels.calibrate_at = channels.blocks + min(channels.blocks // 16, 64)
-
-
-@step
-def wanders(model: Model, c: int) -> bool:
-    """Whether a channel has a long memory, as a measure of the weather has."""
-    channels = model.drift.channels
-    return channels.variances[(SCALES - 2) * 3 * model.stride + c] > 3.0 * max(
-        channels.powers[c], 1.0
-    )
-
-
-@step
-def _forgiving(memory: float) -> float:
-    return min(memory, 25.0 * math.sqrt(math.sqrt(memory / 25.0)))
-
-
-@step
-def _least(group: int, column: int, variance: float, memory: float, settings: Settings) -> float:
-    """Inputs that wander by nature, as the weather does, must move further to matter."""
-    if group == SLOPE:
-        return settings.min_change
-    if column == 0:
-        return max(0.125, settings.min_change) ** 2
-    if column > settings.features:
-        return _UNWATCHED
-    if group == MEAN:
-        return max(min(0.2 + 0.05 * memory, 9.0), settings.min_change)
-    return max(max(variance, 1.0) * (0.08 + 0.02 * memory), settings.min_change)
-
-
-@step
 def loudness(model: Model, c: int, scales: int, limit: float) -> Lanes:
     """Above 1 for each channel, from `c` on, that strays by `limit` variances and matters."""
     channels, count = model.drift.channels, 3 * model.stride
@@ -178,7 +122,7 @@ def loudness(model: Model, c: int, scales: int, limit: float) -> Lanes:
         # Slow averages cross a line by chance less often, so theirs can be lower.
         needed = at_least(variance * ((limit - 2.0 * k) * _chance(gain)), least)
         loudest = at_least(average * average / needed, loudest)
-        gain *= _GAIN
+        gain *= GAIN
     return loudest
 
 
@@ -188,7 +132,7 @@ def has_turned(model: Model) -> bool:
     channels, trial, scale = model.drift.channels, model.drift.trial, 2 * 3 * model.stride
     for c in range(model.size if trial.age > 24 * BLOCK else 0):
         lately, overall = channels.averages[scale + c], trial.sums[c] * BLOCK / trial.age
-        clear = lately * lately > 12.0 * _chance(_GAIN**2) * max(channels.variances[scale + c], 1.0)
+        clear = lately * lately > 12.0 * _chance(GAIN**2) * max(channels.variances[scale + c], 1.0)
         if clear and overall / lately < 0.5 and lately * lately > BLOCK**2 * channels.least[c]:
             return True
     return False
@@ -205,19 +149,3 @@ def suspect(model: Model, scales: int, limit: float) -> int:
             for lane in range(LANES):
                 found = c + lane if lanes[lane] == loudest else found
     return found
-
-
-@step
-def inflation(model: Model, c: int, events: float) -> float:
-    """How many of a channel's events are worth one that is independent and evenly noisy."""
-    channels = model.drift.channels
-    variances = channels.variances + (1 if events <= 128.0 else 2) * 3 * model.stride
-    if c >= model.stride:
-        return max(variances[c], 1.0)
-    # A trial measures the spreads afresh, so it is no matter if their yardsticks were too short.
-    weighted = 1.0 + model.drift.usual.unevenness
-    noise = max(channels.powers[0] / weighted, 1.0)
-    spread = max(channels.powers[MEAN * model.stride + c] / weighted, 1.0)
-    # A feature that is new, or nearly always the same, has no record of its own to go by.
-    rare = channels.powers[c] < 0.5 * channels.powers[0]
-    return max(variances[c] / (noise * spread), variances[0] / noise if rare else 1.0, 1.0)

@@ -2,9 +2,10 @@
 
 1. Each event is predicted by the `reference`, a fit of the events since the last change.
 2. Its residual and features, measured against what is `usual`, go into `channels`.
-3. A channel that strays further than it does by chance starts a `trial` on fresh events.
-4. A trial that proves a change ends in an alarm (`episodes`), which names what moved
-   (`attribution`). Python then reads it (`reports`).
+3. A channel that strays further than it does by chance (`calibration`) starts a `trial`.
+4. The trial's fresh events may prove a change (`verdicts`). That is an alarm, unless it only
+   carries on the last one (`episodes`). It names what moved (`attribution`), and Python reads
+   it (`reports`).
 
 An ordinary event costs time in proportion to the number of features. The square of that number is
 spent only on the events that the reference learns or a trial hears.
@@ -12,7 +13,7 @@ spent only on the events that the reference learns or a trial hears.
 
 import math
 
-from streamfit.core.drift import channels, episodes, reference, trial, usual
+from streamfit.core.drift import calibration, channels, episodes, reference, trial, usual, verdicts
 from streamfit.core.drift.state import BLOCK, SCALES
 from streamfit.core.lanes import LANES
 from streamfit.core.moments import clear
@@ -64,7 +65,7 @@ def _end_block(model: Model, settings: Settings, work: Work) -> int:
     if drift.reference.drafts == reference.DRAFTS:
         channels.smooth(model)
         if not drift.trial.running and drift.channels.blocks >= drift.channels.calibrate_at:
-            channels.calibrate(model, settings)
+            calibration.calibrate(model, settings)
         if drift.trial.running:
             signal = _judge(model, settings, work)
         if drift.reference.age >= ARMED_AT:
@@ -80,12 +81,10 @@ def _end_block(model: Model, settings: Settings, work: Work) -> int:
 @outline
 def _judge(model: Model, settings: Settings, work: Work) -> int:
     trial.end_block(model)
-    if model.drift.trial.age < model.drift.trial.next_look:
+    if not trial.is_time_to_look(model):
         return 0
-    lead = trial.verdict(model, settings, work)
-    if lead == trial.NOTHING:
-        return 0
-    return episodes.conclude(model, lead, settings, work)
+    lead = verdicts.reach(model, settings, work)
+    return 0 if lead == verdicts.NOTHING else episodes.conclude(model, lead, settings, work)
 
 
 @step

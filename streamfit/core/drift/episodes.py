@@ -10,7 +10,15 @@ that for new values of the kind's latest alarm.
 
 import math
 
-from streamfit.core.drift import attribution, channels, reference, trial, usual
+from streamfit.core.drift import (
+    attribution,
+    calibration,
+    channels,
+    reference,
+    trial,
+    usual,
+    verdicts,
+)
 from streamfit.core.drift.state import (
     BLOCK,
     COEFFICIENTS,
@@ -71,7 +79,7 @@ def _conclude_shift(model: Model, kind: int, fresh: bool, settings: Settings) ->
     _episode(model, kind).unannounced |= fresh
     for c in range(3 * model.stride):
         if fresh and _kind(c, model.stride) == kind:
-            evidence = trial.shift_evidence(model, c, settings)
+            evidence = verdicts.shift_evidence(model, c, settings)
             drift.report.evidence[c] = evidence if evidence > attribution.CLEAR else 0.0
             drift.report.before[c] = _usual(model, c)
     drift.trial.decided = 1
@@ -181,4 +189,4 @@ def _is_old_news(model: Model, j: int) -> bool:
     """Features that wander by nature, as the weather does, are news once, then on new ground."""
     if j == 0 or not model.last_alarms[INPUTS]:
         return False
-    return channels.wanders(model, MEAN * model.stride + j) and usual.is_familiar(model, j)
+    return calibration.wanders(model, MEAN * model.stride + j) and usual.is_familiar(model, j)

@@ -24,7 +24,8 @@ CLIP = 4.0
 """Standard deviations beyond which a value counts for no more."""
 RECENT = 8
 SCALES = 4
-"""Time scales: a block, and then each about four times the last."""
+GAIN = 0.25
+"""The time scales: one block, and then averages that each have this much of the last one's gain."""
 
 SLOPE, MEAN, SPREAD = range(3)
 COEFFICIENTS, NOISE, INPUTS = range(3)
