@@ -33,8 +33,8 @@ def _spelling(mark: str) -> str:
     group = f"[{_OTHER[mark]} ']"
     thousands = f"[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+"
     lakhs = f"[1-9][0-9]?({group}[0-9]{{2}})+,[0-9]{{3}}"
-    digits = f"([0-9]+|{thousands}|{lakhs})([{mark}][0-9]*)?|[{mark}][0-9]+"
-    return f"^[+-]?({digits})([eE][+-]?[0-9]+)?$"
+    plain = f"([0-9]+([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
+    return f"^[+-]?({plain}|({thousands}|{lakhs})([{mark}][0-9]*)?)$"
 
 
 _SPELLED_WITH = {mark: _spelling(mark) for mark in _OTHER}

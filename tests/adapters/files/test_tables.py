@@ -31,6 +31,7 @@ SAVED = {
     "decimal commas": GERMAN,
     "quoted decimal commas": quoted(CLEAN).replace(".", ","),
     "thousands points": GERMAN.replace("1050", "1.050").replace("1200", "1.200"),
+    "exponents among decimal commas": GERMAN.replace("1200", "1.200E+03"),
     "thousands spaces": GERMAN.replace("1050", "1\u00a0050").replace("1200", "1 200"),
     "thousands commas": quoted(CLEAN).replace("1050", "1,050").replace("1200", "1,200"),
     "thousands apostrophes": CLEAN.replace("1050", "1'050"),
