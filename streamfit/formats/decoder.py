@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MOST_IGNORED = 1_000
+MOST_REQUESTS = 10_000
 SKIPPED = ("tombstone", "delete", "no_change")
 """The outcomes of messages that are no fault and hold nothing to learn."""
 
@@ -131,7 +132,7 @@ class Decoder:
     def decode_requests(self, body: bytes) -> Requests:
         """Read one event or a list of them, to be predicted. This changes nothing in the decoder.
 
-        Raises `StreamfitError` if the body is not JSON.
+        Raises `StreamfitError` if the body is not JSON, or has too many events.
         """
         schema, plan = self.schema, self._request_plan
         try:
@@ -139,6 +140,10 @@ class Decoder:
         except Unusable as unusable:
             raise StreamfitError(unusable.fault.detail.replace("message", "body")) from None
         items = content if isinstance(content, list) else [content]
+        if len(items) > MOST_REQUESTS:
+            raise StreamfitError(
+                f"the list has {len(items):,} events: send at most {MOST_REQUESTS:,}"
+            )
         unchecked = Rows(plan, len(items))
         for row, item in enumerate(items):
             try:

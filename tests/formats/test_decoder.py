@@ -258,6 +258,8 @@ def test_requests_need_only_features_and_keys():
     ]
     with pytest.raises(StreamfitError, match="the body is not JSON"):
         reader.decode_requests(b'{"a": ')
+    with pytest.raises(StreamfitError, match="10,001 events: send at most 10,000"):
+        reader.decode_requests(json.dumps([1] * 10_001).encode())
 
 
 def test_a_request_does_not_fix_the_features():
