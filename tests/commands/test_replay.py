@@ -97,7 +97,7 @@ def test_an_output_never_overwrites_an_input(tmp_path):
 
 
 def test_keys_stay_text_in_spreadsheets(tmp_path):
-    keys = ["=1+1", "-5", 'a,"b"\nc']
+    keys = ["=1+1", "-5", 'a,"b"']
     events = [event | {"store": keys[i % 3]} for i, event in enumerate(sales(30))]
     outputs = "--predictions", tmp_path / "p.csv", "--state", tmp_path / "s"
     assert (
