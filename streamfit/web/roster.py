@@ -63,8 +63,12 @@ class Roster:
         with np.errstate(all="ignore"):
             return self.column("running_cost") / self.column("mean_baseline_cost")
 
+    def young(self) -> Bools:
+        """Models that raise no alarm yet, and whose running cost holds their first guesses."""
+        return self.column("events") < _SETTLED_EVENTS
+
     def above_baseline(self) -> Bools:
-        return (self.relative_cost() > _ABOVE_BASELINE) & (self.column("events") >= _SETTLED_EVENTS)
+        return (self.relative_cost() > _ABOVE_BASELINE) & ~self.young()
 
     def ranked(self, by: str, descending: bool = False) -> Ints:
         """The rows in one of the `ORDERS`. Undefined values come last, and ties oldest first."""
@@ -78,9 +82,7 @@ class Roster:
         return rows[[text in (self.keys[row] or "").casefold() for row in rows.tolist()]]
 
     def _worst(self) -> list[Column]:
-        # A young model is bad only because it is young, so it comes after the settled ones.
-        young = self.column("events") < _SETTLED_EVENTS
-        return [self.active == 0, young, -self.relative_cost()]
+        return [self.active == 0, self.young(), -self.relative_cost()]
 
     def _alphabetical(self) -> list[Column]:
         rows = sorted(range(len(self)), key=lambda row: self.keys[row] or "")

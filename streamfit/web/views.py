@@ -64,7 +64,7 @@ def service(status: Status, roster: Roster, worst: list[int]) -> View:
 
 
 def table(roster: Roster, rows: list[int]) -> list[View]:
-    relative, above = roster.relative_cost(), roster.above_baseline()
+    relative, above, young = roster.relative_cost(), roster.above_baseline(), roster.young()
     summaries = ((row, roster.summary(row, final=False)) for row in rows)
     return [
         {
@@ -73,6 +73,7 @@ def table(roster: Roster, rows: list[int]) -> list[View]:
             "cost": summary["cost"]["running"],
             "relative_cost": float(relative[row]),
             "above_baseline": bool(above[row]),
+            "young": bool(young[row]),
             "gap": summary["gap"],
             "alarms": [a for i, a in enumerate(_alarms(summary)) if i == 0 or a["active"]],
         }

@@ -70,7 +70,7 @@ def test_the_page_follows_a_model_from_its_first_event_to_a_lost_server(page):
     with service.serving() as http:
         page.open(http.base_url, "Waiting for the first event")
         service.learn(1)
-        page.wait(lambda: "Healthy" in page.text("#verdict"))
+        page.wait(lambda: "Too early" in page.text("#verdict"))
         service.drift().send([b"{"])
         page.wait(lambda: "1 malformed" in page.text("#tiles"))
         assert "Drift: size rose from 1.5" in page.text("#verdict")
@@ -163,7 +163,7 @@ def test_a_hundred_features_fit_a_phone_in_the_dark(page):
 
 def test_the_page_works_with_the_token_as_its_password(page, monkeypatch):
     monkeypatch.setenv("STREAMFIT_TOKEN", "s3cret")
-    with FedService().learn(500).serving() as http:
+    with FedService().learn(1500).serving() as http:
         page.open(http.base_url.copy_with(username="me", password="s3cret"), "Healthy")
         assert page.traces("#cost")["running"]["y"]
 

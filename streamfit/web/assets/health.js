@@ -21,7 +21,7 @@ function againstTheMean({ cost, relative_cost: relative }) {
 function verdict({ service, table, model }, isLive) {
   const { worst } = service;
   if (isLive && service.problem) return ["bad", "Not ready", service.problem];
-  if (!worst?.events) return ["warning", isLive ? "Waiting for the first event" : "No event was learned"];
+  if (!service.learned || !worst) return ["warning", isLive ? "Waiting for the first event" : "No event was learned"];
   const history = model?.key === worst.key ? model.history : null;
   const told = (alarm) => (table ? `${worst.key}: ` : "") + alarmSentence(alarm, history);
   const share = (some) => `${count(some)} of ${counted(service.models, "model")}`;
@@ -37,6 +37,7 @@ function verdict({ service, table, model }, isLive) {
   if (isLive && service.idle_seconds > IDLE_SECONDS) {
     return ["warning", `No event for ${duration(service.idle_seconds)}`, "The figures below are as of the last one."];
   }
+  if (worst.young) return ["", "Too early to judge", `Alarms begin after a model’s first 1,000 events. ${table ? "" : againstTheMean(worst)}`];
   if (table) return ["good", `Healthy: no active alarm in ${counted(service.models, "model")}`];
   const last = worst.alarms.length ? `Last alarm: ${told(worst.alarms[0])}.` : "No alarm.";
   return ["good", "Healthy", `${againstTheMean(worst)} ${last}`];

@@ -8,7 +8,7 @@ function modelState(row) {
   const state = (tone, text) => element("span", { className: `state ${tone}` }, text);
   if (row.alarms.some((alarm) => alarm.active)) return state("bad", "● alarm");
   if (row.above_baseline) return state("warning", "● worse than the mean");
-  return row.events ? state("good", "● healthy") : state("", "● untrained");
+  return row.young ? state("", "● young") : state("good", "● healthy");
 }
 
 function showModels({ rows, total }, shownKey, state, update) {
