@@ -5,10 +5,12 @@ the user can see in the log and correct. Flat events on a topic give nothing: a 
 unattended must not learn from an id.
 """
 
+import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from typing import Any
 
 from streamfit.core.events import LARGEST_VALUE
 from streamfit.errors import StreamfitError
@@ -16,14 +18,18 @@ from streamfit.formats import paths
 from streamfit.formats.envelopes import Document
 from streamfit.formats.plan import Fault, Plan, Unusable
 from streamfit.formats.validation import Rules, lacking, number_fault
-from streamfit.formats.values import LONGEST_TEXT, NOT_A_NUMBER
+from streamfit.formats.values import LONGEST_TEXT, NOT_A_NUMBER, Column, quoted
 from streamfit.options.fields import MOST_FEATURES
+
+log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 1_000
 FLAT = "the event has no 'x'"
 
 _ROW_NUMBERS = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
 """What pandas and R call the column in which they save their index."""
+_AMOUNT = re.compile(r"[-+]?[$€£¥]? ?[-+]?\d[\d,' ]{0,20}(\.\d[\d,]{0,20})?\s?[^\d\s]{0,6}")
+"""A number with a unit, a currency or separators."""
 
 
 def from_events(
@@ -127,15 +133,36 @@ def _check_target(plan: Plan, document: Document) -> None:
 
 def _numeric_fields(plan: Plan, documents: Sequence[Document]) -> list[str]:
     """The fields with no other role whose values are mostly numbers."""
-    balance: dict[paths.Route, int] = {}
-    na = plan.values.na_numbers.tolist()
-    for document in documents:
-        for route, value in paths.leaves(document):
-            if not math.isnan(number := plan.values.number(value)) and number not in na:
-                balance[route] = balance.get(route, 0) + (-1 if number == NOT_A_NUMBER else 1)
-    taken = _taken(plan)
-    names = (paths.name_of(r) for r, count in balance.items() if count > 0 and r not in taken)
-    return paths.in_natural_order(name for name in names if not _ROW_NUMBERS.fullmatch(name))
+    names, taken = [], _taken(plan)
+    for route, values in _by_route(documents).items():
+        if route in taken or _ROW_NUMBERS.fullmatch(name := paths.name_of(route)):
+            continue
+        numbers = Column(values).numbers(plan.values)
+        words = [values[row] for row in (numbers == NOT_A_NUMBER).nonzero()[0].tolist()]
+        if (numbers > NOT_A_NUMBER).sum() > len(words):
+            names.append(name)
+        elif len(words) > 1 and 2 * sum(bool(_AMOUNT.fullmatch(str(w))) for w in words) > len(
+            words
+        ):
+            log.warning(
+                "%s is no feature, because values such as %s are not plain numbers: "
+                "take out the unit or separator, in the file or with --derive",
+                *map(quoted, (name, words[0])),
+            )
+    return paths.in_natural_order(names)
+
+
+def _by_route(documents: Sequence[Document]) -> dict[paths.Route, list[Any]]:
+    columns: dict[paths.Route, list[Any]] = {}
+    for key in dict.fromkeys(chain.from_iterable(documents)):
+        values = [document.get(key) for document in documents]
+        if {dict, list}.isdisjoint(map(type, values)):
+            columns[key,] = values
+            continue
+        for value in values:
+            for route, leaf in paths.leaves(value, (key,)):
+                columns.setdefault(route, []).append(leaf)
+    return columns
 
 
 def _taken(plan: Plan) -> set[paths.Route]:

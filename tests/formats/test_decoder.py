@@ -287,6 +287,16 @@ def test_a_file_gives_its_other_numeric_columns():
         assert reader.ignored == {"Unnamed: 0", "name", "empty"}
 
 
+def test_a_column_of_amounts_with_units_is_pointed_out(caplog):
+    columns = {"t": ["5.2 °C", "7 °C"], "p": ["$3.50", "$1,200"], "day": ["2024-01-25", "1.2.2024"]}
+    decoded = decode({**columns, "zone": ["z1", "z2"], "a": [1, 2], "y": [1, 2]})
+    assert decoded.schema.features == ("a",)
+    assert [message.partition(" are")[0] for message in caplog.messages] == [
+        "'t' is no feature, because values such as '5.2 °C'",
+        "'p' is no feature, because values such as '$3.50'",
+    ]
+
+
 def test_headers_match_in_another_case_or_spacing_unless_that_is_ambiguous():
     columns = {" SIZE ": [1], "Zone 2  Power": [2], "t": [3], "T": [4], "Y": [5]}
     assert decode(columns, features=("size", "zone 2 power", "T")).events.x.tolist() == [[1, 2, 4]]
