@@ -1,0 +1,51 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.support.commands import streamfit
+from tests.support.kafka_topics import unused_name
+from tests.support.shared import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/getting-started.md"])
+def test_the_commands_run(page, broker, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STREAMFIT_UNTIL_END", "true")
+    monkeypatch.setenv("STREAMFIT_LISTEN", "127.0.0.1:0")
+    here = {"127.0.0.1:9092": broker.address, "sales": unused_name()}
+    lines = [
+        line for line in "".join(blocks(page, "sh")).splitlines() if line.startswith("streamfit")
+    ]
+    if not any("produce" in line for line in lines):
+        streamfit("produce", *broker.arguments, "--topic", here["sales"], "examples/sales.csv")
+    for line in lines:
+        result = streamfit(*(here.get(word, word) for word in shlex.split(line)[1:]))
+        assert result.code == 0, result.stderr
+        if line.split()[1] in ("run", "replay") and "--key" not in line:
+            assert "4,000 learned" in result.stdout and "size rose" in result.stdout
+
+
+def test_the_readme_s_python_runs(capsys):
+    [code] = blocks("README.md", "python")
+    exec(code, {})
+    assert 0 < float(capsys.readouterr().out) <= 230
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_page_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
