@@ -48,6 +48,10 @@ def split_cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 def find_layout(head: bytes, name: str, options: FileOptions, wanted: Wanted | None) -> Layout:
     count = min(max(head.count(b"\n", 0, SAMPLE_BYTES) + 1, FEWEST_LINES), SAMPLE_LINES)
     lines = [line.decode(errors="replace") + "\n" for line in head.split(b"\n", count)[:count]]
+    if lines[0].count("\0") > 1:
+        raise StreamfitError(
+            f"{name} is binary, or UTF-16 without a byte-order mark: try --encoding utf-16-le"
+        )
     declared = re.fullmatch(r'"?sep=([\t -~])"?\W*', lines[0], re.IGNORECASE)
     if declared:
         lines[0] = "\n"

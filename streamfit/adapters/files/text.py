@@ -3,6 +3,7 @@
 import codecs
 import json
 import logging
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -56,8 +57,16 @@ def encoding_of(head: bytes, name: str) -> str:
 
     # Up to a line's end and of even length, so as to cut no character in two.
     lines = head[: (max(head.rfind(LF), head.rfind(CR)) + 1) & ~1] or head
-    usual = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-    match = charset_normalizer.from_bytes(lines, cp_isolation=usual, threshold=1.0).best()
+    # The library decodes all the lines, but judges only a chunk by how much it looks like prose.
+    # A table is no prose, and a longer chunk makes it take the UTF-8 of "Δp" for Windows-1252.
+    match = charset_normalizer.from_bytes(
+        lines,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    ).best()
     if match is None:
         raise StreamfitError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text: give --encoding")
     if match.encoding != "utf_8":

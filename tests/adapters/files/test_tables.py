@@ -41,7 +41,7 @@ SAVED = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "windows-1252": CLEAN.encode("cp1252"),
     "utf-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-16, big end first": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "cr crlf": CLEAN.replace("\n", "\r\r\n"),
@@ -77,6 +77,7 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(save, form):
         ("1,2\n3,4\n", "no header.*--header", {"header": "a,y"}, [1, 2]),
         ("north,2\nwest,4\n", "no header.*--header", {"header": "a,y"}, ["north", 2]),
         ("a,a,y\n1,2,3\n", "columns 1 and 2 .* both named 'a'", None, None),
+        ("a,y\n1,2\n".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, [1, 2]),
         (b"PK\x03\x04....", "Excel workbook", None, None),
     ],
 )
@@ -145,6 +146,14 @@ def test_one_decimal_comma_does_not_turn_points_into_thousands(save, place):
     cells[place] = "2,5"
     result = read(save("a\ty\n" + "".join(f"{cell}\t1.250\n" for cell in cells)))
     assert [row["a"] for row in result.rows] == [float(c.replace(",", ".")) for c in cells]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["Δp", "ÉÉÈ", "€", "ñ", "\x1b[32mé", "温度"])
+def test_short_odd_names_do_not_mislead_the_choice_of_encoding(save, name, encoding):
+    content = f"{name},y\n{name},1\n".encode(encoding, "replace")
+    expected = content.decode(encoding).partition(",")[0]
+    assert read(save(content)).rows == [{expected: expected, "y": 1}]
 
 
 def test_a_late_byte_in_another_encoding_spoils_only_cells_that_are_read(save, small_blocks):
