@@ -16,11 +16,14 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
 from numba.core import event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,9 +37,14 @@ def kernel(function: Function) -> Function:
     return _cached(function, nogil=True)
 
 
+def stepped_kernel(function: Function) -> Function:
+    """Compile an entry point that is made of steps, and optimise them all as one piece."""
+    return _cached(function, nogil=True, pipeline_class=_pipeline(_KernelLibrary))
+
+
 def quick_kernel(function: Function) -> Function:
-    """Compile an entry point that keeps the GIL: winning it back could take longer than it runs."""
-    return _cached(function, nogil=False)
+    """A `stepped_kernel` that keeps the GIL: winning it back could take longer than it runs."""
+    return _cached(function, nogil=False, pipeline_class=_pipeline(_KernelLibrary))
 
 
 def subroutine(function: Function) -> Function:
@@ -45,26 +53,62 @@ def subroutine(function: Function) -> Function:
 
 
 def step(function: Function) -> Function:
-    """Compile a subroutine that allocates nothing, and so counts no references to its arrays."""
-    return cast(Function, numba.njit(error_model="numpy", _nrt=False, **_INTERNAL)(function))
+    """Compile a subroutine that allocates nothing, and whose loops are short or use `Lanes`."""
+    options = {"_nrt": False, "pipeline_class": _pipeline(_StepLibrary), **_INTERNAL}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
-def outline(function: Function) -> Function:
-    """Merge a step that mostly calls others into its one caller.
-
-    numba optimises a function again, with all that it calls, at each level of a chain of calls.
-    """
-    return cast(Function, numba.njit(inline="always")(function))
+outline = step
 
 
-def _cached(function: Function, nogil: bool) -> Function:
+def _cached(function: Function, **options: Any) -> Function:
     usual = numba.config.CACHE_LOCATOR_CLASSES
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"
     try:
-        compiler = numba.njit(cache=True, nogil=nogil, error_model="numpy", no_cfunc_wrapper=True)
+        compiler = numba.njit(cache=True, error_model="numpy", no_cfunc_wrapper=True, **options)
         return cast(Function, compiler(function))
     finally:
         numba.config.CACHE_LOCATOR_CLASSES = usual
+
+
+# numba would optimise and assemble each step with all that it calls, again at every level of
+# calls, which doubles the time to compile. These classes hook its private methods to do that once.
+# Were the methods renamed, kernels would compile as they usually do.
+
+
+class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration:
+                function.attributes.add("optsize")  # Unrolling only slows loops this short.
+        super().add_ir_module(module)
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr" and "streamfit" in function.name:
+                function.linkage = "internal"  # LLVM may then merge a step into its caller.
+        super()._optimize_final_module()
+
+
+class _StepLibrary(_KernelLibrary):
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@functools.cache
+def _pipeline(library: type[_KernelLibrary]) -> type:
+    class Pipeline(Compiler):  # type: ignore[misc]
+        def compile_extra(self, function: Callable[..., Any]) -> Any:
+            self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+            return super().compile_extra(function)
+
+    return Pipeline
 
 
 @functools.cache

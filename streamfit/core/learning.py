@@ -8,16 +8,15 @@ growth happens at the same event however the stream was cut into batches.
 import ctypes
 import math
 
-from streamfit.core import level, score, sgd, spread, window
+from streamfit.core import chunks, level, score, sgd, spread, window
 from streamfit.core.drift.detector import watch
 from streamfit.core.events import NO_MODEL
 from streamfit.core.lanes import LANES, Doubles, repeat, store, total
-from streamfit.core.moments import add
 from streamfit.core.normal_equations import solve
-from streamfit.core.state import Fit, Model, Settings, Ticket, as_model, as_ticket
+from streamfit.core.state import Model, Settings, Ticket, as_model, as_ticket
 from streamfit.core.structs import Integers, Struct, struct, viewer
 from streamfit.core.work import Work, as_work
-from streamfit.jit import kernel, step
+from streamfit.jit import step, stepped_kernel
 
 TICKET_SIZE = ctypes.sizeof(Ticket) // 8
 DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, DIVERGED, ALARM = range(6)
@@ -79,7 +78,7 @@ as_bank = viewer(Bank)
 as_job = viewer(Job)
 
 
-@kernel
+@stepped_kernel
 def run(bank_address: int, job_address: int) -> int:
     """Go through a job from `next`, and say why it stopped."""
     bank, job = as_bank(bank_address), as_job(job_address)
@@ -121,8 +120,9 @@ def run(bank_address: int, job_address: int) -> int:
 def _read_features(model: Model, job: Job, bank: Bank, row: Doubles) -> None:
     settings, x = bank.settings, job.x + job.next * job.row_step
     store(row, model.stride - LANES, repeat(0.0))
+    columns, column_step = bank.columns, job.column_step
     for j in range(settings.features):
-        value = x[bank.columns[j] * job.column_step]
+        value = x[columns[j] * column_step]
         if math.isnan(value):
             value = model.fill_means[j + 1] if settings.fill_with_mean else settings.fill_value
         row[j + 1] = value
@@ -169,7 +169,8 @@ def _learn(model: Model, given: Ticket, job: Job, bank: Bank, work: Work) -> int
     """Learn `work.row`. `work.ticket` is what the model says now, and `given` what it said then."""
     settings, label, now = bank.settings, work.row[0], work.ticket
     weight = job.weights[job.next] if job.weighted else 1.0
-    window.admit(model, weight, job.times[job.next] if settings.block_ms else 0, settings, work)
+    if settings.block_ms:
+        window.advance_to(model, job.times[job.next], settings, work)
     model.events += 1
     score.record(model, label, weight, given)
     trust = 1.0
@@ -182,11 +183,11 @@ def _learn(model: Model, given: Ticket, job: Job, bank: Bank, work: Work) -> int
         trust = _learn_auto(model, given, weight, settings, work)
     if settings.fill_with_mean and weight > 0.0:
         _track_means(model, job, bank, trust)
+    chunks.hold(model, weight, trust, work)
+    if model.steps > model.spread.next_refresh:
+        spread.refresh(model, settings, work)
     if model.events == model.window.next_refit:
-        refit(model, model.fit, settings, work)
-        regular = (model.events // settings.refit_every + 1) * settings.refit_every
-        young = model.events < settings.refit_every
-        model.window.next_refit = min(2 * model.events, regular) if young else regular
+        _refit(model, settings, work)
     job.signal = watch(model, weight, settings, work)
     return ALARM if job.signal else DONE
 
@@ -203,9 +204,6 @@ def _learn_auto(
     sgd.auto_step(model, label - now.lanes, relative, settings, work)
     sgd.judge(model, given, trust * relative, settings, work)
     level.follow(model, label - now.without_level, given, min(trust * relative, 1.0), work)
-    add(model.spread.epoch, work.row, trust * weight, model.size, model.stride, work.spare)
-    if model.steps >= model.spread.next_refresh:
-        spread.refresh(model, settings, work)
     return trust
 
 
@@ -221,8 +219,14 @@ def _track_means(model: Model, job: Job, bank: Bank, trust: float) -> None:
 
 
 @step
-def refit(model: Model, fit: Fit, settings: Settings, work: Work) -> None:
+def _refit(model: Model, settings: Settings, work: Work) -> None:
     """Solve the normal equations on the window as it stands, and compare SGD with them."""
+    into_block = model.events % settings.refit_every
+    if not into_block and not settings.block_ms:
+        window.close_block(model, work)
     window.gather(model, work)
     sgd.coefficients(model, work.theta)
-    solve(fit, model.size, model.stride, settings, work)
+    solve(model.fit, model.size, model.stride, settings, work)
+    regular = model.events - into_block + settings.refit_every
+    young = model.events < settings.refit_every
+    model.window.next_refit = min(2 * model.events, regular) if young else regular

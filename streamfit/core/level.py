@@ -45,7 +45,7 @@ def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) 
         level.mass += trust if delay <= 1.0 else trust / math.sqrt(delay)
         tamed = level.value + max(-bound, min(bound, error - level.value)) * trust
         level.averages += (tamed - level.averages) * _gains()
-    if model.steps % (REFIT_EVERY if model.steps > 4 * REFIT_EVERY else 8) == 0:
+    if model.steps % REFIT_EVERY == 0 or (model.steps < 4 * REFIT_EVERY and model.steps % 8 == 0):
         _refit(level, model.steps, work)
     level.value = total(level.averages * level.weights)
 
@@ -63,8 +63,9 @@ def _record(level: Level, sample: Lanes, trust: float) -> None:
     # Samples are measured against the errors of their time, or a stormy start would outweigh
     # all the calm that follows it.
     scaled = sample * (trust / (level.surprise_scale + total(sample * sample) * 1e-3))
+    products = level.products
     for i in range(LANES):
-        store(level.products, i * LANES, load(level.products, i * LANES) + scaled * sample[i])
+        store(products, i * LANES, load(products, i * LANES) + scaled * sample[i])
 
 
 @step

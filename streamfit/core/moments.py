@@ -8,7 +8,7 @@ two parts of the means, and then the lower triangle. Packed moments are a third 
 head, and then for each column the two parts of its mean and its row of the triangle.
 """
 
-from streamfit.core.lanes import LANES, Doubles, load, store
+from streamfit.core.lanes import LANES, Doubles, load, repeat, store
 from streamfit.core.shapes import HEAD
 from streamfit.core.state import COUNTED, EVENTS, WEIGHT
 from streamfit.jit import step
@@ -55,13 +55,65 @@ def add(tally: Doubles, row: Doubles, weight: float, size: int, stride: int, wor
 
 
 @step
+def absorb(tally: Doubles, other: Doubles, size: int, stride: int, work: Doubles) -> None:
+    """Add one tally to another, by Chan's rule."""
+    tally[EVENTS] += other[EVENTS]
+    if other[WEIGHT] <= 0.0:
+        return
+    before = tally[WEIGHT]
+    tally[WEIGHT] = before + other[WEIGHT]
+    tally[COUNTED] += other[COUNTED]
+    share = other[WEIGHT] / tally[WEIGHT]
+    # The step is taken from the heavier side, whose mean is the nearer to the result.
+    nearer, part = (tally, share) if share <= 0.5 else (other, -before / tally[WEIGHT])
+    for j in range(stride, 2 * stride, LANES):
+        remainders = load(other, j + stride) - load(tally, j + stride)
+        distance = (load(other, j) - load(tally, j)) + remainders
+        mean, move = load(nearer, j), load(nearer, j + stride) + distance * part
+        store(tally, j, mean + move)
+        store(tally, j + stride, move - ((mean + move) - mean))
+        store(work, j - stride, distance)
+    for i in range(size):
+        ours, theirs = tally + (i + 3) * stride, other + (i + 3) * stride
+        scaled, j = work[i] * (before * share), 0
+        while j <= i:
+            store(ours, j, load(ours, j) + (load(theirs, j) + load(work, j) * scaled))
+            j += LANES
+
+
+@step
+def add_products(
+    matrix: Doubles, left: Doubles, right: Doubles, count: int, size: int, stride: int
+) -> None:
+    """Add leftᵀ·right to a lower triangle, whose rows must go on to a multiple of four."""
+    for i in range(0, size, 4):
+        for j in range(0, i + 1, LANES):
+            # Four rows at once, so that no addition waits for the one before it.
+            first = second = third = fourth = repeat(0.0)
+            for r in range(count):
+                factors, lanes = left + (r * stride + i), load(right, r * stride + j)
+                first += lanes * factors[0]
+                second += lanes * factors[1]
+                third += lanes * factors[2]
+                fourth += lanes * factors[3]
+            corner = matrix + (i * stride + j)
+            store(corner, 0, load(corner, 0) + first)
+            store(corner, stride, load(corner, stride) + second)
+            store(corner, 2 * stride, load(corner, 2 * stride) + third)
+            store(corner, 3 * stride, load(corner, 3 * stride) + fourth)
+
+
+@step
 def pack(packed: Doubles, tally: Doubles, size: int, stride: int) -> None:
     for i in range(HEAD):
         packed[i] = tally[i]
     for i in range(size):
         column, products = packed + start_of(i), tally + (i + 3) * stride
         column[0], column[1] = tally[stride + i], tally[2 * stride + i]
-        for j in range(i + 1):
+        whole = (i + 1) & -LANES
+        for j in range(0, whole, LANES):
+            store(column, 2 + j, load(products, j))
+        for j in range(whole, i + 1):
             column[2 + j] = products[j]
 
 
@@ -86,5 +138,8 @@ def merge(packed: Doubles, other: Doubles, size: int, work: Doubles) -> None:
         ours[0] = mean + move
         ours[1] = move - (ours[0] - mean)
         scaled = distance * (before * share)
-        for j in range(i + 1):
+        whole = (i + 1) & -LANES
+        for j in range(0, whole, LANES):
+            store(ours, 2 + j, load(ours, 2 + j) + (load(theirs, 2 + j) + load(work, j) * scaled))
+        for j in range(whole, i + 1):
             ours[2 + j] += theirs[2 + j] + work[j] * scaled

@@ -7,10 +7,10 @@ others, so it still predicts well.
 
 import math
 
-from streamfit.core.lanes import Doubles
-from streamfit.core.moments import start_of
+from streamfit.core.lanes import LANES, Doubles, load, repeat, total
+from streamfit.core.moments import add_products, clear, start_of
 from streamfit.core.state import COUNTED, EVENTS, WEIGHT, Fit, Settings
-from streamfit.core.sweep import correlate, entry, sweep
+from streamfit.core.sweep import correlate, hold_sweep, take_column
 from streamfit.core.work import Work
 from streamfit.jit import step
 
@@ -55,19 +55,22 @@ def _eliminate(size: int, stride: int, settings: Settings, work: Work) -> int:
     """Sweep each feature that can be identified, which turns its diagonal negative."""
     matrix, features, rank = work.matrix, settings.features, 0
     most = size if settings.l2 else work.moments[COUNTED] - settings.intercept
+    swept, held = work.spare, 0
+    clear(swept, stride)
     for turn in range(1, size):
         # Levels go newest first. The oldest is then the one left out, and the others are
         # measured from it however many more arrive.
         pivot = turn if turn <= features else size + features - turn
-        growth = 1.0
-        for i in range(1, size):
-            if matrix[i * stride + i] < 0.0:
-                growth += entry(matrix, stride, i, pivot) * entry(matrix, stride, i, pivot)
-        if rank < most and matrix[pivot * stride + pivot] * WORST_CONDITION > growth:
-            sweep(matrix, pivot, size, stride, work.spare)
+        column, squares = take_column(pivot, held, size, stride, work), repeat(0.0)
+        for j in range(0, stride, LANES):
+            squares += load(column, j) * load(column, j) * load(swept, j)
+        if rank < most and column[pivot] * WORST_CONDITION > 1.0 + total(squares):
+            held = hold_sweep(pivot, held, size, stride, work)
+            swept[pivot] = 1.0
             rank += 1
         else:
             matrix[pivot * stride + pivot] = math.inf
+    add_products(matrix, work.left, work.right, held, size, stride)
     return rank
 
 

@@ -75,11 +75,14 @@ def plain_step(model: Model, error: float, weight: float, settings: Settings, wo
 def auto_step(model: Model, errors: Lanes, weight: float, settings: Settings, work: Work) -> None:
     """Move each lane against its own error."""
     sgd, direction, deviation = model.sgd, work.direction, work.deviation
-    leverages = repeat(0.0)
-    for j in range(0, model.stride, LANES):
-        turned, inverse = repeat(0.0), model.spread.inverse + j
-        for i in range(1, model.size):
-            turned += load(inverse, i * model.stride) * deviation[i]
+    size, stride, slopes, leverages = model.size, model.stride, sgd.slopes, repeat(0.0)
+    for j in range(0, stride, LANES):
+        # Two sums, so that neither waits for the other. Row 0, the target's, is all zeros.
+        turned, other, inverse = repeat(0.0), repeat(0.0), model.spread.inverse + j
+        for i in range(size & 1, size, 2):
+            turned += load(inverse, i * stride) * deviation[i]
+            other += load(inverse, (i + 1) * stride) * deviation[i + 1]
+        turned += other
         store(direction, j, turned)
         leverages += turned * load(deviation, j)
     leverage = min(abs(total(leverages)) + settings.intercept + 1e-100, LARGEST_ERROR)
@@ -95,8 +98,8 @@ def auto_step(model: Model, errors: Lanes, weight: float, settings: Settings, wo
     pulls = errors * roots * weight / (1.0 + roots * roots * (weight * leverage))
     moves = clipped(pulls, min(reach * max(weight, 1.0), LARGEST_ERROR)) * roots
     sgd.intercepts += moves * float(settings.intercept)
-    for j in range(1, model.size):
-        store(sgd.slopes, j * LANES, load(sgd.slopes, j * LANES) + moves * direction[j])
+    for j in range(1, size):
+        store(slopes, j * LANES, load(slopes, j * LANES) + moves * direction[j])
 
 
 @step

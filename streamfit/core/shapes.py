@@ -4,6 +4,8 @@ from typing import Annotated, NamedTuple
 
 from streamfit.core.lanes import LANES, Doubles
 
+CHUNK = 20
+"""How many events, or pivots of a sweep, are saved up and applied in one pass."""
 HEAD = 4
 """The numbers that come first in some moments."""
 
@@ -30,3 +32,4 @@ Vector = Annotated[Doubles, lambda shape: (1, shape.stride)]
 Column = Annotated[Doubles, lambda shape: (1, shape.size)]
 Moments = Annotated[Doubles, lambda shape: (1, shape.packed)]
 Tally = Annotated[Doubles, lambda shape: (shape.size + 3, shape.stride)]
+Rows = Annotated[Doubles, lambda shape: (CHUNK, shape.stride)]

@@ -11,9 +11,9 @@ import numpy as np
 from streamfit.core.events import Floats, Ints
 from streamfit.core.lanes import LANES
 from streamfit.core.score import FIRST_FACTOR
-from streamfit.core.shapes import Shape
+from streamfit.core.shapes import CHUNK, Shape
 from streamfit.core.state import Model
-from streamfit.core.structs import Struct
+from streamfit.core.structs import Struct, aligned_zeros
 
 FIRST_ROOM = 1
 NEW_LEVEL_PRECISION = 100.0
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     distances: Ints
 
     def blank(self) -> Floats:
-        slab = np.zeros(self.length)
+        slab = aligned_zeros(self.length)
         slab.view(np.int64)[self.pointers] = self.distances
         return slab
 
@@ -54,7 +54,10 @@ def _array_fields(cls: type[Struct]) -> list[tuple[str, int, Any]]:
 @functools.lru_cache(maxsize=4096)
 def layout(cls: type[Struct], shape: Shape) -> Layout:
     end, arrays, pointers, distances = ctypes.sizeof(cls) // 8, {}, [], []
-    for path, pointer, rule in _array_fields(cls):
+    end += -end % LANES
+    # Arrays of whole `Lanes` go first, where they all start on a cache line.
+    fields = sorted(_array_fields(cls), key=lambda field: field[2](shape)[1] % LANES > 0)
+    for path, pointer, rule in fields:
         start, end = end, end + math.prod(rule(shape))
         arrays[path] = slice(start, end), rule(shape)
         pointers.append(pointer)
@@ -84,7 +87,7 @@ def new_model(size: int) -> Floats:
 def grown(slab: Floats, shape: Shape) -> Floats:
     """The same model with more columns, which were 0 so far, or with more room in its queue."""
     old, new = layout(Model, shape_of(slab)), layout(Model, shape)
-    bigger = np.zeros(new.length)
+    bigger = aligned_zeros(new.length)
     head = ctypes.sizeof(Model) // 8
     bigger[:head] = slab[:head]
     bigger.view(np.int64)[new.pointers] = new.distances
@@ -133,6 +136,7 @@ def is_sound(slab: Floats) -> bool:
         and np.array_equal(slab.view(np.int64)[plan.pointers], plan.distances)
         and model.stride == shape.stride
         and model.events >= 0
+        and 0 <= model.chunk.count < CHUNK
         and 0 <= window.first < window.room
         and 0 <= window.front <= window.length <= window.room
     )

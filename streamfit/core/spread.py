@@ -13,10 +13,11 @@ fitted to the jitter that is left, and be absurd by the time that the feature mo
 
 import math
 
+from streamfit.core.chunks import flush
 from streamfit.core.lanes import LANES, at_least, largest, load, repeat
-from streamfit.core.moments import clear, merge, pack, start_of
+from streamfit.core.moments import add_products, clear, merge, pack, start_of
 from streamfit.core.state import WEIGHT, Model, Settings
-from streamfit.core.sweep import correlate, entry, sweep
+from streamfit.core.sweep import correlate, hold_sweep, take_column
 from streamfit.core.work import Work
 from streamfit.jit import step
 
@@ -57,6 +58,7 @@ def trust(model: Model, work: Work) -> float:
 def refresh(model: Model, settings: Settings, work: Work) -> None:
     """Bring the centre and the inverse covariance up to date, without moving θ."""
     spread, size, stride = model.spread, model.size, model.stride
+    flush(model, work)
     pack(work.moments, spread.epoch, size, stride)
     merge(work.moments, spread.last_epoch, size, work.spare)
     if model.steps >= spread.epoch_end:
@@ -65,7 +67,7 @@ def refresh(model: Model, settings: Settings, work: Work) -> None:
             spread.floors[j] *= FLOOR_KEPT
         clear(spread.epoch, (size + 3) * stride)
         spread.epoch_end = model.steps + min(max(model.steps, 16), max(LONGEST_EPOCH, 4 * size))
-    spread.next_refresh = model.steps + min(1 + model.steps // 8, max(REFRESH_EVERY, 2 * size))
+    spread.next_refresh = model.steps + min(model.steps // 8, max(REFRESH_EVERY, 4 * size) - 1)
     if work.moments[WEIGHT] > 0.0:
         if settings.intercept:
             _recentre(model, work)
@@ -84,7 +86,7 @@ def _recentre(model: Model, work: Work) -> None:
 @step
 def _invert(model: Model, settings: Settings, work: Work) -> None:
     spread, size, stride = model.spread, model.size, model.stride
-    matrix, scales = work.matrix, work.scales
+    matrix, scales, inverse = work.matrix, work.scales, spread.inverse
     correlate(matrix, scales, work.moments, size, stride, settings)
     scales[0] = 0.0
     # A covariance of few events is mostly noise, and is shrunk towards its diagonal.
@@ -94,10 +96,14 @@ def _invert(model: Model, settings: Settings, work: Work) -> None:
         if scales[j]:
             spread.floors[j] = floor / (scales[j] * scales[j])
         matrix[j * stride + j] = max(1.0, floor) + RIDGE + youth * youth
+    held = 0
     for j in range(1, size):
-        sweep(matrix, j, size, stride, work.spare)
+        take_column(j, held, size, stride, work)
+        held = hold_sweep(j, held, size, stride, work)
+    add_products(matrix, work.left, work.right, held, size, stride)
     for i in range(size):
         if i <= settings.features:
             spread.precision[i] = scales[i] if model.steps >= LANES else 0.0
-        for j in range(size):
-            spread.inverse[i * stride + j] = -entry(matrix, stride, i, j) * scales[i] * scales[j]
+        for j in range(i + 1):
+            value = -matrix[i * stride + j] * scales[i] * scales[j]
+            inverse[i * stride + j] = inverse[j * stride + i] = value

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from streamfit.core.drift.state import Drift
 from streamfit.core.lanes import LANES, Doubles, Lanes
-from streamfit.core.shapes import HEAD, Column, Moments, Tally, Vector
+from streamfit.core.shapes import CHUNK, HEAD, Column, Moments, Rows, Tally, Vector
 from streamfit.core.structs import Struct, struct, viewer
 
 VERSION = 1
@@ -39,6 +39,15 @@ class Settings(Struct):
     block_ms: float
     """0 for a window of events."""
     min_change: float
+
+
+@struct
+class Chunk(Struct):
+    count: int
+    has_wild: int
+    weights: Annotated[Doubles, lambda shape: (1, CHUNK)]
+    trusted_weights: Annotated[Doubles, lambda shape: (1, CHUNK)]
+    rows: Rows
 
 
 @struct
@@ -128,6 +137,7 @@ class Model(Struct):
     alarm_count: int
     last_alarms: Lanes
     """For each kind, the event at which its latest alarm fired, or 0."""
+    chunk: Chunk
     sgd: Sgd
     spread: Spread
     level: Level

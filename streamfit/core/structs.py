@@ -23,6 +23,9 @@ from numpy.typing import NDArray
 
 from streamfit.core.lanes import DOUBLES_TYPE, LANES, LANES_TYPE, Doubles, Lanes
 
+LINE = 8 * LANES
+"""The bytes of a cache line."""
+
 
 class Integers:
     """A pointer to 64-bit integers."""
@@ -66,12 +69,17 @@ S = TypeVar("S", bound=Struct)
 
 
 def struct(cls: type[S]) -> type[S]:
-    """Lay out a class's annotated fields in order."""
+    """Lay out a class's annotated fields, so that no `Lanes` straddles two cache lines."""
     kinds = {
         name: _FIELDS.get(hint) or (hint, hint.kernel_type)
         for name, hint in get_type_hints(cls).items()
     }
-    cls._fields_ = [(name, stored) for name, (stored, _) in kinds.items()]
+    stored = [(name, kind) for name, (kind, _) in kinds.items()]
+    stored.sort(key=lambda field: ctypes.sizeof(field[1]) % LINE > 0)
+    if ctypes.sizeof(stored[0][1]) % LINE == 0:
+        used = sum(ctypes.sizeof(kind) for _, kind in stored)
+        stored.append(("_padding", ctypes.c_char * (-used % LINE)))
+    cls._fields_ = stored
     fields = {name: (getattr(cls, name).offset, kind) for name, (_, kind) in kinds.items()}
     cls.kernel_type = StructType(f"{cls.__module__}.{cls.__name__}", fields)
     return cls
@@ -93,6 +101,13 @@ def viewer(cls: type[S]) -> Callable[[int | Doubles], S]:
 def address(array: NDArray[np.float64]) -> int:
     """Where an array starts."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+
+
+def aligned_zeros(count: int) -> NDArray[np.float64]:
+    """An array that starts on a cache line."""
+    spare = np.zeros(count + LANES)
+    start = -address(spare) % LINE // 8
+    return spare[start : start + count]
 
 
 @infer_getattr

@@ -9,8 +9,10 @@ Only the lower triangle is kept, in rows padded to whole `Lanes`.
 import math
 
 from streamfit.core.lanes import LANES, Doubles, load, store
-from streamfit.core.moments import clear, start_of
+from streamfit.core.moments import add_products, clear, start_of
+from streamfit.core.shapes import CHUNK
 from streamfit.core.state import WEIGHT, Settings
+from streamfit.core.work import Work
 from streamfit.jit import step
 
 ROUNDING = 1e-30
@@ -37,6 +39,41 @@ def sweep(matrix: Doubles, pivot: int, size: int, stride: int, work: Doubles) ->
     for i in range(size):
         matrix[max(i, pivot) * stride + min(i, pivot)] = work[i] * reciprocal
     matrix[pivot * stride + pivot] = -reciprocal
+
+
+@step
+def take_column(pivot: int, held: int, size: int, stride: int, work: Work) -> Doubles:
+    """A column of `work.matrix` as it would be, had the `held` sweeps been applied."""
+    column, matrix = work.right + held * stride, work.matrix
+    for j in range(0, pivot, LANES):
+        store(column, j, load(matrix, pivot * stride + j))
+    for i in range(pivot, stride):
+        column[i] = matrix[i * stride + pivot] if i < size else 0.0
+    for j in range(0, stride, LANES):
+        lanes = load(column, j)
+        for r in range(held):
+            lanes += load(work.right, r * stride + j) * work.left[r * stride + pivot]
+        store(column, j, lanes)
+    return column
+
+
+@step
+def hold_sweep(pivot: int, held: int, size: int, stride: int, work: Work) -> int:
+    """Sweep the column that was just taken, and return how many sweeps are now held.
+
+    With 1 taken off its pivot, a sweep is the subtraction of the column's outer product. These are
+    saved up for `add_products`, which is several times as fast as sweeping one by one.
+    """
+    column = work.right + held * stride
+    factor = -1.0 / column[pivot]
+    column[pivot] -= 1.0
+    work.matrix[pivot * stride + pivot] -= 2.0
+    for j in range(0, stride, LANES):
+        store(work.left, held * stride + j, load(column, j) * factor)
+    if held + 1 < CHUNK:
+        return held + 1
+    add_products(work.matrix, work.left, work.right, CHUNK, size, stride)
+    return 0
 
 
 @step

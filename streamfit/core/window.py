@@ -11,9 +11,10 @@ is more than a window away from the clock is a stray, and moves it only if it ha
 
 import math
 
+from streamfit.core.chunks import flush, summarise
 from streamfit.core.lanes import Doubles
-from streamfit.core.moments import add, clear, merge, pack, start_of
-from streamfit.core.state import EVENTS, TICK, Model, Settings, Window
+from streamfit.core.moments import absorb, clear, merge, pack, start_of
+from streamfit.core.state import TICK, Model, Settings, Window
 from streamfit.core.work import Work
 from streamfit.jit import step
 
@@ -21,27 +22,25 @@ STRAYS_TO_GO_BACK = 100
 
 
 @step
-def admit(model: Model, weight: float, time: float, settings: Settings, work: Work) -> None:
-    """Put `work.row` in the window, and drop what has left it."""
+def advance_to(model: Model, time: int, settings: Settings, work: Work) -> None:
+    """In a window of time, drop what has left it by the time of the next event."""
     window = model.window
-    if settings.block_ms:
-        slices = _advance(model, math.floor(time / settings.block_ms), settings.window_blocks)
-        if slices:
-            _close_block(model, work)
-            window.tick += slices
-            expired = window.tick - settings.window_blocks
-            while window.length and _block(window, model.size, 0)[TICK] < expired:
-                _drop_oldest(model, work)
-    add(window.block, work.row, weight, model.size, model.stride, work.spare)
-    if not settings.block_ms and window.block[EVENTS] == settings.refit_every:
-        _close_block(model, work)
+    slices = _advance(model, float(math.floor(time / settings.block_ms)), settings.window_blocks)
+    if slices:
+        close_block(model, work)
+        window.tick += slices
+        expired = window.tick - settings.window_blocks
+        while window.length and _block(window, model.size, 0)[TICK] < expired:
+            _drop_oldest(model, work)
 
 
 @step
 def gather(model: Model, work: Work) -> None:
     """Merge the whole window, with the block being filled, into `work.moments`."""
     window = model.window
-    pack(work.moments, window.block, model.size, model.stride)
+    summarise(model, model.chunk.weights, work)
+    absorb(work.tally, window.block, model.size, model.stride, work.spare)
+    pack(work.moments, work.tally, model.size, model.stride)
     merge(work.moments, window.back, model.size, work.spare)
     if window.front:
         merge(work.moments, _block(window, model.size, 0), model.size, work.spare)
@@ -75,8 +74,9 @@ def _block(window: Window, size: int, age: int) -> Doubles:
 
 
 @step
-def _close_block(model: Model, work: Work) -> None:
+def close_block(model: Model, work: Work) -> None:
     window = model.window
+    flush(model, work)
     if window.length == window.room:
         _drop_oldest(model, work)
     newest = _block(window, model.size, window.length)

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from streamfit.core.lanes import Doubles
-from streamfit.core.shapes import Column, Moments, Vector
+from streamfit.core.shapes import Column, Moments, Rows, Vector
 from streamfit.core.state import Fit, Settings, Ticket
 from streamfit.core.structs import Struct, struct, viewer
 
@@ -22,6 +22,10 @@ class Work(Struct):
     scales: Vector
     theta: Column
     moments: Moments
+    tally: Annotated[Doubles, lambda shape: (shape.stride + 3, shape.stride)]
+    left: Rows
+    right: Rows
+    """With `left`, the factors of products that are yet to be added to a matrix."""
     matrix: Annotated[Doubles, lambda shape: (shape.stride, shape.stride)]
 
 
