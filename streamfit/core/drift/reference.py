@@ -61,7 +61,7 @@ def examine(model: Model, work: Work) -> bool:
         drift.clock % _SAMPLE_EVERY == 0
         or reference.age <= EAGER + 20 * model.size
         or drift.clock <= reference.eager_until
-        or drift.channels.wandering
+        or drift.channels.wandering > 0
     )
     large = abs(event.residual) > CLIP * drift.usual.noise
     if reference.drafts and (due or large or drift.trial.running):
