@@ -127,6 +127,16 @@ def test_a_backlog_has_one_order_whatever_the_memory_and_restarts(any_broker, mo
     assert rows == whole
 
 
+def test_a_busy_partition_never_waits_for_the_long_poll_of_an_idle_one(broker):
+    topic, producer = broker.topic(3), broker.producer(linger_ms=0)
+    patient = ("fetch_max_wait_ms=200000", "request_timeout_ms=300000")
+    with Reading(KafkaOptions(broker.address, patient), topic) as reading:
+        for i in range(6):
+            send(producer, topic, numbered(i, i + 1, partition=i // 4))
+            reading.until(lambda count=i + 1: len(reading.rows) == count)
+    assert numbers(reading) == list(range(6))
+
+
 def test_labels_merge_by_time_and_follow_features_of_the_same_moment(broker):
     features, labels = broker.topic(2), broker.topic()
     broker.fill(features, numbered(0, 3, partition=1))

@@ -9,7 +9,9 @@ Four things differ from the stock clients:
 """
 
 import logging
+import socket
 import ssl
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
@@ -35,6 +37,9 @@ from streamfit.options.kafka import KafkaOptions
 
 FETCH_BYTES = 8 << 20
 _BUSY_WAIT_MS = 5
+_WAKE_BYTES = 2 << 20
+_TLS_HOLDS_BACK = 20_000
+"""TLS may have taken this much of an unfinished record from the socket already."""
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
 # The library logs each retry as an error, and passwords at DEBUG. Faults are reported here instead.
@@ -129,6 +134,7 @@ class _Responses:
     def __init__(self, sock: Any, parser: Any) -> None:
         self._sock, self._parser = sock, parser
         self._size = self._frame = self._unfilled = memoryview(bytearray(4))
+        self._wakes_for = 1
 
     def receive(self) -> tuple[list[memoryview], Exception | None]:
         """The frames that are whole by now. Each follows its size."""
@@ -145,11 +151,17 @@ class _Responses:
                     self._frame = self._unfilled = self._size
             fault = errors.KafkaConnectionError("the broker closed the connection")
         except (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-            pass
+            self._wake_for(min(len(self._unfilled) - _TLS_HOLDS_BACK, _WAKE_BYTES))
         except (OSError, errors.KafkaError) as error:
             fault = errors.KafkaConnectionError(error)
         # Last words, such as a refused login, come first. The next read meets the fault again.
         return frames, None if frames else fault
+
+    def _wake_for(self, count: int) -> None:
+        """Sleep through the trickle of a large response, since each waking needs the GIL."""
+        if sys.platform == "linux" and (count := max(count, 1)) != self._wakes_for:
+            self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, count)
+            self._wakes_for = count
 
     def parse(self, frames: list[memoryview]) -> list[Any]:
         return [self._parser._process_response(_Frame(frame)) for frame in frames]
@@ -240,6 +252,11 @@ class BatchConsumer(kafka.KafkaConsumer):  # type: ignore[misc]
         self._fetcher = _BatchFetcher(self._client, self._subscription, **self.config)
         self._size_is_given = "max_partition_fetch_bytes" in settings
 
+    def close(self, *arguments: Any, **keywords: Any) -> None:
+        # Once Python is exiting, the network thread is gone, and would be waited for without end.
+        if not sys.is_finalizing():
+            super().close(*arguments, **keywords)
+
     def topic_id(self, name: str) -> str | None:
         """The id of the topic that fetches of this name now go to, if it is known."""
         known = self._cluster.topic_id(name)
@@ -264,25 +281,30 @@ class BatchConsumer(kafka.KafkaConsumer):  # type: ignore[misc]
 
 
 class _BatchFetcher(Fetcher):  # type: ignore[misc]
+    def fetched_records(self, *arguments: Any, **keywords: Any) -> tuple[Any, bool]:
+        """With True, no fetch goes out until the caller has seen these and says what it wants."""
+        records, more = super().fetched_records(*arguments, **keywords)
+        return records, more or bool(records)
+
     def _parse_fetched_data(self, completed: Any) -> Any:
         part = super()._parse_fetched_data(completed)
         if part:
             found = completed.partition_data
             committed = self.config["isolation_level"] == "read_committed"
             part.end = found.last_stable_offset if committed else found.high_watermark
-            part.state = self._subscriptions.assignment[completed.topic_partition]
+            position = self._subscriptions.assignment[completed.topic_partition].position
+            part.leader_epoch = position.leader_epoch
         return part
 
     class PartitionRecords:
         """Gives one item for the whole of a partition's answer."""
 
         end: int
-        state: Any
+        leader_epoch: int
 
         def __init__(self, offset: int, partition: TopicPartition, records: Any, **more: Any):
             self.topic_partition = partition
             self.next_fetch_offset = offset
-            self.leader_epoch = -1
             self.bytes_read = records.size_in_bytes()
             self._records, self._more = records, more
 
@@ -301,8 +323,7 @@ class _BatchFetcher(Fetcher):  # type: ignore[misc]
                 self._more["check_crcs"],
             )
             self.next_fetch_offset = batches.next_offset
-            self.leader_epoch = batches.leader_epoch if data else self.state.position.leader_epoch
-            self.state.paused = bool(data)
+            self.leader_epoch = max(self.leader_epoch, batches.leader_epoch)
             return [Fetched(batches, self.end)]
 
         def drain(self) -> None:

@@ -6,7 +6,8 @@ that one. So the rule is the same as a stable sort by *rank*, the latest timesta
 record's partition, and whole columns can be merged at once.
 
 A partition that has more to come may yet bring any rank from its last one on. The least such last
-rank is the horizon, and only records up to it are taken.
+rank is the horizon, and only records up to it are taken. To bound the copy that a merge makes, a
+partition that holds many records shows only its first ones, as if the rest were still to come.
 """
 
 from collections import deque
@@ -47,6 +48,14 @@ class Lane:
     def last_rank(self) -> int:
         return int(self._held[-1][1][-1])
 
+    def horizon(self, rows: int) -> int | None:
+        """The rank after `rows` records, or else the last. None if that ends the partition."""
+        for _, ranks in self._held:
+            if rows < len(ranks):
+                return int(ranks[rows])
+            rows -= len(ranks)
+        return self.last_rank if self.more else None
+
     def add(self, records: Records) -> None:
         if len(records):
             times = records.table[:, TIMESTAMP].copy()
@@ -69,10 +78,12 @@ class Lane:
 
 
 def merge(lanes: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Messages]:
-    """Hand out, in steps, all that can be put in order now. Ties go to the earlier lane."""
+    """Hand out a few steps' worth of what can be put in order now. Ties go to the earlier lane."""
     if any(lane.more and not lane for lane in lanes):
         return
-    horizon = min(((lane.last_rank, i) for i, lane in enumerate(lanes) if lane.more), default=None)
+    shown = max(2 * STEP_MESSAGES // max(sum(map(bool, lanes)), 1), 256)
+    limits = ((lane.horizon(shown), i) for i, lane in enumerate(lanes))
+    horizon = min(((rank, i) for rank, i in limits if rank is not None), default=None)
     taken = [
         (i, records, ranks)
         for i, lane in enumerate(lanes)

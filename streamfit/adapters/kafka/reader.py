@@ -16,7 +16,7 @@ from streamfit.formats.batches import Messages
 from streamfit.formats.record_batch import RecordBatches
 from streamfit.formats.records import OFFSET, joined
 
-BUDGET_BYTES = 64 << 20
+BUDGET_BYTES = 48 << 20
 _LARGEST_FETCH = 4 << 20
 _NO_STOP = 1 << 63
 
@@ -29,6 +29,8 @@ class _Partition(Lane):
         """The offset that the next fetch starts at."""
         self.end = end
         self.stop = stop
+        self.growth = 16.0
+        """How many times larger its batches have lately been once unpacked."""
 
     @property
     def behind(self) -> bool:
@@ -95,7 +97,8 @@ class MergedReader:
 
     def read(self, timeout_ms: int) -> Iterator[Messages]:
         """Fetch once, and hand out what is then in order. Use it up before reading again."""
-        self._fetch(timeout_ms)
+        if self._fetch(timeout_ms) and any(lane.behind for lane in self._lanes.values()):
+            self._fetch(0)  # So that the next answer comes while this one is worked on.
         for partition, lane in self._lanes.items():
             self._unpack(partition, lane)
             lane.more = bool(lane.packed) or lane.behind
@@ -113,25 +116,30 @@ class MergedReader:
     def _share(self) -> int:
         return BUDGET_BYTES // max(len(self._lanes), 1)
 
-    def _fetch(self, timeout_ms: int) -> None:
+    def _fetch(self, timeout_ms: int) -> bool:
         size = min(self._share // 2, _LARGEST_FETCH)
         lanes = self._lanes
-        wanted = {p for p, lane in lanes.items() if lane.fetched < lane.stop}
-        wanted -= {p for p, lane in lanes.items() if lane.all_bytes > size}
+        full = {p for p, lane in lanes.items() if lane.all_bytes > size}
+        wanted = {p for p, lane in lanes.items() if lane.fetched < lane.stop} - full
         holding = any(lane or lane.packed for lane in lanes.values())
         starved = any(lane.behind and not (lane or lane.packed) for lane in lanes.values())
-        busy = any(lane.behind for lane in lanes.values())
+        busy = bool(full) or any(lane.behind for lane in lanes.values())
         wait_ms = 0 if holding and not starved else timeout_ms
-        for partition, (batches, end) in self.consumer.fetch(wanted, size, wait_ms, busy).items():
+        arrived = self.consumer.fetch(wanted, size, wait_ms, busy)
+        for partition, (batches, end) in arrived.items():
             if (lane := self._lanes.get(partition)) is not None:
                 lane.fetched, lane.end = batches.next_offset, max(lane.end, end)
                 if batches.unread_bytes:
                     lane.packed.append(batches)
+        return bool(arrived)
 
     def _unpack(self, partition: TopicPartition, lane: _Partition) -> None:
         size, share = lane_bytes(len(self._lanes)), self._share
         while lane.packed and (lane.held_bytes < size or lane.packed[0].unread_bytes > share):
-            records = lane.packed[0].unpack(size)
+            before = lane.packed[0].unread_bytes
+            records = lane.packed[0].unpack(int(size / lane.growth))
+            if len(records):
+                lane.growth = records.size() / (before - lane.packed[0].unread_bytes)
             if not lane.packed[0].unread_bytes:
                 lane.packed.popleft()
             if lane.fetched > lane.stop:

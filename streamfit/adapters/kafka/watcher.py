@@ -6,6 +6,7 @@ a connection of its own asks for the topics and their ends, and never holds up a
 
 import contextlib
 import logging
+import sys
 import threading
 from typing import Any, NamedTuple
 
@@ -60,7 +61,8 @@ class Watcher:
     def close(self) -> None:
         """Let the thread end. It may be waiting for a dead broker, so it is not joined."""
         self._closing.set()
-        self.commit(self._to_commit)
+        if not sys.is_finalizing():
+            self.commit(self._to_commit)
 
     def _connect(self) -> Any:
         defaults = {"group_id": f"streamfit-{self._names[0]}", "isolation_level": "read_committed"}
