@@ -15,6 +15,7 @@ from streamfit.formats.batches import Messages
 from streamfit.formats.record_batch_writing import records_of
 from streamfit.formats.records import HEADERS, KEY, VALUE
 from tests.support.kafka_reading import Row, in_rule_order, rows_of, varied
+from tests.support.shared import ROOT
 
 
 def as_rows(records):
@@ -112,3 +113,16 @@ def test_damage_gives_a_message_or_rows_but_never_a_crash():
         except StreamfitError:
             refused += 1
     assert refused > 50
+
+
+def test_a_recording_of_format_version_1_still_opens():
+    with (ROOT / "tests/fixtures/recording-v1.arrows").open("rb") as file:
+        opened = Recording(file, "r")
+        rows = [row[:6] for step in opened.messages() for row in rows_of(step)]
+    assert rows == [
+        (0, 4, 1000, None, b"\0\0\0\0\1\4\x0a", []),
+        (1, 7, 2000, b"north", b'{"x": 1, "y": 3}', [("trace", b"a1"), ("none", None)]),
+        (1, 9, 3000, b"north", None, []),
+    ]
+    assert (opened.topic, opened.partitions) == ("sales", 2)
+    assert json.loads(opened.schemas[1]["schema"])["name"] == "Sale"
