@@ -14,7 +14,7 @@ from benchmarks import measure, workloads
 from benchmarks.kafka_speed import JAVA_FLAGS
 from streamfit.options.model import ModelOptions
 from tests.support.commands import Service
-from tests.support.groups import Group, settle
+from tests.support.groups import Group, compile_kernels, settle
 from tests.support.kafka import Broker
 from tests.support.kafka_topics import unused_name
 
@@ -64,6 +64,7 @@ def handover(group, keys):
 
 def main(keys=2_000):
     with Broker(java_flags=JAVA_FLAGS) as broker, Group(broker, PARTITIONS) as group:
+        compile_kernels(broker)
         group.sent = keys * ModelOptions().window
         workloads.fill(broker, group.topic, workloads.plain(WIDTH), group.sent, keys)
         measure.heading("workers", "events", "a second", "µs of CPU each", "MB a worker")

@@ -6,6 +6,7 @@ import random
 import re
 import signal
 import time
+import urllib.request
 
 import confluent_kafka
 import numpy as np
@@ -80,9 +81,18 @@ class Group:
         return saved_models(folder)
 
 
+def compile_kernels(broker):
+    """On a cold cache, each worker would otherwise spend its first minute on this."""
+    with Group(broker) as group:
+        group.send(200)
+        assert group.run().code == 0
+
+
 def owned(worker):
     """The partitions that a worker reports a lag for."""
-    lines = re.findall(r"^streamfit_consumer_lag{(.*)}", worker.get("/metrics").text, re.M)
+    # This is polled, and urllib does not load certificates for each request.
+    with urllib.request.urlopen(worker.url + "/metrics", timeout=WAIT) as answer:
+        lines = re.findall(r"^streamfit_consumer_lag{(.*)}", answer.read().decode(), re.M)
     return {int(re.search(r'partition="(\d+)"', line)[1]) for line in lines}
 
 
@@ -114,6 +124,7 @@ class Storm:
     def __init__(self, group, seed, *options):
         self._group, self._options = group, options
         self._random = random.Random(seed)
+        compile_kernels(group.broker)
         self.workers = [group.start(*options) for _ in range(3)]
 
     def plan(self, count):
