@@ -161,7 +161,8 @@ class Worker:
             self._lose(shares, error)
             return False
         except LostError as error:
-            log.warning("cannot commit: %s", error)
+            if not reader.problem:  # An outage is logged once, where it is noticed.
+                log.warning("cannot commit: %s", error)
             return False
         were_working = {n for n in numbers if shares[n].saved is not None}
         work = {n: (reader.position(n), reader.offsets(n), keys.note(n)) for n in numbers}
