@@ -1,7 +1,7 @@
 """Any number of models, one for each key. An unkeyed stream has the one key `None`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,10 @@ from streamfit.core.workshop import Workshop, sorted_order
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.options.model import ModelOptions
 
-__all__ = ["Models", "Outcome", "Overview", "Surface"]
+__all__ = ["Alarms", "Models", "Outcome", "Overview", "Surface"]
 
 Key = str | None
+Alarms = list[tuple[Key, Alarm]]
 QUEUE_GROWTH = 4
 FIGURES = len(fields(Overview))
 
@@ -32,9 +33,11 @@ FIGURES = len(fields(Overview))
 @dataclass(frozen=True)
 class Outcome:
     predictions: Predictions
-    alarms: list[tuple[Key, Alarm]]
+    alarms: Alarms
     level_overflows: int
     """How many times a level was learned as its category's overflow."""
+    corrections: Alarms = field(default_factory=list)
+    """Earlier alarms whose refinement names something else first."""
 
 
 class Models:
@@ -74,8 +77,8 @@ class Models:
         task = self.task(events)
         if tickets is not None and slots is not None:
             task.use_tickets(tickets, slots)
-        alarms = self.finish(task, learning.run(self.workshop.address, task.address))
-        return Outcome(task.predictions, alarms, task.job.level_overflows)
+        alarms, corrections = self.finish(task, learning.run(self.workshop.address, task.address))
+        return Outcome(task.predictions, alarms, task.job.level_overflows, corrections)
 
     def predict(self, events: Events) -> Predictions:
         """Predict, and change nothing. An unknown key gets NaN and `NO_MODEL`."""
@@ -91,9 +94,13 @@ class Models:
             raise ValueError("the events do not have the columns of the schema")
         return Task(events, [events.categories[c] for c in self._category_order], self._find)
 
-    def finish(self, task: Task, stop: int) -> list[tuple[Key, Alarm]]:
-        """Give the kernel what it stops for, until it has been through the task."""
-        alarms: list[tuple[Key, Alarm]] = []
+    def finish(self, task: Task, stop: int) -> tuple[Alarms, Alarms]:
+        """Give the kernel what it stops for, until it has been through the task.
+
+        Return the new alarms, and the corrected ones.
+        """
+        alarms: Alarms = []
+        corrections: Alarms = []
         while stop != learning.DONE:
             code = task.key_code(task.job.next - (stop >= learning.DIVERGED))
             if stop == learning.NEW_MODEL:
@@ -103,7 +110,9 @@ class Models:
             elif stop == learning.FULL_QUEUE:
                 self._lengthen_queue(int(task.models[code]))
             elif stop == learning.ALARM:
-                alarms += self._read_alarm(task, code)
+                (alarms if task.job.signal > 0 else corrections).extend(
+                    self._read_alarm(task, code)
+                )
             elif stop == learning.DIVERGED:
                 task.job.next = 0
                 raise DivergedError(
@@ -111,13 +120,16 @@ class Models:
                     "lower --learning-rate, or use the default optimizer, which needs none"
                 )
             stop = learning.run(self.workshop.address, task.address)
-        return alarms
+        return alarms, corrections
 
-    def _read_alarm(self, task: Task, code: int) -> list[tuple[Key, Alarm]]:
+    def _read_alarm(self, task: Task, code: int) -> Alarms:
         entry = self._store.entries[task.models[code]]
         time = None if task.times is None else int(task.times[task.job.next - 1])
-        alarm = reports.record(entry, task.job.signal, self.workshop.features, time)
-        return [(task.keys[code], alarm)] if alarm else []
+        signal, features = task.job.signal, self.workshop.features
+        if signal > 0:
+            return [(task.keys[code], reports.record(entry, signal, features, time))]
+        corrected = reports.refine(entry, signal, features)
+        return [(task.keys[code], corrected)] if corrected else []
 
     def _find(self, keys: Sequence[Key]) -> Ints:
         find = self._store.indices.get

@@ -11,6 +11,7 @@ import numpy as np
 from streamfit.core.delay import Delay
 from streamfit.core.events import NO_MODEL, Events, Floats, Ints
 from streamfit.core.join import Limits
+from streamfit.core.models import Alarms
 from streamfit.formats.batches import Batch, Decoded, Messages, Reject, Table, reject
 from streamfit.formats.state import State
 from streamfit.service.outputs import Output
@@ -109,9 +110,8 @@ class Pipeline:
                 status.level_overflows += outcome.level_overflows
                 for key, alarm in outcome.alarms:
                     status.note_alarm(key, alarm.kind)
-            for key, alarm in outcome.alarms:
-                whose = "" if key is None else f" for key {key!r}"
-                log.warning("alarm%s at event %d: %s", whose, alarm.event, alarm.sentence())
+            _log_alarms("alarm", outcome.alarms)
+            _log_alarms("corrected alarm", outcome.corrections)
             predictions, asked = outcome.predictions, np.isnan(piece.y)
             refused = (predictions.model_events == NO_MODEL) & ~asked
             if refused.any():
@@ -147,3 +147,9 @@ class Pipeline:
                     if count:
                         for_life[name] = for_life.get(name, 0) + count
                         for_process[name] += count
+
+
+def _log_alarms(what: str, alarms: Alarms) -> None:
+    for key, alarm in alarms:
+        whose = "" if key is None else f" for key {key!r}"
+        log.warning("%s%s at event %d: %s", what, whose, alarm.event, alarm.sentence())

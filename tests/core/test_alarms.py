@@ -288,3 +288,13 @@ def test_an_alarm_reads_as_a_sentence(moved, sentence):
     alarm = Alarm(1, None, "coefficients", tuple(moved))
     assert alarm.sentence() == sentence
     assert Alarm.from_dict(alarm.as_dict()) == alarm
+
+
+def test_a_refinement_that_blames_another_coefficient_is_reported(x, noise):
+    x[:, 1] += 1000
+    outcome = Models(ModelOptions(), Schema(NAMES)).learn(
+        Events(x, line(x) + noise + LATER * 0.12 * x[:, 1])
+    )
+    [(_, first)], (*_, (_, corrected)) = outcome.alarms, outcome.corrections
+    assert (first.moved[0].feature, corrected.moved[0].feature) == ("(intercept)", "f1")
+    assert corrected.event == first.event

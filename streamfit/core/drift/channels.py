@@ -58,6 +58,14 @@ def _add(sums: Doubles, squares: Doubles, c: int, values: Lanes) -> None:
 
 
 @step
+def begin_block(model: Model) -> None:
+    sums, squares = model.drift.channels.averages, model.drift.channels.squares
+    for c in range(0, 3 * model.stride, LANES):
+        store(sums, c, repeat(0.0))
+        store(squares, c, repeat(0.0))
+
+
+@step
 def hush_young(model: Model) -> None:
     """Drop the block's sums for channels whose yardsticks are too young."""
     usual, channels, stride = model.drift.usual, model.drift.channels, model.stride
@@ -79,7 +87,9 @@ def smooth(model: Model) -> None:
     reach = 10.0 if channels.blocks > 40 else math.inf
     for c in range(0, count, LANES):
         power = load(channels.powers, c)
-        store(channels.powers, c, power + (load(channels.squares, c) / float(BLOCK) - power) * pull)
+        store(
+            channels.powers, c, power + (load(channels.squares, c) * (1.0 / BLOCK) - power) * pull
+        )
     fast = 1.0
     for k in range(1, SCALES):
         slow = GAIN * fast

@@ -16,10 +16,9 @@ import math
 from streamfit.core.drift import calibration, channels, episodes, reference, trial, usual, verdicts
 from streamfit.core.drift.state import BLOCK, SCALES
 from streamfit.core.lanes import LANES
-from streamfit.core.moments import clear
 from streamfit.core.state import Model, Settings
 from streamfit.core.work import Work
-from streamfit.jit import outline, step
+from streamfit.jit import step
 
 ARMED_AT = 1000
 """Events after the start, or after the coefficients moved, from which trials are held."""
@@ -28,7 +27,7 @@ _URGENT = 36.0
 _MOST_REPEATS = 2
 
 
-@outline
+@step
 def watch(model: Model, weight: float, settings: Settings, work: Work) -> int:
     """Look at the event in `work.row`, and return a signal as `episodes` describes."""
     drift = model.drift
@@ -46,7 +45,7 @@ def watch(model: Model, weight: float, settings: Settings, work: Work) -> int:
     return 0 if drift.clock % BLOCK else _end_block(model, settings, work)
 
 
-@outline
+@step
 def _is_stuck(model: Model, work: Work) -> bool:
     """Whether the same event keeps coming. Its one residual would add up to a false proof."""
     event = model.drift.event
@@ -58,7 +57,7 @@ def _is_stuck(model: Model, work: Work) -> bool:
     return event.repeats > _MOST_REPEATS
 
 
-@outline
+@step
 def _end_block(model: Model, settings: Settings, work: Work) -> int:
     drift, signal = model.drift, 0
     channels.hush_young(model)
@@ -71,14 +70,13 @@ def _end_block(model: Model, settings: Settings, work: Work) -> int:
         if drift.reference.age >= ARMED_AT:
             _steer_trial(model)
     usual.end_block(model)
-    clear(drift.channels.averages, 3 * model.stride)
-    clear(drift.channels.squares, 3 * model.stride)
+    channels.begin_block(model)
     reference.end_block(model, settings, work)
     kind = -1 if signal else episodes.due_kind(model)
     return signal if kind < 0 else episodes.refine(model, kind, settings, work)
 
 
-@outline
+@step
 def _judge(model: Model, settings: Settings, work: Work) -> int:
     trial.end_block(model)
     if not trial.is_time_to_look(model):

@@ -32,7 +32,7 @@ from streamfit.core.drift.state import (
 )
 from streamfit.core.state import COUNTED, Model, Settings
 from streamfit.core.work import Work
-from streamfit.jit import outline, step
+from streamfit.jit import step
 
 _FIRST_REFINED = 192
 _LAST_REFINED = (4096, 1024, 1024)  # by kind
@@ -53,7 +53,7 @@ def _episode(model: Model, kind: int) -> Episode:
     return report.noise if kind == NOISE else report.inputs
 
 
-@outline
+@step
 def conclude(model: Model, lead: int, settings: Settings, work: Work) -> int:
     """Act on a verdict, whose regression is still in `work`."""
     drift, kind = model.drift, _kind(lead, model.stride)
@@ -143,7 +143,7 @@ def due_kind(model: Model) -> int:
     return -1
 
 
-@outline
+@step
 def refine(model: Model, kind: int, settings: Settings, work: Work) -> int:
     """Give the latest alarm of a kind better values."""
     if kind != COEFFICIENTS:

@@ -20,14 +20,14 @@ from streamfit.core.normal_equations import WORST_CONDITION, solve
 from streamfit.core.state import COUNTED, WEIGHT, Model, Settings
 from streamfit.core.sweep import ROUNDING, TINY, entry
 from streamfit.core.work import Work
-from streamfit.jit import outline, step
+from streamfit.jit import step
 
 DRAFTS = 3
 """The last is not thrown away, but grows on."""
 EAGER = 4096
 """After anything new, this many events are all learned. From then on a sample is enough."""
 _SAMPLE_EVERY = 11  # A prime, so as not to fall in step with a daily or weekly cycle.
-_FAR = 0.25  # leverage
+_WILD = 0.25  # leverage
 _HUGE = 1e101
 _IDENTIFIED = -1.0
 
@@ -42,7 +42,7 @@ def restart(model: Model) -> None:
     model.drift.usual.noise_events = 0.0
 
 
-@outline
+@step
 def examine(model: Model, work: Work) -> bool:
     """Find the event's residual and, where it matters, its leverage. Say whether to learn it."""
     drift = model.drift
@@ -66,11 +66,17 @@ def examine(model: Model, work: Work) -> bool:
     large = abs(event.residual) > CLIP * drift.usual.noise
     if reference.drafts and (due or large or drift.trial.running):
         _measure_leverage(model, work.deviation)
-        if event.trust == 0.0 or event.leverage > 1.0:
+        if event.trust == 0.0 or event.leverage > max(1.0, _far(model)):
             reference.eager_until = max(reference.eager_until, drift.clock + EAGER // 4)
             reference.unfitted_leverage = math.inf
             return True
     return due
+
+
+@step
+def _far(model: Model) -> float:
+    """A leverage that is many times the average."""
+    return 20.0 * model.drift.reference.rank / max(model.drift.reference.fitted_count, 1.0)
 
 
 @step
@@ -89,7 +95,7 @@ def _measure_leverage(model: Model, deviation: Doubles) -> None:
             novel = True
     leverage = abs(total(terms)) * event.weight
     event.leverage = leverage if leverage < _HUGE else _HUGE
-    far = 20.0 * reference.rank / reference.fitted_count
+    far = _far(model)
     event.trust = 0.0 if novel else far / (max(far, event.leverage) * (1.0 + event.leverage))
 
 
@@ -100,18 +106,18 @@ def learn(model: Model, work: Work) -> None:
     reach = CLIP * drift.usual.noise * math.sqrt(1.0 + event.leverage)
     if event.trust > 0.0 and abs(event.residual) > reach:
         allowed = tamed(drift, reach)
-        if abs(allowed) == reach and event.leverage > _FAR:
+        if abs(allowed) == reach and event.leverage > max(_WILD, _far(model)):
             return  # Far out, far off and alone: a wild feature value.
         # A finished reference holds firm even against a run of large residuals.
         firm = reference.drafts == DRAFTS
         work.row[0] = event.prediction + (math.copysign(reach, allowed) if firm else allowed)
-    weight = event.weight / max(1.0, event.leverage)
+    weight = event.weight / max(1.0, event.leverage / max(1.0, _far(model)))
     add(reference.tally, work.row, weight, model.size, model.stride, work.spare)
     work.row[0] = label
     reference.unfitted_leverage += event.leverage
 
 
-@outline
+@step
 def end_block(model: Model, settings: Settings, work: Work) -> None:
     """Fit again, if enough has been learned since the last fit."""
     drift, count = model.drift, model.drift.reference.tally[COUNTED]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamfit.core import slabs
-from streamfit.core.alarms import INTERCEPT, KINDS, NOISE, Alarm, Kind, Measure, Move
+from streamfit.core.alarms import INTERCEPT, KINDS, NOISE, Alarm, Measure, Move
 from streamfit.core.drift.state import SLOPE, SPREAD
 from streamfit.core.state import Model
 from streamfit.core.store import Entry
@@ -16,26 +16,32 @@ KEPT = 100
 _MEASURES: tuple[Measure, ...] = ("coefficient", "mean", "spread")
 
 
-def record(entry: Entry, signal: int, features: Sequence[str], time: int | None) -> Alarm | None:
-    """Add a new alarm to a model and return it, or give an earlier one its better values."""
-    place = abs(signal) - 1
-    kind, alarms = KINDS[place], entry.alarms
-    moved = _moves(entry, kind, [*features, *(level.label for level in entry.levels)])
-    if signal < 0:
-        for i in reversed(range(len(alarms))):
-            if alarms[i].kind == kind:
-                alarms[i] = replace(alarms[i], moved=moved)
-                break
-        return None
-    model = entry.model
+def record(entry: Entry, signal: int, features: Sequence[str], time: int | None) -> Alarm:
+    """Add the new alarm that a positive signal stands for."""
+    model, place = entry.model, signal - 1
     model.alarm_count += 1
     model.last_alarms[place] = model.events  # type: ignore[index]
-    alarms.append(Alarm(model.events, time, kind, moved))
-    del alarms[:-KEPT]
-    return alarms[-1]
+    entry.alarms.append(Alarm(model.events, time, KINDS[place], _moves(entry, place, features)))
+    del entry.alarms[:-KEPT]
+    return entry.alarms[-1]
 
 
-def _moves(entry: Entry, kind: Kind, names: list[str]) -> tuple[Move, ...]:
+def refine(entry: Entry, signal: int, features: Sequence[str]) -> Alarm | None:
+    """Give an alarm the values of a negative signal. Return it if it now blames something else."""
+    place = -signal - 1
+    for i, alarm in reversed(list(enumerate(entry.alarms))):
+        if alarm.kind == KINDS[place]:
+            refined = entry.alarms[i] = replace(alarm, moved=_moves(entry, place, features))
+            return refined if _blamed(refined) != _blamed(alarm) else None
+    return None
+
+
+def _blamed(alarm: Alarm) -> list[str]:
+    return [move.feature for move in alarm.moved[:1]]
+
+
+def _moves(entry: Entry, place: int, features: Sequence[str]) -> tuple[Move, ...]:
+    kind, names = KINDS[place], [*features, *(level.label for level in entry.levels)]
     plan = slabs.layout(Model, slabs.shape_of(entry.slab))
     before, after, evidence = (
         plan.array(entry.slab, f"drift.report.{name}") for name in ("before", "after", "evidence")

@@ -14,14 +14,14 @@ from streamfit.core.drift.usual import YOUNG
 from streamfit.core.moments import start_of
 from streamfit.core.state import Model, Settings
 from streamfit.core.work import Work
-from streamfit.jit import outline, step
+from streamfit.jit import step
 
 NOTHING = -1
 _PROOF = 27.0
 _PROOF_FORETOLD = 19.0  # For the one channel that was accused beforehand, not picked from many.
 
 
-@outline
+@step
 def reach(model: Model, settings: Settings, work: Work) -> int:
     """The channel that leads a proven change, or `NOTHING`."""
     attribution.load_moments(model, model.drift.trial.tally, False, work)
@@ -62,7 +62,7 @@ def _is_proven_alone(model: Model, j: int, evidence: float) -> bool:
     return evidence > needed and widespread
 
 
-@outline
+@step
 def _moved_coefficient(model: Model, settings: Settings, work: Work) -> int:
     """Test each coefficient alone, and then all together."""
     drift, events, variance = model.drift, trial.events_heard(model), attribution.variance(work)
