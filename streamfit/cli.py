@@ -1,9 +1,11 @@
 """The command line, made from the option classes. A command's code is imported when it runs."""
 
+import atexit
 import contextlib
 import dataclasses
 import difflib
 import functools
+import gc
 import importlib
 import logging
 import os
@@ -235,6 +237,10 @@ class _Stderr(logging.Handler):
 def main() -> None:
     # The kernels use no BLAS, and its idle threads would spin on the cores that they need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and little garbage. Searching them again and again as they come,
+    # and once more at exit, would be a quarter of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     handler = _Stderr()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
     logging.getLogger("streamfit").handlers = [handler]
