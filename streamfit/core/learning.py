@@ -156,7 +156,8 @@ def _predict(model: Model, ticket: Ticket, work: Work) -> None:
     ticket.lanes = sgd.predict(model, work)
     ticket.averages = model.level.averages
     ticket.without_level = total(ticket.lanes * model.sgd.shares)
-    ticket.value = ticket.without_level + model.level.value
+    ticket.level = model.level.value
+    ticket.value = ticket.without_level + ticket.level
     ticket.error_scale = model.score.error_scale
     old_enough = model.events >= score.INTERVAL_FROM
     ticket.half_width = model.score.quantile * ticket.error_scale if old_enough else math.nan

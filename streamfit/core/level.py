@@ -8,6 +8,7 @@ or labels come too late to help, they fit to nothing and the level fades.
 
 import math
 
+from streamfit.core.events import LARGEST_VALUE
 from streamfit.core.lanes import LANES, Lanes, load, repeat, replaced, store, total
 from streamfit.core.state import Level, Model, Ticket
 from streamfit.core.sweep import sweep
@@ -30,7 +31,8 @@ RIDGE = 5.0
 def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) -> None:
     """Learn from θ's present `error` on `work.row`, and from the forecast that it was given."""
     level = model.level
-    bound = SURPRISE_BOUND * math.sqrt(level.surprise_scale) if level.surprise_scale else 1e140
+    bound = SURPRISE_BOUND * math.sqrt(level.surprise_scale) if level.surprise_scale else LARGEST_VALUE
+    bound = min(bound, LARGEST_VALUE)
     surprise = max(-bound, min(bound, work.row[0] - given.value))
     gain = trust / min(1.0 + model.steps / 4, SCALE_MEMORY)
     level.surprise_scale += (surprise * surprise - level.surprise_scale) * gain
@@ -38,7 +40,7 @@ def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) 
         level.surprise_scale = 0.0
         level.averages = repeat(0.0)
     else:
-        target = given.value - given.without_level + surprise
+        target = given.level + surprise
         _record(level, replaced(given.averages, 0, target), trust)
         # Forecasts from far back overlap, so each is less evidence against the prior.
         delay = model.events - given.model_events

@@ -24,6 +24,7 @@ from streamfit.core.lanes import (
     store,
     total,
 )
+from streamfit.core.moments import clear
 from streamfit.core.state import Model, Settings, Sgd, Ticket
 from streamfit.core.work import Work
 from streamfit.jit import step
@@ -42,7 +43,8 @@ HUBER_BOUND = 1.345 * math.sqrt(math.pi / 2)
 """The usual 1.345 standard deviations, in mean absolute errors."""
 LAGGING = 1.5
 """A lane whose cost is this many times the best starts again from the blend."""
-LARGEST_ERROR = 1e140
+LARGEST_ERROR = 1e110
+"""No label is near this, and squares and slopes that are made from it stay finite."""
 
 
 @step
@@ -85,11 +87,12 @@ def auto_step(model: Model, errors: Lanes, weight: float, settings: Settings, wo
         turned += other
         store(direction, j, turned)
         leverages += turned * load(deviation, j)
-    leverage = min(abs(total(leverages)) + settings.intercept + 1e-100, LARGEST_ERROR)
+    leverage = abs(total(leverages)) + settings.intercept
+    if not 0.0 < leverage < LARGEST_ERROR**2:
+        return
 
-    error = total(errors * sgd.shares)
-    if settings.huber:
-        errors = clipped(errors, _huber_bound(model, error))
+    bound = _huber_bound(model, total(errors * sgd.shares)) if settings.huber else LARGEST_ERROR
+    errors = clipped(errors, min(bound, LARGEST_ERROR))
     # At rest, a lane jitters by about √rate errors. One step may move it a few times that, as
     # measured in the features' usual spread: enough to undo a slope that was only noise, and too
     # little for a wild value to spoil a true one.
@@ -110,6 +113,10 @@ def judge(model: Model, given: Ticket, weight: float, settings: Settings, work: 
     # Until an error has been seen there is nothing to measure one by.
     bound = ERROR_BOUND * math.sqrt(sgd.error_scale) if sgd.error_scale else LARGEST_ERROR
     gain = min(weight * _gain(model), 1.0)
+    if abs(error) > LARGEST_ERROR and gain > 1e-3:
+        # Values hundreds of orders of magnitude apart can do this, and a fresh start is quicker.
+        clear(sgd.slopes, model.size * LANES)
+        sgd.intercepts = repeat(0.0)
     size = min(bound, abs(error), LARGEST_ERROR)
     sgd.error_scale += (size * size - sgd.error_scale) * gain
     if sgd.error_scale < 1e-280:

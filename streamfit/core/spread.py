@@ -33,6 +33,10 @@ FLOOR = 0.3
 """A feature is taken to have at least this share of the largest variance that it has had."""
 FLOOR_KEPT = 0.5
 """The share of a floor that is left after each epoch."""
+FLOORS_FROM = 40
+"""By then the first events, which nothing could vet, have been forgotten."""
+WORTH_A_SLOPE = 0.15
+"""A floor sinks quickly while the quiet feature would explain this share of the error."""
 HIGHEST_FLOOR = 1e4
 """In present variances. It limits how long a burst of nonsense can slow a slope down."""
 
@@ -44,7 +48,7 @@ def trust(model: Model, work: Work) -> float:
     for j in range(0, model.stride, LANES):
         scaled = load(work.deviation, j) * load(spread.precision, j)
         distances = at_least(distances, scaled * scaled)
-    distance = largest(distances)
+    distance = min(largest(distances), 1e280)
     spread.wild_events *= 1.0 - 1.0 / WILD_MEMORY
     if distance <= WILD:
         # Left to decay, the count would end among the subnormal numbers, which are slow.
@@ -93,7 +97,7 @@ def _invert(model: Model, settings: Settings, work: Work) -> None:
     youth = size / model.steps
     for j in range(1, size):
         floor = min(max(spread.floors[j] * scales[j] * scales[j], FLOOR), HIGHEST_FLOOR)
-        if scales[j]:
+        if scales[j] and model.steps > FLOORS_FROM:
             spread.floors[j] = floor / (scales[j] * scales[j])
         matrix[j * stride + j] = max(1.0, floor) + RIDGE + youth * youth
     held = 0
@@ -101,6 +105,11 @@ def _invert(model: Model, settings: Settings, work: Work) -> None:
         take_column(j, held, size, stride, work)
         held = hold_sweep(j, held, size, stride, work)
     add_products(matrix, work.left, work.right, held, size, stride)
+    for j in range(1, size):
+        # A coefficient times what was added to its diagonal is the covariance left in the error.
+        left = matrix[j * stride] * (spread.floors[j] * scales[j] * scales[j] - 1.0)
+        if left * left > WORTH_A_SLOPE * matrix[0]:
+            spread.floors[j] /= 2.0
     for i in range(size):
         if i <= settings.features:
             spread.precision[i] = scales[i] if model.steps >= LANES else 0.0

@@ -159,6 +159,7 @@ class Ticket(Struct):
     lanes: Lanes
     averages: Lanes
     without_level: float
+    level: float
     value: float
     half_width: float
     error_scale: float

@@ -17,7 +17,8 @@ from streamfit.jit import step
 
 ROUNDING = 1e-30
 """A variance below this share of the squared mean is rounding, and the column is constant."""
-TINY = 1e-200
+TINY = 1e-120
+"""So is a variance below this, whose slope could make a prediction overflow."""
 
 
 @step
@@ -84,7 +85,7 @@ def correlate(
 
     `scales` gets what each column was multiplied by, which is 0 for a constant one.
     """
-    per_weight = 1.0 / moments[WEIGHT] if moments[WEIGHT] > TINY else 0.0
+    per_weight = 1.0 / moments[WEIGHT] if moments[WEIGHT] > 1e-300 else 0.0
     uncentred = 1.0 - settings.intercept
     for i in range(size):
         column, row = moments + start_of(i), matrix + i * stride

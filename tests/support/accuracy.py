@@ -6,10 +6,10 @@ import json
 import numpy as np
 import pandas as pd
 
-from streamfit.core.events import Events, Schema
+from streamfit.core.events import Events
 from streamfit.core.models import Models
 from streamfit.core.state import Ticket
-from streamfit.options.model import ModelOptions
+from tests.support.models import models_for
 from tests.support.shared import DATA, scenarios
 
 STREAMS = ("bike", "air", "beijing", "metro", "seoul", "tetouan", "turbine")
@@ -29,10 +29,6 @@ def stream(name, target=None, features=None):
     table = pd.concat(frames)[[*(features or about["features"]), target or about["target"]]]
     rows = table.replace(float(about.get("na", "nan")), np.nan).dropna().to_numpy(float)
     return rows[:, :-1].copy(), rows[:, -1].copy()
-
-
-def models_for(x, **options):
-    return Models(ModelOptions(**options), Schema(tuple(f"x{j}" for j in range(x.shape[1]))))
 
 
 def cost(predictions, y):

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests import naive
+from tests.support import accuracy
+from tests.support.accuracy import STREAMS, cost, coverage, stream, with_late_labels
+from tests.support.models import theta, trained
+from tests.support.shared import needs_shared, scenarios
+
+pytestmark = needs_shared
+
+
+def test_the_default_beats_the_best_peer_on_every_stream():
+    ratios = [
+        cost(trained(*stream(name))[1], stream(name)[1]) / accuracy.best_peer_cost(name)
+        for name in STREAMS
+    ]
+    assert max(ratios) < 1
+    assert np.exp(np.log(ratios).mean()) <= 0.35
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_theta_stays_near_the_window_fit_and_intervals_cover(name):
+    x, y = stream(name)
+    assert accuracy.median_gap(x, y) < 1
+    assert 0.88 <= coverage(with_late_labels(x, y, 1)[0], y) <= 0.92
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_the_level_does_no_harm_when_labels_are_late(name):
+    x, y = stream(name)
+    predictions, without_level = with_late_labels(x, y, 100)
+    assert cost(predictions.value, y) <= 1.05 * cost(without_level, y)
+    assert 0.88 <= coverage(predictions, y) <= 0.92
+
+
+@pytest.mark.parametrize(
+    "name", ["gaussian", "heavy-tails", "outliers", "uneven-noise", "feature-shift", "noise-shift"]
+)
+def test_steady_streams_cost_little_more_than_least_squares(name):
+    ratios, coverages = zip(*(accuracy.steady(name, seed) for seed in range(3)), strict=True)
+    assert np.median(ratios) <= 1.02
+    assert 0.88 <= min(coverages) <= max(coverages) <= 0.92
+
+
+def test_theta_converges_on_the_truth():
+    made = scenarios().make("gaussian", 100_000)
+    best = naive.least_squares(made.x, made.y)["theta"]
+    found = theta(trained(made.x, made.y)[0].summary(None)["sgd"])
+    assert_allclose((found - best)[1:] * made.x.std(0), 0, atol=0.04)
