@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfit.core.events import Coded, Events, Floats, Ints, Predictions
-from streamfit.core.learning import TICKET_SIZE, Job
+from streamfit.core.inputs import Job
+from streamfit.core.learning import TICKET_SIZE
 from streamfit.core.levels import level_id
 
 

@@ -58,18 +58,13 @@ Build = Callable[..., Any]
 
 
 def _operation(result: Any, *parameters: Any) -> Callable[[Build], Any]:
-    """Make `build(builder, *values)` callable from kernels, under its own name."""
+    """Make `build(builder, *values)` into a function of this signature that kernels can call."""
 
     def register(build: Build) -> Any:
-        def typer(context: Any, arguments: Any) -> Any:
-            return result(*parameters), lambda _, builder, __, values: build(builder, *values)
-
-        forms = {
-            1: lambda context, a: typer(context, (a,)),
-            2: lambda context, a, b: typer(context, (a, b)),
-            3: lambda context, a, b, c: typer(context, (a, b, c)),
-        }
-        return intrinsic(forms[len(parameters)])
+        typed = result(*parameters), lambda _, builder, __, values: build(builder, *values)
+        # numba reads the number of parameters from the function that it is given.
+        typers = lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed
+        return intrinsic(typers[len(parameters) - 1])
 
     return register
 

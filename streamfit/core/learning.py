@@ -8,13 +8,14 @@ growth happens at the same event however the stream was cut into batches.
 import ctypes
 import math
 
-from streamfit.core import chunks, level, score, sgd, spread, window
+from streamfit.core import chunks, inputs, level, score, sgd, spread, window
 from streamfit.core.drift.detector import watch
 from streamfit.core.events import NO_MODEL
-from streamfit.core.lanes import LANES, Doubles, repeat, store, total
+from streamfit.core.inputs import Bank, Job, as_bank, as_job
+from streamfit.core.lanes import total
 from streamfit.core.normal_equations import solve
+from streamfit.core.shapes import CHUNK
 from streamfit.core.state import Model, Settings, Ticket, as_model, as_ticket
-from streamfit.core.structs import Integers, Struct, struct, viewer
 from streamfit.core.work import Work, as_work
 from streamfit.jit import step, stepped_kernel
 
@@ -28,63 +29,16 @@ DIVERGENCE = 1e12
 """The plain rule has blown up when its error is this many times the largest label."""
 
 
-@struct
-class Bank(Struct):
-    """What all models share."""
-
-    settings: Settings
-    work: int
-    addresses: Integers
-    changed: Integers
-    columns: Integers
-    """The column of `x` that holds each feature, in sorted order."""
-
-
-@struct
-class Job(Struct):
-    """One batch. Its arrays have a row for each event, unless they say otherwise."""
-
-    count: int
-    next: int
-    only_predict: int
-    category: int
-    """The category that the loop stopped for."""
-    full_category: int
-    """At the next event, categories before this one get no new column."""
-    level_overflows: int
-    signal: int
-    row_step: int
-    column_step: int
-    x: Doubles
-    y: Doubles
-    weighted: int
-    weights: Doubles
-    times: Integers
-    level_ids: Doubles
-    keyed: int
-    keys: Integers
-    models: Integers
-    """The index of each key's model."""
-    ticketed: int
-    slots: Integers
-    tickets: Doubles
-    values: Doubles
-    lowers: Doubles
-    uppers: Doubles
-    model_events: Integers
-
-
-as_bank = viewer(Bank)
-as_job = viewer(Job)
-
-
 @stepped_kernel
 def run(bank_address: int, job_address: int) -> int:
     """Go through a job from `next`, and say why it stopped."""
     bank, job = as_bank(bank_address), as_job(job_address)
     settings, work = bank.settings, as_work(bank.work)
+    fetched, holed = -CHUNK, False
     for i in range(job.next, job.count):
         job.next = i
+        if i >= fetched + CHUNK:
+            fetched, holed = i, inputs.fetch(job, bank, work)
         index = job.models[job.keys[i] if job.keyed else 0]
         if index < 0:
             if index == UNKNOWN and not job.only_predict:
@@ -96,10 +50,9 @@ def run(bank_address: int, job_address: int) -> int:
         learns = not job.only_predict and not math.isnan(job.y[i])
         if learns and model.window.length == model.window.room < settings.window_blocks:
             return FULL_QUEUE
-        _read_features(model, job, bank, work.row)
-        if settings.categories and not _read_levels(model, job, learns, settings, work.row):
+        inputs.read_features(model, i - fetched, holed, settings, work)
+        if settings.categories and not inputs.read_levels(model, job, learns, settings, work.row):
             return NEW_LEVEL
-        work.row[0] = job.y[i] if learns else 0.0
         slot = job.slots[i] if job.ticketed else -1
         given = work.ticket if slot < 0 else as_ticket(job.tickets + slot * TICKET_SIZE)
         _predict(model, work.ticket if learns else given, work)
@@ -114,41 +67,6 @@ def run(bank_address: int, job_address: int) -> int:
                 return reason
     job.next = 0
     return DONE
-
-
-@step
-def _read_features(model: Model, job: Job, bank: Bank, row: Doubles) -> None:
-    settings, x = bank.settings, job.x + job.next * job.row_step
-    store(row, model.stride - LANES, repeat(0.0))
-    columns, column_step = bank.columns, job.column_step
-    for j in range(settings.features):
-        value = x[columns[j] * column_step]
-        if math.isnan(value):
-            value = model.fill_means[j + 1] if settings.fill_with_mean else settings.fill_value
-        row[j + 1] = value
-
-
-@step
-def _read_levels(model: Model, job: Job, learns: bool, settings: Settings, row: Doubles) -> bool:
-    """Set the column of each category's level, or return False if one has to be added first."""
-    first, overflows = settings.features + 1, 0
-    for j in range(first, model.size):
-        row[j] = 0.0
-    for category in range(settings.categories):
-        wanted = job.level_ids[job.next * settings.categories + category]
-        own = overflow = 0
-        for j in range(first, model.size):
-            own = j if model.level_ids[j] == wanted else own
-            overflow = j if model.level_ids[j] == -1 - category else overflow
-        if own or overflow:
-            row[own if own else overflow] = 1.0
-        elif learns and category >= job.full_category:
-            job.category = category
-            return False
-        overflows += learns and not own
-    job.level_overflows += overflows
-    job.full_category = 0
-    return True
 
 
 @step
@@ -183,7 +101,7 @@ def _learn(model: Model, given: Ticket, job: Job, bank: Bank, work: Work) -> int
     elif weight > 0.0:
         trust = _learn_auto(model, given, weight, settings, work)
     if settings.fill_with_mean and weight > 0.0:
-        _track_means(model, job, bank, trust)
+        inputs.track_means(model, job, bank, trust)
     chunks.hold(model, weight, trust, work)
     if model.steps > model.spread.next_refresh:
         spread.refresh(model, settings, work)
@@ -206,17 +124,6 @@ def _learn_auto(
     sgd.judge(model, given, trust * relative, settings, work)
     level.follow(model, label - now.without_level, given, min(trust * relative, 1.0), work)
     return trust
-
-
-@step
-def _track_means(model: Model, job: Job, bank: Bank, trust: float) -> None:
-    """Average the values that each feature really had, to fill the missing ones with."""
-    x, means, counts = job.x + job.next * job.row_step, model.fill_means, model.fill_counts
-    for j in range(1, bank.settings.features + 1):
-        value = x[bank.columns[j - 1] * job.column_step]
-        if trust and not math.isnan(value):
-            counts[j] += trust
-            means[j] += (value - means[j]) * (trust / counts[j])
 
 
 @step

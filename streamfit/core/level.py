@@ -9,7 +9,7 @@ or labels come too late to help, they fit to nothing and the level fades.
 import math
 
 from streamfit.core.events import LARGEST_VALUE
-from streamfit.core.lanes import LANES, Lanes, load, repeat, replaced, store, total
+from streamfit.core.lanes import LANES, Lanes, clipped, load, repeat, replaced, store, total
 from streamfit.core.state import Level, Model, Ticket
 from streamfit.core.sweep import sweep
 from streamfit.core.work import Work
@@ -22,7 +22,7 @@ SURPRISE_BOUND = 8.0
 """An error counts up to this many root mean squares from its forecast."""
 SCALE_MEMORY = 200
 MEMORY = 4000
-REFIT_EVERY = 64
+REFIT_EVERY = 128
 RIDGE = 5.0
 """In events: the prior weighs as much as this many that showed no persistence."""
 
@@ -31,7 +31,9 @@ RIDGE = 5.0
 def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) -> None:
     """Learn from θ's present `error` on `work.row`, and from the forecast that it was given."""
     level = model.level
-    bound = SURPRISE_BOUND * math.sqrt(level.surprise_scale) if level.surprise_scale else LARGEST_VALUE
+    bound = (
+        SURPRISE_BOUND * math.sqrt(level.surprise_scale) if level.surprise_scale else LARGEST_VALUE
+    )
     bound = min(bound, LARGEST_VALUE)
     surprise = max(-bound, min(bound, work.row[0] - given.value))
     gain = trust / min(1.0 + model.steps / 4, SCALE_MEMORY)
@@ -45,9 +47,10 @@ def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) 
         # Forecasts from far back overlap, so each is less evidence against the prior.
         delay = model.events - given.model_events
         level.mass += trust if delay <= 1.0 else trust / math.sqrt(delay)
-        tamed = level.value + max(-bound, min(bound, error - level.value)) * trust
-        level.averages += (tamed - level.averages) * _gains()
-    if model.steps % REFIT_EVERY == 0 or (model.steps < 4 * REFIT_EVERY and model.steps % 8 == 0):
+        tamed = level.value + max(-bound, min(bound, error - level.value))
+        moves = (tamed - level.averages) * _gains() * trust
+        level.averages = clipped(level.averages + moves, LARGEST_VALUE)
+    if model.steps % REFIT_EVERY == 0 or (model.steps < 2 * REFIT_EVERY and model.steps % 8 == 0):
         _refit(level, model.steps, work)
     level.value = total(level.averages * level.weights)
 
@@ -72,7 +75,7 @@ def _record(level: Level, sample: Lanes, trust: float) -> None:
 
 @step
 def _refit(level: Level, events: int, work: Work) -> None:
-    matrix, kept = work.matrix, 1.0 - REFIT_EVERY / min(MEMORY, 4 * REFIT_EVERY + events)
+    matrix, kept = work.matrix, 1.0 - REFIT_EVERY / min(MEMORY, 8 * REFIT_EVERY + events)
     ridge = RIDGE * level.products[0] / (level.mass + 1.0) + 1e-9
     for i in range(LANES):
         products = load(level.products, i * LANES)

@@ -13,7 +13,6 @@ from streamfit.core.events import Events, Floats, Ints, Predictions, Schema
 from streamfit.core.fits import by_name, number
 from streamfit.core.jobs import Task
 from streamfit.core.levels import OVERFLOW, Level, level_id
-from streamfit.core.shapes import Shape
 from streamfit.core.state import EVENTS
 from streamfit.core.store import Entry, Store
 from streamfit.core.structs import address
@@ -160,9 +159,8 @@ class Models:
 
     def _lengthen_queue(self, index: int) -> None:
         entry = self._store.entries[index]
-        size, blocks = slabs.shape_of(entry.slab)
-        shape = Shape(size, min(QUEUE_GROWTH * blocks, self.options.window_blocks))
-        longer = Entry(slabs.grown(entry.slab, shape), entry.levels, entry.alarms)
+        blocks = min(QUEUE_GROWTH * entry.model.window.room, self.options.window_blocks)
+        longer = Entry(slabs.with_room(entry.slab, blocks), entry.levels, entry.alarms)
         self._store.put(self._store.keys[index], longer)
 
     def export(self, key: Key) -> bytes:

@@ -5,8 +5,8 @@ import math
 from streamfit.core import score, sgd
 from streamfit.core.alarms import ACTIVE_EVENTS, KINDS
 from streamfit.core.events import Floats, Ints
+from streamfit.core.inputs import as_bank
 from streamfit.core.lanes import Doubles
-from streamfit.core.learning import as_bank
 from streamfit.core.moments import merge
 from streamfit.core.normal_equations import solve
 from streamfit.core.state import Model, Settings, as_model

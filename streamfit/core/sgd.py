@@ -35,7 +35,7 @@ YOUNG_RATE = 1.0
 """Over the number of events, this is a floor for the step sizes, as in recursive least squares."""
 MEMORY = 200
 """The events over which costs and the size of errors are averaged."""
-BLEND_EVERY = 8
+BLEND_EVERY = 16
 STEP_BOUND = 6.0
 ERROR_BOUND = 20.0
 """Errors count up to this many times their root mean square, so one absurd label is harmless."""
@@ -53,10 +53,14 @@ def predict(model: Model, work: Work) -> Lanes:
     deviation, slopes = work.deviation, model.sgd.slopes
     for j in range(0, model.stride, LANES):
         store(deviation, j, load(work.row, j) - load(model.spread.centre, j))
-    predictions = model.sgd.intercepts
-    for j in range(1, model.size):
+    # Two sums, so that neither waits for the other. Row 0, the target's, is all zeros.
+    predictions, others = model.sgd.intercepts, repeat(0.0)
+    for j in range(0, model.size - 1, 2):
         predictions += load(slopes, j * LANES) * deviation[j]
-    return predictions
+        others += load(slopes, (j + 1) * LANES) * deviation[j + 1]
+    if model.size & 1:
+        predictions += load(slopes, (model.size - 1) * LANES) * deviation[model.size - 1]
+    return predictions + others
 
 
 @step
@@ -79,7 +83,6 @@ def auto_step(model: Model, errors: Lanes, weight: float, settings: Settings, wo
     sgd, direction, deviation = model.sgd, work.direction, work.deviation
     size, stride, slopes, leverages = model.size, model.stride, sgd.slopes, repeat(0.0)
     for j in range(0, stride, LANES):
-        # Two sums, so that neither waits for the other. Row 0, the target's, is all zeros.
         turned, other, inverse = repeat(0.0), repeat(0.0), model.spread.inverse + j
         for i in range(size & 1, size, 2):
             turned += load(inverse, i * stride) * deviation[i]

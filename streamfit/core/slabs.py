@@ -4,17 +4,18 @@ import ctypes
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_origin, get_type_hints
 
 import numpy as np
 
 from streamfit.core.events import Floats, Ints
-from streamfit.core.lanes import LANES
+from streamfit.core.lanes import LANES, Doubles
 from streamfit.core.score import FIRST_FACTOR
 from streamfit.core.shapes import CHUNK, Shape
 from streamfit.core.state import Model
 from streamfit.core.structs import Struct, aligned_zeros
 
+QUEUE = "window.queue"
 FIRST_ROOM = 1
 NEW_LEVEL_PRECISION = 100.0
 
@@ -43,9 +44,9 @@ def _array_fields(cls: type[Struct]) -> list[tuple[str, int, Any]]:
     def walk(owner: type[Struct], prefix: str, start: int) -> Iterator[tuple[str, int, Any]]:
         for name, hint in get_type_hints(owner, include_extras=True).items():
             place = start + getattr(owner, name).offset // 8
-            if hasattr(hint, "__metadata__"):
+            if get_origin(hint) is Annotated and hint.__origin__ is Doubles:
                 yield prefix + name, place, hint.__metadata__[0]
-            elif issubclass(hint, Struct):
+            elif isinstance(hint, type) and issubclass(hint, Struct):
                 yield from walk(hint, f"{prefix}{name}.", place)
 
     return list(walk(cls, "", 0))
@@ -55,9 +56,13 @@ def _array_fields(cls: type[Struct]) -> list[tuple[str, int, Any]]:
 def layout(cls: type[Struct], shape: Shape) -> Layout:
     end, arrays, pointers, distances = ctypes.sizeof(cls) // 8, {}, [], []
     end += -end % LANES
-    # Arrays of whole `Lanes` go first, where they all start on a cache line.
-    fields = sorted(_array_fields(cls), key=lambda field: field[2](shape)[1] % LANES > 0)
-    for path, pointer, rule in fields:
+
+    def rank(field: tuple[str, int, Any]) -> tuple[bool, bool]:
+        # Arrays of whole `Lanes` go first, where they all start on a cache line. The queue goes
+        # last, where it can grow.
+        return field[0] == QUEUE, field[2](shape)[1] % LANES > 0
+
+    for path, pointer, rule in sorted(_array_fields(cls), key=rank):
         start, end = end, end + math.prod(rule(shape))
         arrays[path] = slice(start, end), rule(shape)
         pointers.append(pointer)
@@ -70,7 +75,19 @@ def shape_of(slab: Floats) -> Shape:
     return Shape(model.size, model.window.room)
 
 
+def copied(numbers: Floats, length: int) -> Floats:
+    """A slab that starts with these numbers."""
+    slab = aligned_zeros(length)
+    slab[: len(numbers)] = numbers
+    return slab
+
+
 def new_model(size: int) -> Floats:
+    return copied(_untrained(size), len(_untrained(size)))
+
+
+@functools.lru_cache(maxsize=4)
+def _untrained(size: int) -> Floats:
     shape = Shape(size, FIRST_ROOM)
     plan = layout(Model, shape)
     slab = plan.blank()
@@ -84,32 +101,33 @@ def new_model(size: int) -> Floats:
     return slab
 
 
-def grown(slab: Floats, shape: Shape) -> Floats:
-    """The same model with more columns, which were 0 so far, or with more room in its queue."""
-    old, new = layout(Model, shape_of(slab)), layout(Model, shape)
-    bigger = aligned_zeros(new.length)
-    head = ctypes.sizeof(Model) // 8
-    bigger[:head] = slab[:head]
-    bigger.view(np.int64)[new.pointers] = new.distances
-    model = Model.from_buffer(bigger.data)
-    for path, (_, (rows, columns)) in old.arrays.items():
-        values = old.array(slab, path)
-        if path == "window.queue" and model.window.first:
-            values = np.roll(values, -model.window.first, axis=0)
-        new.array(bigger, path)[:rows, :columns] = values
-    model.size, model.stride = shape.size, shape.stride
-    model.window.room, model.window.first = shape.blocks, 0
-    return bigger
+def with_room(slab: Floats, blocks: int) -> Floats:
+    """The same model with room for more blocks in its queue."""
+    shape = shape_of(slab)
+    plan = layout(Model, Shape(shape.size, blocks))
+    longer = copied(slab, plan.length)
+    window = Model.from_buffer(longer.data).window
+    if window.first:
+        ring = plan.array(longer, QUEUE)[: shape.blocks]
+        ring[:] = np.roll(ring, -window.first, axis=0)
+    window.room, window.first = blocks, 0
+    return longer
 
 
 def with_columns(slab: Floats, count: int) -> Floats:
-    """The same model with more columns, of which the last refit knows nothing."""
+    """The same model with more columns, which were 0 so far."""
     size, blocks = shape_of(slab)
     shape = Shape(size + count, blocks)
-    bigger = grown(slab, shape)
+    old, new = layout(Model, Shape(size, blocks)), layout(Model, shape)
+    wider = copied(slab[: ctypes.sizeof(Model) // 8], new.length)
+    wider.view(np.int64)[new.pointers] = new.distances
+    for path, (_, (rows, columns)) in old.arrays.items():
+        new.array(wider, path)[:rows, :columns] = old.array(slab, path)
     for path in "fit.theta", "fit.errors":
-        layout(Model, shape).array(bigger, path)[0, size:] = math.nan
-    return bigger
+        new.array(wider, path)[0, size:] = math.nan
+    model = Model.from_buffer(wider.data)
+    model.size, model.stride = shape.size, shape.stride
+    return wider
 
 
 def with_level(slab: Floats, category: int, level_id: float) -> Floats:

@@ -16,6 +16,7 @@ import math
 from streamfit.core.chunks import flush
 from streamfit.core.lanes import LANES, at_least, largest, load, repeat
 from streamfit.core.moments import add_products, clear, merge, pack, start_of
+from streamfit.core.shapes import CHUNK
 from streamfit.core.state import WEIGHT, Model, Settings
 from streamfit.core.sweep import correlate, hold_sweep, take_column
 from streamfit.core.work import Work
@@ -27,7 +28,7 @@ WILD_MEMORY = 256
 WILD_PATIENCE = 10
 """Each wild event in memory beyond this many doubles the squared distance that is trusted."""
 LONGEST_EPOCH = 2000
-REFRESH_EVERY = 100
+REFRESH_EVERY = 200
 RIDGE = 1e-3
 FLOOR = 0.3
 """A feature is taken to have at least this share of the largest variance that it has had."""
@@ -55,6 +56,8 @@ def trust(model: Model, work: Work) -> float:
         spread.wild_events = max(spread.wild_events, 1e-9)
         return 1.0
     spread.wild_events += 1.0
+    if spread.wild_events > WILD_PATIENCE:
+        spread.next_refresh = min(spread.next_refresh, model.steps + CHUNK + model.size)
     return min(1.0, WILD * math.exp2(max(spread.wild_events - WILD_PATIENCE, 0.0)) / distance)
 
 

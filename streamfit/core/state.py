@@ -12,7 +12,7 @@ from typing import Annotated
 from streamfit.core.drift.state import Drift
 from streamfit.core.lanes import LANES, Doubles, Lanes
 from streamfit.core.shapes import CHUNK, HEAD, Column, Moments, Rows, Tally, Vector
-from streamfit.core.structs import Struct, struct, viewer
+from streamfit.core.structs import FixedFloat, FixedInt, Struct, struct, viewer
 
 VERSION = 1
 
@@ -25,20 +25,20 @@ WEIGHT, EVENTS, COUNTED, TICK = range(HEAD)
 class Settings(Struct):
     """The options, as kernels read them. They are no part of a model."""
 
-    features: int
-    categories: int
-    learning_rate: float
+    features: FixedInt
+    categories: FixedInt
+    learning_rate: FixedFloat
     """0 for the default optimizer."""
-    l2: float
-    huber: int
-    intercept: int
-    fill_with_mean: int
-    fill_value: float
-    refit_every: int
-    window_blocks: int
-    block_ms: float
+    l2: FixedFloat
+    huber: FixedInt
+    intercept: FixedInt
+    fill_with_mean: FixedInt
+    fill_value: FixedFloat
+    refit_every: FixedInt
+    window_blocks: FixedInt
+    block_ms: FixedFloat
     """0 for a window of events."""
-    min_change: float
+    min_change: FixedFloat
 
 
 @struct
@@ -127,8 +127,8 @@ class Window(Struct):
 
 @struct
 class Model(Struct):
-    size: int
-    stride: int
+    size: FixedInt
+    stride: FixedInt
     events: int
     steps: int
     """The events that had weight, and so taught the default optimizer."""

@@ -16,7 +16,7 @@ from streamfit.core.events import Floats
 from streamfit.core.levels import Level
 from streamfit.core.shapes import Shape
 from streamfit.core.state import VERSION, Model
-from streamfit.core.structs import address, aligned_zeros
+from streamfit.core.structs import address
 from streamfit.core.workshop import Workshop
 from streamfit.errors import StreamfitError
 from streamfit.options.model import ModelOptions
@@ -51,8 +51,7 @@ class Entry:
             start = _HEADER.size + length
             levels, alarms = json.loads(bytes(saved[_HEADER.size : start]))
             numbers = np.frombuffer(saved, np.float64, offset=start)
-            slab = aligned_zeros(len(numbers))
-            slab[:] = numbers
+            slab = slabs.copied(numbers, len(numbers))
             if not slabs.is_sound(slab) or slabs.shape_of(slab).size != 1 + features + len(levels):
                 raise ValueError("the numbers do not fit the features")
             return cls(slab, [Level(*pair) for pair in levels], [*map(Alarm.from_dict, alarms)])

@@ -10,7 +10,7 @@ pointer: so a kernel takes a few arguments, counts no references, and is cheap t
 
 import ctypes
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -25,6 +25,10 @@ from streamfit.core.lanes import DOUBLES_TYPE, LANES, LANES_TYPE, Doubles, Lanes
 
 LINE = 8 * LANES
 """The bytes of a cache line."""
+
+FixedInt = Annotated[int, "fixed"]
+"""A field that only Python sets."""
+FixedFloat = Annotated[float, "fixed"]
 
 
 class Integers:
@@ -50,9 +54,9 @@ class Struct(ctypes.Structure):
 
 
 class StructType(types.Type):  # type: ignore[misc]
-    def __init__(self, name: str, fields: dict[str, tuple[int, Any]]) -> None:
+    def __init__(self, name: str, fields: dict[str, tuple[int, Any]], fixed: set[str]) -> None:
         super().__init__(name)
-        self.fields = fields
+        self.fields, self.fixed = fields, fixed
 
 
 register_model(StructType)(models.OpaqueModel)
@@ -81,7 +85,8 @@ def struct(cls: type[S]) -> type[S]:
         stored.append(("_padding", ctypes.c_char * (-used % LINE)))
     cls._fields_ = stored
     fields = {name: (getattr(cls, name).offset, kind) for name, (_, kind) in kinds.items()}
-    cls.kernel_type = StructType(f"{cls.__module__}.{cls.__name__}", fields)
+    fixed = {name for name, hint in cls.__annotations__.items() if hint in (FixedInt, FixedFloat)}
+    cls.kernel_type = StructType(f"{cls.__module__}.{cls.__name__}", fields, fixed)
     return cls
 
 
@@ -126,8 +131,15 @@ def _read(context: Any, builder: Any, owner: StructType, start: Any, name: str) 
     value_type = context.get_value_type(kind)
     if isinstance(kind, types.CPointer):
         distance = builder.load(builder.bitcast(place, cgutils.intp_t.as_pointer()))
-        return builder.bitcast(builder.gep(place, [distance]), value_type)
-    return builder.load(builder.bitcast(place, value_type.as_pointer()), align=8)
+        return builder.bitcast(builder.gep(place, [_fixed(builder, distance)]), value_type)
+    value = builder.load(builder.bitcast(place, value_type.as_pointer()), align=8)
+    return _fixed(builder, value) if name in owner.fixed else value
+
+
+def _fixed(builder: Any, load: Any) -> Any:
+    """Promise LLVM that no kernel changes what this loads, so that it need not load it again."""
+    load.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return load
 
 
 def _write(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:

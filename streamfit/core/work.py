@@ -16,6 +16,7 @@ class Work(Struct):
     """The settings without a ridge penalty, for alarms."""
     row: Vector
     """The event: its target, its features and its levels."""
+    incoming: Rows
     deviation: Vector
     direction: Vector
     spare: Vector

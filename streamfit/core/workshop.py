@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from streamfit.core.events import Floats, Schema
-from streamfit.core.learning import Bank
+from streamfit.core.inputs import Bank
 from streamfit.core.shapes import Shape
 from streamfit.core.slabs import layout
 from streamfit.core.state import Settings

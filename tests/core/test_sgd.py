@@ -74,7 +74,7 @@ def test_theta_stays_in_the_users_units_when_the_features_move():
     rng = np.random.default_rng(0)
     x = np.repeat([[100.0], [200.0]], 5000, axis=0) + rng.normal(size=(10_000, 1)) * 10
     models, _ = trained(x, 5 + 3 * x[:, 0] + rng.normal(size=10_000) / 10)
-    assert_allclose(sgd(models), [5, 3], atol=0.05)
+    assert (abs(sgd(models) - [5, 3]) < [0.3, 0.002]).all()  # 0 is 20 deviations from the data.
     predicted = models.predict(Events(x[:5], np.zeros(5))).value
     level = models.summary(None)["sgd"]["level"]
     assert_allclose(predicted, sgd(models) @ np.c_[np.ones(5), x[:5]].T + level, rtol=1e-12)

@@ -1,0 +1,207 @@
+import copy
+import doctest
+import json
+import math
+import pickle
+import re
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+from river import checks, compose, datasets, evaluate, metrics, preprocessing
+
+import streamfit.learner
+import streamfit.river
+from streamfit import Learner, StreamfitError
+from streamfit.errors import DivergedError
+from streamfit.river import Regressor
+from tests.support.commands import streamfit as command
+from tests.support.models import linear
+from tests.support.shared import ROOT
+
+NAMES = ["size", "age", "rooms"]
+X, Y = linear(600)
+START = datetime(2024, 1, 1)
+ROWS = [
+    dict(zip(NAMES, row, strict=True))
+    | {"zone": "nse"[i % 3], "shop": i % 2, "w": i % 4 / 2, "at": START + timedelta(minutes=i)}
+    for i, row in enumerate(X.tolist())
+]
+EVERYTHING = {"categorical": "zone", "key": "shop", "weight": "w", "time": "at", "window": "2h"}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        np.asfortranarray(X),
+        np.c_[X, X][:, :3],
+        X.tolist(),
+        X.astype(str),
+        ROWS,
+        pd.DataFrame(ROWS).iloc[:, ::-1],
+        pd.DataFrame(ROWS).convert_dtypes(),
+        pd.DataFrame(ROWS).to_records(),
+        pl.DataFrame(ROWS),
+        {name: X[:, j] for j, name in enumerate(NAMES)},
+    ],
+    ids=lambda table: type(table).__name__,
+)
+def test_every_kind_of_table_gives_the_same_bits(table):
+    expected = Learner(NAMES).learn_many(X, Y)
+    assert_array_equal(Learner(NAMES).learn_many(table, pd.Series(Y)), expected)
+
+
+@pytest.mark.parametrize("rows", [ROWS, X, X.tolist(), [*map(pd.Series, ROWS)]], ids=type)
+def test_one_at_a_time_is_many_at_once(rows):
+    one, many = Learner(NAMES), Learner(NAMES[::-1])
+    for row, label, expected in zip(rows, Y, many.learn_many(X[:, ::-1], Y), strict=True):
+        assert one.predict_one(row) == expected
+        one.learn_one(row, label)
+    assert one.summary() == many.summary()
+    assert_array_equal(one.predict_many(X), many.predict_many(ROWS))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, list])
+@pytest.mark.parametrize("key", ["shop", ["shop", "w"]])
+def test_keys_levels_weights_and_times_are_read_by_name(frame, key):
+    one, many = (Learner(NAMES, **EVERYTHING | {"key": key}) for _ in range(2))
+    for row, label, expected in zip(ROWS, Y, many.learn_many(frame(ROWS), Y), strict=True):
+        assert one.predict_one(row) == expected
+        one.learn_one(row, label)
+    assert one.summary() == many.summary()
+    assert 30 <= one.summary()["models"][0]["window"]["events"] <= 62
+
+
+def test_the_library_and_a_replay_give_the_same_bits_and_read_each_others_state(tmp_path):
+    pd.DataFrame(ROWS).assign(y=Y).to_csv(tmp_path / "rows.csv", index=False)
+    options = [part for name, value in EVERYTHING.items() for part in (f"--{name}", value)]
+    features = [part for name in NAMES for part in ("-x", name)]
+    command("replay", tmp_path / "rows.csv", *features, *options, "--state", tmp_path / "state")
+    learner = Learner(NAMES, **EVERYTHING)
+    learner.learn_many(ROWS, Y)
+    assert Learner.load(tmp_path / "state").summary() == learner.summary()
+    learner.save(tmp_path / "model")
+    assert json.loads(command("inspect", tmp_path / "model", "--json").stdout) == learner.summary()
+
+
+@pytest.mark.parametrize("count", [0, 437])
+def test_a_saved_or_copied_learner_goes_on_with_the_same_bits(tmp_path, count):
+    learner = Learner(NAMES, l2=0.1)
+    learner.learn_many(X[:count], Y[:count])
+    learner.save(tmp_path)
+    twins = Learner.load(tmp_path), copy.deepcopy(learner), pickle.loads(pickle.dumps(learner))
+    for each in learner, *twins:
+        for row, label in zip(ROWS[count:], Y[count:], strict=True):
+            each.learn_one(row, label)
+    assert [twin.summary() for twin in twins] == [learner.summary()] * 3
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, None, "word", 1e308, 10**400, [1]])
+def test_a_bad_value_is_an_error_and_changes_nothing(bad):
+    learner = Learner(NAMES)
+    learner.learn_many(X, Y)
+    before, row = learner.summary(), ROWS[0] | {"age": bad}
+    for attempt, culprit in [
+        (lambda: learner.learn_one(row, 1.0), "'age'"),
+        (lambda: learner.predict_one(row), "'age'"),
+        (lambda: learner.learn_one(ROWS[0], bad), "the target"),
+        (lambda: learner.learn_many([*ROWS[:5], row], Y[:6]), "'age' .* in row 5"),
+        (lambda: learner.learn_many(X[:2], [1, bad]), "the target .* in row 1"),
+        (lambda: learner.learn_many(X[:2], Y[:2], [1, bad]), "the weight"),
+    ]:
+        with pytest.raises(StreamfitError, match=culprit):
+            attempt()
+    assert learner.summary() == before
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda m: m.learn_one({"size": 1, "age": 2}, 3), "'rooms' is missing"),
+        (lambda m: m.learn_one([1, 2], 3), "the 3 values size, age, rooms"),
+        (lambda m: m.learn_one([1, 2, 3], 3, -1), "negative"),
+        (lambda m: m.learn_many(X, Y[:5]), "5 values for 600 events"),
+        (lambda m: m.learn_many(X.T, Y), "shape"),
+        (lambda m: m.learn_many([[1, 2, 3], [1]], [1, 2]), "differ in length"),
+        (lambda m: m.learn_many(pd.DataFrame(X), Y), "no column 'size'"),
+        (lambda m: m.predict_many(3), "holds no events"),
+        (lambda m: Learner(NAMES, windw=3), "no option 'windw'"),
+        (lambda m: Learner(NAMES, window=0), "--window"),
+        (lambda m: Learner(NAMES, window="6h"), "time="),
+        (lambda m: Learner(NAMES, optimizer="plain"), "--learning-rate"),
+        (lambda m: Learner(NAMES, learning_rate=0.1), "--optimizer plain"),
+        (lambda m: Learner(NAMES, fill="median"), "--fill"),
+        (lambda m: Learner(NAMES, l2=-1), "--l2"),
+        (lambda m: Learner([]), "no features"),
+    ],
+)
+def test_mistakes_are_explained(attempt, message):
+    with pytest.raises(StreamfitError, match=message):
+        attempt(Learner(NAMES))
+
+
+def test_numbers_of_any_type_are_read_and_missing_ones_can_be_filled():
+    odd, plain = Learner(NAMES, fill=7, na=-200), Learner(NAMES)
+    odd.learn_one({"size": Decimal(2), "age": True, "rooms": np.float32(3)}, "4")
+    odd.learn_one({"size": None, "age": -200}, np.int8(5))
+    plain.learn_many([[2, 1, 3], [7, 7, 7]], [4, 5])
+    assert odd.summary() == plain.summary()
+
+
+def test_keys_beyond_the_cap_are_counted():
+    learner = Learner(NAMES, key="zone", max_models=2)
+    assert np.isnan(learner.learn_many(ROWS, Y)).sum() == 200
+    learner.learn_one(ROWS[2], 1)
+    assert learner.summary()["events"] == {"learned": 400, "rejected": 201}
+
+
+def test_a_diverged_learner_is_not_saved(tmp_path):
+    learner = Learner(NAMES, optimizer="plain", learning_rate=10)
+    for attempt in lambda: learner.learn_many(X, Y), lambda: learner.save(tmp_path / "model"):
+        with pytest.raises(DivergedError, match="learning rate of 10"):
+            attempt()
+    assert not (tmp_path / "model").exists()
+
+
+def test_the_regressor_passes_all_of_rivers_checks():
+    assert not Regressor()._unit_test_skips()
+    checks.check_estimator(Regressor())
+
+
+def test_the_regressor_learns_features_that_a_pipeline_adds_as_it_goes():
+    zones = compose.Select("zone") | preprocessing.OneHotEncoder()
+    model = (compose.Select(*NAMES) + zones) | Regressor()
+    stream = [(row, label + 4 * (row["zone"] == "s")) for row, label in zip(ROWS, Y, strict=True)]
+    assert evaluate.progressive_val_score(stream * 3, model, metrics.MAE()).get() < 0.9
+    weights = model[-1].weights
+    assert weights["zone_s"] - weights["zone_n"] == pytest.approx(4, abs=0.3)
+
+
+def test_the_regressor_is_the_learner_and_survives_a_copy():
+    rows = list(datasets.TrumpApproval())
+    regressor, learner = Regressor(), Learner(list(rows[0][0]))
+    for i, (x, y) in enumerate(rows):
+        regressor = copy.deepcopy(regressor) if i % 300 == 0 else regressor
+        assert regressor.predict_one(x) == learner.predict_one(x)
+        regressor.learn_one(x, y)
+        learner.learn_one(x, y)
+    with pytest.raises(StreamfitError, match="gallup is nan"):
+        regressor.learn_one(x | {"gallup": math.nan}, y)
+
+
+@pytest.mark.parametrize("module", [streamfit.learner, streamfit.river])
+def test_the_examples_in_docstrings_run(module):
+    result = doctest.testmod(module)
+    assert result.attempted and not result.failed
+
+
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = re.sub("(?m)^```.*", "", (ROOT / "docs" / "python.md").read_text())
+    examples = doctest.DocTestParser().get_doctest(text, {}, "python.md", None, 0)
+    result = doctest.DocTestRunner().run(examples)
+    assert result.attempted > 10 and not result.failed
