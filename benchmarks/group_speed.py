@@ -47,8 +47,9 @@ def held(worker):
 def handover(group, keys):
     """From one worker's SIGTERM until the other has its models, all of which had changed."""
     command = [*group.common, "--group", group.name, "--checkpoint-every", 3600]
-    with Service(*command) as leaver, Service(*command) as heir:
-        settle(group, [leaver, heir])
+    with Service(*command) as first, Service(*command) as second:
+        settle(group, [first, second])
+        heir, leaver = sorted([first, second], key=held)
         moving, learned = held(leaver), leaver.events()
         workloads.fill(group.broker, group.topic, workloads.plain(WIDTH), keys, keys)
         leaver.wait_for(lambda: leaver.events() == learned + moving)
@@ -70,6 +71,8 @@ def main(keys=2_000):
         measure.heading("workers", "events", "a second", "µs of CPU each", "MB a worker")
         one, two = backlog(group, 1), backlog(group, 2)
         print(f"\nTwo workers ran at {two / one:.2f}× the rate of one.")
+        kilobytes = sum(map(len, group.models().values())) / keys / 1000
+        print(f"A model with a full window has {kilobytes:.0f} kB of state.")
         handover(group, keys)
 
 

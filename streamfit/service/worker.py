@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from streamfit.adapters.kafka.group import Membership
 from streamfit.adapters.kafka.group_reader import GroupReader, MovedError, OutOfRangeError
+from streamfit.adapters.kafka.state_topic import THREADS
 from streamfit.adapters.kafka.transactions import LostError
 from streamfit.errors import StoppedError, StreamfitError
 from streamfit.service.checkpoints import STRETCH
@@ -24,8 +25,6 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_THREADS = 8
-"""Partitions that are taken or committed at once, which is mostly waiting for Kafka."""
 _MOST_FAILURES = 20
 """In a row for one partition, while Kafka answers."""
 _COMPARE_SECONDS = 5
@@ -185,7 +184,7 @@ class Worker:
 
     def _each(self, numbers: Collection[int], job: Callable[[int], Result]) -> dict[int, Result]:
         """Do a job for several partitions at once. Those for which it fails are lost."""
-        with ThreadPoolExecutor(_THREADS, "partition") as pool:
+        with ThreadPoolExecutor(THREADS, "partition") as pool:
             futures = {number: pool.submit(job, number) for number in numbers}
             self._report()
             while wait(futures.values(), 0.2).not_done:

@@ -22,7 +22,7 @@ from streamfit.options.kafka import KafkaOptions
 _DEFAULTS = {"session_timeout_ms": 15_000, "heartbeat_interval_ms": 500}
 """Members hear of a rebalance by their heartbeat, so it sets the pace of a handover."""
 _JOIN_STEP_MS = 1_000
-_LOOK_SECONDS = 0.05
+_LOOK_SECONDS = 0.15
 _HANDOVER_SECONDS = 10
 """How long the group is kept waiting for a last commit. Beyond it, some work is done again."""
 
@@ -95,6 +95,6 @@ class Membership:
         # A revoked partition is given to its next owner by the next join, which can wait.
         deadline = time.monotonic() + _HANDOVER_SECONDS
         while self.held - assigned and time.monotonic() < deadline:
-            if self._closing.wait(_LOOK_SECONDS / 5):
+            if self._closing.wait(_LOOK_SECONDS / 10):
                 break
         return True

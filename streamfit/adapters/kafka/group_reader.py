@@ -21,7 +21,7 @@ from streamfit.errors import StreamfitError
 from streamfit.formats.batches import Messages
 from streamfit.options.kafka import KafkaOptions, ReadOptions
 
-_POLL_MS = 100
+_POLL_MS = 200
 _ANSWER_MS = 5_000
 _LEAST_STEP = 0.02
 """Seconds between reads once caught up. Nothing is seen before its commit in any case."""

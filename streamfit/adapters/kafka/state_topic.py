@@ -9,6 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kafka import OffsetSpec, TopicPartition, errors
@@ -31,6 +32,8 @@ from streamfit.formats.state_records import Ledger, Record, pack, unpack
 from streamfit.options.group import GROUP_NAME, topic_of
 from streamfit.options.kafka import KafkaOptions, check_topic_name
 
+THREADS = 8
+"""Partitions that are read or committed at once, which is mostly waiting for Kafka."""
 _SETTINGS = {
     "segment.bytes": str(32 << 20),
     "segment.ms": str(3_600_000),
@@ -163,8 +166,9 @@ def read_all(kafka: KafkaOptions, name: str) -> list[Iterator[Part]]:
         name, partitions = _find(kafka, name)
         topic = StateTopic(kafka, name, threading.Event())
         topic.definition()  # This refuses a topic of another kind.
-        states = (topic.read(p, Ledger(), owner=False) for p in range(partitions - 1))
-        return [parts for parts in states if parts is not None]
+        with ThreadPoolExecutor(THREADS) as pool:
+            states = pool.map(lambda p: topic.read(p, Ledger(), owner=False), range(partitions - 1))
+            return [parts for parts in states if parts is not None]
     except (errors.KafkaError, LostError) as error:
         raise StreamfitError(f"cannot read the state ({error}): check that Kafka is up") from None
 
