@@ -4,8 +4,8 @@ from pathlib import Path
 
 from streamfit.adapters.files.source import FileSource
 from streamfit.commands.session import Settings, decoder_for, session
-from streamfit.core.delay import Delay
-from streamfit.core.join import Limits
+from streamfit.core.late.delay import Delay
+from streamfit.core.late.join import Limits
 from streamfit.errors import StreamfitError
 from streamfit.options.files import FileOptions
 from streamfit.options.service import ReplayOptions

@@ -11,7 +11,7 @@ from typing import Any
 
 from streamfit.adapters import state_folder
 from streamfit.commands import terminal
-from streamfit.core.join import Limits
+from streamfit.core.late.join import Limits
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import Batch
 from streamfit.formats.decoder import Decoder

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from streamfit.core.events import Schema
-from streamfit.core.join import Join
+from streamfit.core.late.join import Join
 from streamfit.core.models import Models
 from streamfit.errors import StreamfitError
 from streamfit.formats.checkpoint import VERSION, Part, check_version

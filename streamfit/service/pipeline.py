@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.core.delay import Delay
 from streamfit.core.events import NO_MODEL, Events, Floats, Ints
-from streamfit.core.join import Limits
+from streamfit.core.late.delay import Delay
+from streamfit.core.late.join import Limits
 from streamfit.core.models import Alarms
 from streamfit.formats.batches import Batch, Decoded, Messages, Reject, Table, reject
 from streamfit.formats.state import State
@@ -90,7 +90,7 @@ class Pipeline:
         no_room = ("too_many_waiting", "there is no room to wait: raise --max-waiting")
         return {
             no_model: joined.rows[self._score(joined.events, joined.tickets, joined.slots)],
-            no_room: np.array(joined.refused, np.int64),
+            no_room: joined.refused,
         }
 
     def _score(

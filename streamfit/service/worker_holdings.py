@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from streamfit.adapters.kafka.publisher import Destination
 from streamfit.adapters.kafka.transactions import Transactions
-from streamfit.core.join import Limits
+from streamfit.core.late.join import Limits
 from streamfit.formats.batches import Batch, Messages
 from streamfit.formats.decoder import Decoder
 from streamfit.formats.state import State

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamfit.core.events import NO_TIME, Coded, Events, Schema
-from streamfit.core.join import Join, Limits
+from streamfit.core.late.join import Join, Limits
 
 SCHEMA = Schema(("a",), ("zone",))
 LIMITS = Limits(timeout=100, waiting=1000)
@@ -37,8 +37,8 @@ def play(story, limits=LIMITS, cuts=(), restart=False):
                 joined.tickets[joined.slots[row]] = x
             assert (joined.tickets[joined.slots[row]] == x).all()
             steps.append((name, x, None if np.isnan(y) else y))
-        refused += [start + row for row in joined.refused]
-        counts += joined.outcomes
+        refused += [start + row for row in joined.refused.tolist()]
+        counts += Counter(joined.outcomes)
         if restart:
             saved |= dict(join.parts(changed_only=True))
             join = Join(SCHEMA)
