@@ -91,11 +91,23 @@ def _chosen(builder: Any, comparison: str) -> Build:
     return lambda a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 
+def _gathered(builder: Any, values: Any) -> Any:
+    lanes = VECTOR(ir.Undefined)
+    for lane in range(LANES):
+        value = builder.extract_value(values, lane)
+        lanes = builder.insert_element(lanes, value, cgutils.int32_t(lane))
+    return lanes
+
+
 def _address(builder: Any, pointer: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(pointer, [index]), VECTOR.as_pointer())
 
 
 repeat: Callable[[float], Lanes] = _operation(LANES_TYPE, types.float64)(_repeated)
+
+from_tuple: Callable[[tuple[float, ...]], Lanes] = _operation(
+    LANES_TYPE, types.UniTuple(types.float64, LANES)
+)(_gathered)
 
 load: Callable[[Doubles, int], Lanes] = _operation(LANES_TYPE, DOUBLES_TYPE, types.int64)(
     lambda builder, pointer, index: builder.load(_address(builder, pointer, index), align=8)

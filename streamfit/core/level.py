@@ -9,7 +9,17 @@ or labels come too late to help, they fit to nothing and the level fades.
 import math
 
 from streamfit.core.events import LARGEST_VALUE
-from streamfit.core.lanes import LANES, Lanes, clipped, load, repeat, replaced, store, total
+from streamfit.core.lanes import (
+    LANES,
+    Lanes,
+    clipped,
+    from_tuple,
+    load,
+    repeat,
+    replaced,
+    store,
+    total,
+)
 from streamfit.core.state import Level, Model, Ticket
 from streamfit.core.sweep import sweep
 from streamfit.core.work import Work
@@ -48,19 +58,11 @@ def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) 
         delay = model.events - given.model_events
         level.mass += trust if delay <= 1.0 else trust / math.sqrt(delay)
         tamed = level.value + max(-bound, min(bound, error - level.value))
-        moves = (tamed - level.averages) * _gains() * trust
+        moves = (tamed - level.averages) * from_tuple(GAINS) * trust
         level.averages = clipped(level.averages + moves, LARGEST_VALUE)
     if model.steps % REFIT_EVERY == 0 or (model.steps < 2 * REFIT_EVERY and model.steps % 8 == 0):
         _refit(level, model.steps, work)
     level.value = total(level.averages * level.weights)
-
-
-@step
-def _gains() -> Lanes:
-    gains = repeat(0.0)
-    for lane in range(LANES):
-        gains = replaced(gains, lane, GAINS[lane])
-    return gains
 
 
 @step

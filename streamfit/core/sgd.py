@@ -17,6 +17,7 @@ from streamfit.core.lanes import (
     Lanes,
     at_least,
     clipped,
+    from_tuple,
     largest,
     load,
     repeat,
@@ -29,16 +30,19 @@ from streamfit.core.state import Model, Settings, Sgd, Ticket
 from streamfit.core.work import Work
 from streamfit.jit import step
 
-SMALLEST_RATE, LARGEST_RATE = 1e-4, 7e-3
-RATE_RATIO = (LARGEST_RATE / SMALLEST_RATE) ** (1 / (LANES - 1))
-YOUNG_RATE = 1.0
-"""Over the number of events, this is a floor for the step sizes, as in recursive least squares."""
+RATES = (1e-4, 2e-4, 3.5e-4, 6e-4, 1.1e-3, 2e-3, 4e-3, 7e-3)
+"""Larger steps would predict a little better, but θ would chase what the level is there for."""
+YOUNG_RATES = (1.0, 1.0, 1.3, 1.7, 2.2, 3.0, 4.0, 6.0)
+"""Over the number of events, floors for the rates. 1 is as in recursive least squares, which is
+best in much noise. More forgets the first guess sooner, which is best in little."""
+_ROOTS, _YOUNG_ROOTS = tuple(map(math.sqrt, RATES)), tuple(map(math.sqrt, YOUNG_RATES))
 MEMORY = 200
 """The events over which costs and the size of errors are averaged."""
 BLEND_EVERY = 16
 STEP_BOUND = 6.0
+"""The longest step, in the distances by which a lane jitters when it is at rest."""
 ERROR_BOUND = 20.0
-"""Errors count up to this many times their root mean square, so one absurd label is harmless."""
+"""Errors count up to this many times their root mean square, so one absurd label picks no lane."""
 HUBER_BOUND = 1.345 * math.sqrt(math.pi / 2)
 """The usual 1.345 standard deviations, in mean absolute errors."""
 LAGGING = 1.5
@@ -96,9 +100,8 @@ def auto_step(model: Model, errors: Lanes, weight: float, settings: Settings, wo
 
     bound = _huber_bound(model, total(errors * sgd.shares)) if settings.huber else LARGEST_ERROR
     errors = clipped(errors, min(bound, LARGEST_ERROR))
-    # At rest, a lane jitters by about √rate errors. One step may move it a few times that, as
-    # measured in the features' usual spread: enough to undo a slope that was only noise, and too
-    # little for a wild value to spoil a true one.
+    # A lane jitters by about √rate errors, measured in the features' usual spread. A few times
+    # that can undo a slope that was only noise, but lets no wild value spoil a true one.
     reach = STEP_BOUND * math.sqrt(sgd.error_scale / leverage) if sgd.error_scale else math.inf
     roots = _root_rates(model)
     pulls = errors * roots * weight / (1.0 + roots * roots * (weight * leverage))
@@ -147,13 +150,10 @@ def coefficients(model: Model, theta: Doubles) -> None:
 @step
 def _root_rates(model: Model) -> Lanes:
     """The square root of each lane's step size."""
-    roots, root = repeat(0.0), math.sqrt(SMALLEST_RATE)
-    for lane in range(LANES):
-        roots = replaced(roots, lane, root)
-        root *= math.sqrt(RATE_RATIO)
-    if model.steps > YOUNG_RATE / SMALLEST_RATE:
-        return roots
-    return at_least(roots, repeat(math.sqrt(YOUNG_RATE / (model.steps - 1 + 1e-12))))
+    if model.steps * RATES[0] > YOUNG_RATES[0]:
+        return from_tuple(_ROOTS)
+    young = from_tuple(_YOUNG_ROOTS) * (1.0 / math.sqrt(model.steps - 1 + 1e-12))
+    return at_least(from_tuple(_ROOTS), young)
 
 
 @step
