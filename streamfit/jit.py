@@ -5,14 +5,11 @@ folder beside the source. So machine code is kept in the user's cache folder, un
 all the files of the kernel's package.
 """
 
-import atexit
 import contextlib
 import functools
 import hashlib
 import logging
 import os
-import re
-import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -21,9 +18,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core import event
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -59,13 +57,9 @@ def step(function: Function) -> Function:
 
 
 def _cached(function: Function, **options: Any) -> Function:
-    usual = numba.config.CACHE_LOCATOR_CLASSES
-    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"
-    try:
-        compiler = numba.njit(cache=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-        return cast(Function, compiler(function))
-    finally:
-        numba.config.CACHE_LOCATOR_CLASSES = usual
+    compiled = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled._cache = _Cache(function)
+    return cast(Function, compiled)
 
 
 # numba would optimise and assemble each step with all that it calls, again at every level of
@@ -110,10 +104,8 @@ def _pipeline(library: type[_KernelLibrary]) -> type:
 
 @functools.cache
 def _digest(package: Path) -> str:
-    sources = (path.read_bytes() for path in [*sorted(package.rglob("*.py")), Path(__file__)])
-    marks = rb"streamfit.jit|from numba|core.lanes"
-    kernels = b"".join(source for source in sources if re.search(marks, source))
-    return hashlib.sha256(kernels).hexdigest()[:16]
+    sources = [*sorted(package.rglob("*.py")), Path(__file__)]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
 
 
 @functools.cache
@@ -131,12 +123,10 @@ def _cache_root() -> Path:
         # What is loaded from it gets run, so nobody else may have had a hand in it.
         if spare.lstat().st_uid == os.getuid() and not spare.lstat().st_mode & 0o077:
             return spare
-    fresh = tempfile.mkdtemp(prefix="streamfit-")
-    atexit.register(shutil.rmtree, fresh, ignore_errors=True)
-    return Path(fresh)
+    return usual
 
 
-class CacheLocator:
+class _Locator:
     """Tells numba where a kernel's machine code is kept."""
 
     def __init__(self, file: str) -> None:
@@ -144,7 +134,7 @@ class CacheLocator:
         self._folder = _cache_root() / self._digest
 
     @classmethod
-    def from_function(cls, function: Callable[..., Any], file: str) -> "CacheLocator":
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
         return cls(file)
 
     def ensure_cache_path(self) -> None:
@@ -160,22 +150,31 @@ class CacheLocator:
         return "0"
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Explains the pause, the first time that a kernel is not found in the cache."""
-
-    announced = False
-
-    def on_start(self, compilation: Any) -> None:
-        ours = compilation.data["dispatcher"].py_func.__module__ or ""
-        if ours.startswith("streamfit.") and not self.announced:
-            self.announced = True
-            # A warning, since that is what Python shows of a library's log unless told otherwise.
-            log.warning(
-                "compiling streamfit's kernels: this happens once, and takes a little while"
-            )
-
-    def on_end(self, compilation: Any) -> None:
-        pass
+class _CacheImpl(CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
 
 
-event.register("numba:compile", _Announcer())
+class _Cache(FunctionCache):  # type: ignore[misc]
+    _impl_class = _CacheImpl
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import its whole compiler, which takes longer than a short replay.
+        rtsys.initialize(context)
+        loaded = None
+        with contextlib.suppress(OSError):
+            loaded = self._load_overload(signature, context)
+        if loaded is None:
+            _announce()
+            context.refresh()
+        return loaded
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # A full or read-only disk costs the next run a compilation, and this one nothing.
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
+@functools.cache
+def _announce() -> None:
+    # A warning, since that is all that Python shows of a library's log unless told otherwise.
+    log.warning("compiling streamfit's kernels: this happens once, and takes a little while")

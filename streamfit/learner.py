@@ -43,6 +43,7 @@ class Learner:
     def __init__(self, features: Sequence[str] = (), **options: Any) -> None:
         model, fields = _options({"features": features, **options})
         self._adopt(State(Head(model, fields, Schema(fields.features, fields.categorical))))
+        self._refuse_to_learn_if_unable()
 
     def _adopt(self, state: State) -> None:
         head = state.head
@@ -54,11 +55,9 @@ class Learner:
         self._reader = FrameReader(fields, head.model.fill is not None, head.decoder)
         self._single = Single(self._models, timed=fields.time is not None)
         self._numbers = _getter(fields.features)
-        self._is_simple = not (fields.context or fields.categorical or fields.na)
-        if head.model.window_ms and not fields.time:
-            raise StreamfitError(
-                "a window of time needs the events' times: name their field in time="
-            )
+        self._lacks_time = bool(head.model.window_ms) and not fields.time
+        others = fields.context or fields.categorical or fields.na
+        self._is_simple = not (others or self._lacks_time)
 
     def learn_one(self, x: Any, y: float, weight: float | None = None) -> None:
         """Learn one event."""
@@ -103,7 +102,7 @@ class Learner:
         if y is None:
             raise StreamfitError("y is None: give a target for each event")
         with self._lock:
-            self._refuse_if_diverged()
+            self._refuse_to_learn_if_unable()
             try:
                 predictions = self._models.learn(self._reader.events(X, y, weight)).predictions
             except DivergedError as error:
@@ -161,7 +160,8 @@ class Learner:
     def _aim(self, x: Any, learning: bool) -> Sequence[float]:
         """Take the short path with a dict's key, levels and time, and give its features."""
         fields, text = self._reader.fields, self._reader.text
-        if type(x) is not dict or len(fields.key) > 1 or fields.na or self._diverged:
+        unable = self._diverged or self._lacks_time
+        if type(x) is not dict or len(fields.key) > 1 or fields.na or unable:
             raise TypeError
         time = self._reader.time(x) if learning and fields.time else 0
         levels = [text(x[name]) for name in fields.categorical]
@@ -181,6 +181,11 @@ class Learner:
         if count:
             head.outcomes["rejected"] = head.outcomes.get("rejected", 0) + count
             head.rejects["too_many_models"] = head.rejects.get("too_many_models", 0) + count
+
+    def _refuse_to_learn_if_unable(self) -> None:
+        self._refuse_if_diverged()
+        if self._lacks_time:
+            raise StreamfitError("a window of time needs a time for each event: name it in time=")
 
     def _refuse_if_diverged(self) -> None:
         if self._diverged:

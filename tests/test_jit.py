@@ -12,7 +12,7 @@ PACKAGE = {
     "outer.py": (
         "from streamfit.jit import stepped_kernel\nfrom toy.inner import value\n"
         "def twice(): return 2 * value()\n"
-        "twice.__module__ = 'streamfit.jit'\nprint(stepped_kernel(twice)())\n"
+        "print(stepped_kernel(twice)())\n"
     ),
 }
 

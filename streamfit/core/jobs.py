@@ -38,6 +38,8 @@ class Task:
         self.key_codes = None
         if events.key is not None:
             key = _compact(events.key)
+            if count and not 0 <= key.codes.min() <= key.codes.max() < len(key.names):
+                raise ValueError("a key's code has no name")
             self.keys, self.job.keyed = key.names, True
             self.key_codes = self._column("keys", key.codes, np.int64)
         self.models = self._attach("models", find(self.keys))

@@ -25,8 +25,10 @@ DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, DIVERGED, ALARM = range(6)
 UNKNOWN, REFUSED = -1, -2
 """In place of a model's index: a key that has not been looked at, and one that gets no model."""
 
-DIVERGENCE = 1e12
-"""The plain rule has blown up when its error is this many times the largest label."""
+WEIGHT_MEMORY = 1000
+"""SGD takes a weight relative to the mean of about this many."""
+DIVERGENCE = 1e6
+"""The plain rule has blown up when its prediction is this many times the largest label."""
 
 
 @stepped_kernel
@@ -117,9 +119,11 @@ def _learn_auto(
 ) -> float:
     label, now = work.row[0], work.ticket
     model.steps += 1
-    model.mean_weight += (weight - model.mean_weight) / min(model.steps, 1000)
+    relative = 1.0
+    if weight != model.mean_weight:
+        model.mean_weight += (weight - model.mean_weight) / min(model.steps, WEIGHT_MEMORY)
+        relative = weight / model.mean_weight
     trust = spread.trust(model, work)
-    relative = weight / model.mean_weight
     sgd.auto_step(model, label - now.lanes, relative, settings, work)
     sgd.judge(model, given, trust * relative, settings, work)
     level.follow(model, label - now.without_level, given, min(trust * relative, 1.0), work)

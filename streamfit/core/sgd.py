@@ -100,12 +100,14 @@ def auto_step(model: Model, errors: Lanes, weight: float, settings: Settings, wo
 
     bound = _huber_bound(model, total(errors * sgd.shares)) if settings.huber else LARGEST_ERROR
     errors = clipped(errors, min(bound, LARGEST_ERROR))
-    # A lane jitters by about √rate errors, measured in the features' usual spread. A few times
-    # that can undo a slope that was only noise, but lets no wild value spoil a true one.
-    reach = STEP_BOUND * math.sqrt(sgd.error_scale / leverage) if sgd.error_scale else math.inf
     roots = _root_rates(model)
     pulls = errors * roots * weight / (1.0 + roots * roots * (weight * leverage))
-    moves = clipped(pulls, min(reach * max(weight, 1.0), LARGEST_ERROR)) * roots
+    # A lane jitters by about √rate errors, measured in the features' usual spread. A few times
+    # that can undo a slope that was only noise, but lets no wild value spoil a true one.
+    reach = (STEP_BOUND * max(weight, 1.0)) ** 2 * sgd.error_scale
+    if reach and largest(pulls * pulls) * leverage > reach:
+        pulls = clipped(pulls, math.sqrt(reach / leverage))
+    moves = pulls * roots
     sgd.intercepts += moves * float(settings.intercept)
     for j in range(1, size):
         store(slopes, j * LANES, load(slopes, j * LANES) + moves * direction[j])
@@ -159,7 +161,7 @@ def _root_rates(model: Model) -> Lanes:
 @step
 def _gain(model: Model) -> float:
     """The gain of an average over `MEMORY` events, or over the latest quarter of a short life."""
-    return 1.0 / min(1.0 + model.steps / 4, MEMORY)
+    return 1.0 / MEMORY if model.steps >= 4 * MEMORY else 1.0 / (1.0 + model.steps // 4)
 
 
 @step

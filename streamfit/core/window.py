@@ -29,6 +29,7 @@ def advance_to(model: Model, time: int, settings: Settings, work: Work) -> None:
     if slices:
         close_block(model, work)
         window.tick += slices
+        window.next_refit = model.events + 1
         expired = window.tick - settings.window_blocks
         while window.length and _block(window, model.size, 0)[TICK] < expired:
             _drop_oldest(model, work)

@@ -241,3 +241,9 @@ def test_plain_with_late_labels_matches_river():
         delay=25,
     )
     assert 2 * naive.cost(predictions.value, y) == pytest.approx(theirs.get(), rel=1e-12)
+
+
+def test_no_events_make_no_model():
+    models = fresh({})
+    assert len(models.learn(eventful()[:0]).predictions.value) == len(models) == 0
+    assert len(models.overview().gap) == len(models.thetas([])) == 0

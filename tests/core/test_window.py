@@ -143,3 +143,9 @@ def test_times_far_in_the_future_do_not_empty_the_window_for_good(rows):
 
 def test_a_real_pause_empties_the_window():
     assert in_time(np.r_[60_000 * np.arange(500), 100 * HOUR + 60_000 * np.arange(50)]) == 49
+
+
+def test_a_slow_stream_is_refitted_as_its_window_of_time_moves():
+    x, y = linear(150)
+    models, _ = trained(x, y, time=HOUR * np.arange(150), window="1d")
+    assert_fits(models.summary(None, final=False)["window"], x, y)
