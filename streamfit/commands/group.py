@@ -10,7 +10,7 @@ from streamfit.adapters.kafka.group_reader import GroupReader
 from streamfit.adapters.kafka.publisher import Destination, Publisher
 from streamfit.adapters.kafka.settings import client_settings
 from streamfit.adapters.kafka.state_topic import StateTopic
-from streamfit.adapters.kafka.transactions import LostError
+from streamfit.adapters.kafka.transactions import LostError, brisk
 from streamfit.commands.run import Cluster
 from streamfit.commands.session import Settings, conclude, watched
 from streamfit.errors import StoppedError, StreamfitError
@@ -101,7 +101,7 @@ def _serve(
 def _prepare_topics(cluster: Cluster, agreement: Agreement) -> dict[str, Destination]:
     """Make or check all the topics that the group writes to."""
     store, wanted = agreement.store, agreement.partitions + 1
-    with contextlib.closing(Publisher(cluster.kafka)) as publisher:
+    with contextlib.closing(Publisher(brisk(cluster.kafka))) as publisher:
         made = {store.name: store.ensure(publisher, wanted)}
         agreement.look()
         if (found := made[store.name].partitions) != wanted:

@@ -97,7 +97,7 @@ class GroupReader:
         if self._watcher.view.topics != self._view.topics:
             self.verify()
         try:
-            yield from self._reader.read(_POLL_MS)
+            yield from self._reader.read(_POLL_MS if self._reader.offsets else _POLL_MS // 4)
         except errors.OffsetOutOfRangeError:
             raise OutOfRangeError("an offset is no longer in the log") from None
         except errors.LogTruncationError as error:

@@ -24,7 +24,7 @@ from streamfit.adapters.kafka.clients import (
 )
 from streamfit.adapters.kafka.publisher import Destination, Publisher
 from streamfit.adapters.kafka.reader import MergedReader
-from streamfit.adapters.kafka.transactions import LostError
+from streamfit.adapters.kafka.transactions import LostError, brisk
 from streamfit.errors import StoppedError, StreamfitError
 from streamfit.formats.batches import Messages
 from streamfit.formats.checkpoint import DamagedError, Part
@@ -52,7 +52,7 @@ class StateTopic:
     def __init__(self, kafka: KafkaOptions, name: str, stop: threading.Event) -> None:
         self.name = name
         self.largest_record = _LARGEST_RECORD
-        self._kafka, self._stop = kafka, stop
+        self._kafka, self._stop = brisk(kafka), stop
 
     def ensure(self, publisher: Publisher, partitions: int) -> Destination:
         """Make the topic, or check that it keeps what it is given."""

@@ -29,12 +29,15 @@ _PATIENCE_SECONDS = 45
 _GRACE_SECONDS = 10
 """What is left of the patience once the worker has been asked to stop."""
 _ABORT_SECONDS = 2
-_BACKOFF = "retry_backoff_ms=20"
-"""Each transaction is first told to wait for the one before it, and 100 ms is far too long."""
 
 
 class LostError(Exception):
     """A partition's uncommitted work is void, or may be. Take the partition again to go on."""
+
+
+def brisk(kafka: KafkaOptions) -> KafkaOptions:
+    """A new client or transaction is told to wait a few times over, by default 100 ms each."""
+    return replace(kafka, kafka_option=("retry_backoff_ms=20", *kafka.kafka_option))
 
 
 class Transactions(Publisher):
@@ -48,9 +51,8 @@ class Transactions(Publisher):
         stop: threading.Event,
         on_wait: Callable[[str], None],
     ) -> None:
-        kafka = replace(kafka, kafka_option=(_BACKOFF, *kafka.kafka_option))
         try:
-            super().__init__(kafka, stop, _PATIENCE_SECONDS, name, on_wait)
+            super().__init__(brisk(kafka), stop, _PATIENCE_SECONDS, name, on_wait)
         except StreamfitError as error:
             raise LostError(error) from None
         self._name = name
