@@ -28,8 +28,11 @@ from streamfit.jit import step
 GAINS = (0.0, 1.4, 1.0, 0.65, 0.35, 0.15, 0.05, 0.007)
 """Lane 0 is no average: the regression keeps its target there. A gain above 1 overshoots,
 and so brings out the last difference."""
-SURPRISE_BOUND = 8.0
-"""An error counts up to this many root mean squares from its forecast."""
+SURPRISE_BOUND = 20.0
+"""An error counts up to this many root mean squares from its forecast. A tighter bound would take
+the rare large values of a target for outliers, and forecast its median in place of its mean."""
+FOLLOWED = 0.35
+"""The share of that bound up to which the averages follow an error, which may be a bad label."""
 SCALE_MEMORY = 200
 MEMORY = 4000
 REFIT_EVERY = 128
@@ -46,6 +49,7 @@ def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) 
     )
     bound = min(bound, LARGEST_VALUE)
     surprise = max(-bound, min(bound, work.row[0] - given.value))
+    scale_before = max(level.surprise_scale, (surprise / SURPRISE_BOUND) ** 2)
     gain = trust / min(1.0 + model.steps / 4, SCALE_MEMORY)
     level.surprise_scale += (surprise * surprise - level.surprise_scale) * gain
     if level.surprise_scale < 1e-280:
@@ -53,11 +57,11 @@ def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) 
         level.averages = repeat(0.0)
     else:
         target = given.level + surprise
-        _record(level, replaced(given.averages, 0, target), trust)
+        _record(level, given.averages, target, trust, scale_before)
         # Forecasts from far back overlap, so each is less evidence against the prior.
         delay = model.events - given.model_events
         level.mass += trust if delay <= 1.0 else trust / math.sqrt(delay)
-        tamed = level.value + max(-bound, min(bound, error - level.value))
+        tamed = level.value + max(-FOLLOWED * bound, min(FOLLOWED * bound, error - level.value))
         moves = (tamed - level.averages) * from_tuple(GAINS) * trust
         level.averages = clipped(level.averages + moves, LARGEST_VALUE)
     if model.steps % REFIT_EVERY == 0 or (model.steps < 2 * REFIT_EVERY and model.steps % 8 == 0):
@@ -66,10 +70,11 @@ def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) 
 
 
 @step
-def _record(level: Level, sample: Lanes, trust: float) -> None:
+def _record(level: Level, averages: Lanes, target: float, trust: float, scale: float) -> None:
     # Samples are measured against the errors of their time, or a stormy start would outweigh
     # all the calm that follows it.
-    scaled = sample * (trust / (level.surprise_scale + total(sample * sample) * 1e-3))
+    sample = replaced(averages, 0, target)
+    scaled = sample * (trust / (scale + total(averages * averages) * 1e-3))
     products = level.products
     for i in range(LANES):
         store(products, i * LANES, load(products, i * LANES) + scaled * sample[i])

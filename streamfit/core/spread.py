@@ -102,7 +102,10 @@ def _invert(model: Model, settings: Settings, work: Work) -> None:
         floor = min(max(spread.floors[j] * scales[j] * scales[j], FLOOR), HIGHEST_FLOOR)
         if scales[j] and model.steps > FLOORS_FROM:
             spread.floors[j] = floor / (scales[j] * scales[j])
-        matrix[j * stride + j] = max(1.0, floor) + RIDGE + youth * youth
+        # Without an intercept the diagonal holds the squared mean too, which needs no shrinking.
+        offset = work.moments[start_of(j)] * scales[j] * (1 - settings.intercept)
+        ridge = (RIDGE + youth * youth) * max(1.0 - offset * offset, 1e-7)
+        matrix[j * stride + j] = max(1.0, floor) + ridge
     held = 0
     for j in range(1, size):
         take_column(j, held, size, stride, work)

@@ -213,3 +213,15 @@ def test_an_untrained_model_shows_no_false_zero():
     summary = models_for(np.zeros((0, 1))).summary(None)
     assert summary["sgd"] == {"intercept": None, "coefficients": {"x1": None}, "level": None}
     assert summary["cost"]["running"] is summary["window"]["cost"] is summary["gap"] is None
+
+
+def test_a_target_that_is_mostly_zero_is_predicted_by_its_mean():
+    x, _ = linear(100_000)
+    y = 100.0 * (np.random.default_rng(1).random(100_000) < 0.01)
+    assert trained(x, y)[1][50_000:].mean() == pytest.approx(y.mean(), rel=0.2)
+
+
+def test_features_far_from_the_origin_need_no_intercept():
+    x, y = linear(10_000, width=2)
+    models, _ = trained(x + 1000, y + 2995, intercept=False)
+    assert models.summary(None)["cost"]["running"] < 0.55
