@@ -35,6 +35,7 @@ FOLLOWED = 0.35
 """The share of that bound up to which the averages follow an error, which may be a bad label."""
 SCALE_MEMORY = 200
 MEMORY = 4000
+"""The events over which the weights are fitted, once the model is that old."""
 REFIT_EVERY = 128
 RIDGE = 5.0
 """In events: the prior weighs as much as this many that showed no persistence."""
@@ -44,10 +45,8 @@ RIDGE = 5.0
 def follow(model: Model, error: float, given: Ticket, trust: float, work: Work) -> None:
     """Learn from θ's present `error` on `work.row`, and from the forecast that it was given."""
     level = model.level
-    bound = (
-        SURPRISE_BOUND * math.sqrt(level.surprise_scale) if level.surprise_scale else LARGEST_VALUE
-    )
-    bound = min(bound, LARGEST_VALUE)
+    bound = min(SURPRISE_BOUND * math.sqrt(level.surprise_scale), LARGEST_VALUE)
+    bound = bound if bound else LARGEST_VALUE  # There is no error yet to measure one by.
     surprise = max(-bound, min(bound, work.row[0] - given.value))
     scale_before = max(level.surprise_scale, (surprise / SURPRISE_BOUND) ** 2)
     gain = trust / min(1.0 + model.steps / 4, SCALE_MEMORY)
@@ -82,6 +81,7 @@ def _record(level: Level, averages: Lanes, target: float, trust: float, scale: f
 
 @step
 def _refit(level: Level, events: int, work: Work) -> None:
+    """Solve for the weights, and let the sums fade, though not into slow subnormal numbers."""
     matrix, kept = work.matrix, 1.0 - REFIT_EVERY / min(MEMORY, 8 * REFIT_EVERY + events)
     ridge = RIDGE * level.products[0] / (level.mass + 1.0) + 1e-9
     for i in range(LANES):

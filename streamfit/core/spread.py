@@ -30,6 +30,7 @@ WILD_PATIENCE = 10
 LONGEST_EPOCH = 2000
 REFRESH_EVERY = 200
 RIDGE = 1e-3
+"""Added to the correlations' diagonal, so that redundant features have an inverse too."""
 FLOOR = 0.3
 """A feature is taken to have at least this share of the largest variance that it has had."""
 FLOOR_KEPT = 0.5
@@ -111,14 +112,21 @@ def _invert(model: Model, settings: Settings, work: Work) -> None:
         take_column(j, held, size, stride, work)
         held = hold_sweep(j, held, size, stride, work)
     add_products(matrix, work.left, work.right, held, size, stride)
-    for j in range(1, size):
-        # A coefficient times what was added to its diagonal is the covariance left in the error.
-        left = matrix[j * stride] * (spread.floors[j] * scales[j] * scales[j] - 1.0)
-        if left * left > WORTH_A_SLOPE * matrix[0]:
-            spread.floors[j] /= 2.0
+    _sink_floors(model, work)
     for i in range(size):
         if i <= settings.features:
             spread.precision[i] = scales[i] if model.steps >= LANES else 0.0
         for j in range(i + 1):
             value = -matrix[i * stride + j] * scales[i] * scales[j]
             inverse[i * stride + j] = inverse[j * stride + i] = value
+
+
+@step
+def _sink_floors(model: Model, work: Work) -> None:
+    """Lower the floors that keep SGD from a slope that matters. `work.matrix` has been swept."""
+    spread, matrix, scales, stride = model.spread, work.matrix, work.scales, model.stride
+    for j in range(1, model.size):
+        # A coefficient times what was added to its diagonal is the covariance left in the error.
+        left = matrix[j * stride] * (spread.floors[j] * scales[j] * scales[j] - 1.0)
+        if left * left > WORTH_A_SLOPE * matrix[0]:
+            spread.floors[j] /= 2.0
