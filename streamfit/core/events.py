@@ -1,6 +1,6 @@
 """What goes into the core and what comes out: columns, with a row for each event."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -32,14 +32,13 @@ class Columns:
     """A dataclass whose fields are columns of one length, tuples of such columns, or None."""
 
     def __getitem__(self, rows: Rows) -> Self:
-        def take(column: Any) -> Any:
-            if isinstance(column, tuple):
-                return tuple(map(take, column))
-            return None if column is None else column[rows]
+        return type(self)(**{name: _take(column, rows) for name, column in vars(self).items()})
 
-        table: Any = self
-        taken: Self = replace(table, **{f.name: take(getattr(self, f.name)) for f in fields(table)})
-        return taken
+
+def _take(column: Any, rows: Rows) -> Any:
+    if isinstance(column, tuple):
+        return tuple(part[rows] for part in column)
+    return None if column is None else column[rows]
 
 
 @dataclass(frozen=True)

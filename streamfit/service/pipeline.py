@@ -20,7 +20,7 @@ from streamfit.service.status import Status
 
 log = logging.getLogger(__name__)
 
-_VALUES_PER_PIECE = 300_000
+_VALUES_PER_PIECE = 170_000
 """Bounds the work done under the lock to a few milliseconds, so that requests get their turn."""
 
 

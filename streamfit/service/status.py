@@ -24,11 +24,25 @@ STALL_SECONDS = 120
 REJECTS_UNTIL_UNREADY = 1000
 
 
+class FairLock:
+    """A lock that its holder cannot take again ahead of a thread that is already waiting."""
+
+    def __init__(self) -> None:
+        self._next, self._held = threading.Lock(), threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._next:
+            self._held.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._held.release()
+
+
 @dataclass
 class Status:
     title: str
     """What is being read: a topic, or files."""
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: FairLock = field(default_factory=FairLock)
     states: list[State] = field(default_factory=list)
     """One state, or one for each partition that this worker of a group owns."""
     restored: bool = False

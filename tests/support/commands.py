@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import logging
 import re
 import signal
 import subprocess
@@ -60,6 +61,9 @@ def streamfit(*arguments):
             cli.main()
         except SystemExit as exit:
             code = exit.code
+        finally:
+            logging.getLogger("streamfit").setLevel(logging.NOTSET)
+            logging.getLogger("streamfit").handlers.clear()
     return Result(code, stdout.getvalue(), stderr.getvalue())
 
 

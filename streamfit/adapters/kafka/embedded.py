@@ -19,7 +19,7 @@ def embedded_broker(*topics: str) -> Iterator[KafkaOptions]:
     """Run a broker that has these topics, and give the options that reach it."""
     import confluent_kafka
 
-    host = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 3})
+    host = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 2})
     try:
         for topic in topics:
             host.list_topics(topic, timeout=10)
