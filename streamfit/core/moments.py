@@ -8,7 +8,7 @@ two parts of the means, and then the lower triangle. Packed moments are a third 
 head, and then for each column the two parts of its mean and its row of the triangle.
 """
 
-from streamfit.core.lanes import LANES, Doubles, load, repeat, store
+from streamfit.core.lanes import LANES, Doubles, load, repeat, store, total
 from streamfit.core.shapes import HEAD
 from streamfit.core.state import COUNTED, EVENTS, WEIGHT
 from streamfit.jit import step
@@ -24,6 +24,16 @@ def start_of(column: int) -> int:
 def clear(values: Doubles, count: int) -> None:
     for i in range(count):
         values[i] = 0.0
+
+
+@step
+def dot(first: Doubles, second: Doubles, count: int) -> float:
+    whole, sums, rest = count & -LANES, repeat(0.0), 0.0
+    for j in range(0, whole, LANES):
+        sums += load(first, j) * load(second, j)
+    for j in range(whole, count):
+        rest += first[j] * second[j]
+    return total(sums) + rest
 
 
 @step

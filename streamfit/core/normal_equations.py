@@ -8,7 +8,7 @@ others, so it still predicts well.
 import math
 
 from streamfit.core.lanes import LANES, Doubles, load, repeat, total
-from streamfit.core.moments import add_products, clear, start_of
+from streamfit.core.moments import add_products, clear, dot, start_of
 from streamfit.core.state import COUNTED, EVENTS, WEIGHT, Fit, Settings
 from streamfit.core.sweep import correlate, hold_sweep, take_column
 from streamfit.core.work import Work
@@ -83,9 +83,7 @@ def _standard_errors(fit: Fit, noise: float, size: int, stride: int, work: Work)
         if diagonal < 0.0:
             fit.errors[i] = math.sqrt(-diagonal * noise) * work.scales[i]
             means[i] = work.moments[start_of(i)] * work.scales[i]
-            across = 0.0
-            for j in range(1, i):
-                across += matrix[i * stride + j] * means[j]
+            across = dot(matrix + (i * stride + 1), means + 1, i - 1)
             leverage -= means[i] * (2.0 * across + diagonal * means[i])
     fit.errors[0] = math.nan if math.isnan(fit.theta[0]) else math.sqrt(noise * leverage)
 
@@ -96,9 +94,7 @@ def _cost(theta: Doubles, moments: Doubles, size: int) -> float:
     mean, squares = moments[start_of(0)] - theta[0], moments[start_of(0) + 2]
     for i in range(1, size):
         column = moments + start_of(i)
-        across = -column[2]
-        for j in range(1, i):
-            across += column[2 + j] * theta[j]
+        across = dot(column + 3, theta + 1, i - 1) - column[2]
         squares += theta[i] * (2.0 * across + theta[i] * column[2 + i])
         mean -= theta[i] * column[0]
     return (max(squares, 0.0) / moments[WEIGHT] + mean * mean) / 2

@@ -26,6 +26,7 @@ from streamfit.core.lanes import (
     total,
 )
 from streamfit.core.moments import clear
+from streamfit.core.spread import CACHED_SIZE, turn, turn_wide
 from streamfit.core.state import Model, Settings, Sgd, Ticket
 from streamfit.core.work import Work
 from streamfit.jit import step
@@ -84,17 +85,9 @@ def plain_step(model: Model, error: float, weight: float, settings: Settings, wo
 @step
 def auto_step(model: Model, errors: Lanes, weight: float, settings: Settings, work: Work) -> None:
     """Move each lane against its own error."""
-    sgd, direction, deviation = model.sgd, work.direction, work.deviation
-    size, stride, slopes, leverages = model.size, model.stride, sgd.slopes, repeat(0.0)
-    for j in range(0, stride, LANES):
-        turned, other, inverse = repeat(0.0), repeat(0.0), model.spread.inverse + j
-        for i in range(size & 1, size, 2):
-            turned += load(inverse, i * stride) * deviation[i]
-            other += load(inverse, (i + 1) * stride) * deviation[i + 1]
-        turned += other
-        store(direction, j, turned)
-        leverages += turned * load(deviation, j)
-    leverage = abs(total(leverages)) + settings.intercept
+    sgd, size, slopes, direction = model.sgd, model.size, model.sgd.slopes, work.direction
+    distance = turn(model, work) if size <= CACHED_SIZE else turn_wide(model, work)
+    leverage = abs(distance) + settings.intercept
     if not 0.0 < leverage < LARGEST_ERROR**2:
         return
 

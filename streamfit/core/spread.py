@@ -14,8 +14,8 @@ fitted to the jitter that is left, and be absurd by the time that the feature mo
 import math
 
 from streamfit.core.chunks import flush
-from streamfit.core.lanes import LANES, at_least, largest, load, repeat
-from streamfit.core.moments import add_products, clear, merge, pack, start_of
+from streamfit.core.lanes import LANES, at_least, from_tuple, largest, load, repeat, store, total
+from streamfit.core.moments import add_products, clear, dot, merge, pack, start_of
 from streamfit.core.shapes import CHUNK
 from streamfit.core.state import WEIGHT, Model, Settings
 from streamfit.core.sweep import correlate, hold_sweep, take_column
@@ -29,6 +29,8 @@ WILD_PATIENCE = 10
 """Each wild event in memory beyond this many doubles the squared distance that is trusted."""
 LONGEST_EPOCH = 2000
 REFRESH_EVERY = 200
+CACHED_SIZE = 56
+"""The inverse for this many columns fits in a processor's first cache."""
 RIDGE = 1e-3
 """Added to the correlations' diagonal, so that redundant features have an inverse too."""
 FLOOR = 0.3
@@ -60,6 +62,54 @@ def trust(model: Model, work: Work) -> float:
     if spread.wild_events > WILD_PATIENCE:
         spread.next_refresh = min(spread.next_refresh, model.steps + CHUNK + model.size)
     return min(1.0, WILD * math.exp2(max(spread.wild_events - WILD_PATIENCE, 0.0)) / distance)
+
+
+@step
+def turn(model: Model, work: Work) -> float:
+    """Multiply the deviation by the inverse covariance, into `direction`. Return their product."""
+    size, stride, deviation, products = model.size, model.stride, work.deviation, repeat(0.0)
+    for j in range(0, stride, LANES):
+        turned, other, inverse = repeat(0.0), repeat(0.0), model.spread.inverse + j
+        for i in range(size & 1, size, 2):
+            turned += load(inverse, i * stride) * deviation[i]
+            other += load(inverse, (i + 1) * stride) * deviation[i + 1]
+        store(work.direction, j, turned + other)
+        products += (turned + other) * load(deviation, j)
+    return total(products)
+
+
+@step
+def turn_wide(model: Model, work: Work) -> float:
+    """`turn`, where loading the inverse is what takes the time: its lower half serves for both."""
+    stride, deviation, direction = model.stride, work.deviation, work.direction
+    for i in range(0, model.size, 4):
+        # Past the last row the deviation is 0, so any row will do.
+        last, first = model.size - 1 - i, model.spread.inverse + i * stride
+        second, third = first + min(1, last) * stride, first + min(2, last) * stride
+        fourth, diagonal = first + min(3, last) * stride, i & -LANES
+        a, b, c, d = deviation[i], deviation[i + 1], deviation[i + 2], deviation[i + 3]
+        sum_a = sum_b = sum_c = sum_d = repeat(0.0)
+        for j in range(0, diagonal, LANES):
+            lanes, turned = load(deviation, j), load(direction, j)
+            row_a, row_b, row_c, row_d = (
+                load(first, j),
+                load(second, j),
+                load(third, j),
+                load(fourth, j),
+            )
+            store(direction, j, turned + row_a * a + row_b * b + row_c * c + row_d * d)
+            sum_a, sum_b = sum_a + row_a * lanes, sum_b + row_b * lanes
+            sum_c, sum_d = sum_c + row_c * lanes, sum_d + row_d * lanes
+        one, two, three, four = total(sum_a), total(sum_b), total(sum_c), total(sum_d)
+        if i == diagonal:
+            turned = from_tuple((one, two, three, four, 0.0, 0.0, 0.0, 0.0))
+        else:
+            turned = from_tuple((0.0, 0.0, 0.0, 0.0, one, two, three, four)) + load(
+                direction, diagonal
+            )
+        turned += load(first, diagonal) * a + load(second, diagonal) * b
+        store(direction, diagonal, turned + load(third, diagonal) * c + load(fourth, diagonal) * d)
+    return dot(direction, deviation, model.size)
 
 
 @step

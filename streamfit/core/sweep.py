@@ -93,7 +93,10 @@ def correlate(
         variance = column[2 + i] * per_weight + mean * mean
         varies = variance > ROUNDING * column[0] * column[0] + TINY
         scales[i] = 1.0 / math.sqrt(variance + (settings.l2 if i else 0.0)) if varies else 0.0
-        for j in range(i):
+        whole = i & -LANES if settings.intercept else 0
+        for j in range(0, whole, LANES):
+            store(row, j, load(column, 2 + j) * per_weight * scales[i] * load(scales, j))
+        for j in range(whole, i):
             covariance = column[2 + j] * per_weight + mean * moments[start_of(j)]
             row[j] = covariance * scales[i] * scales[j]
         clear(row + i, stride - i)

@@ -225,3 +225,11 @@ def test_features_far_from_the_origin_need_no_intercept():
     x, y = linear(10_000, width=2)
     models, _ = trained(x + 1000, y + 2995, intercept=False)
     assert models.summary(None)["cost"]["running"] < 0.55
+
+
+@pytest.mark.parametrize("spare", [17, 18, 19, 20, 24])
+def test_a_model_that_constant_features_make_wide_learns_as_well(spare):
+    x, y = linear(6000, width=40)
+    narrow, wide = (trained(v, y)[1] for v in (x, np.c_[np.ones((6000, spare)), x]))
+    assert naive.cost(wide[4000:], y[4000:]) < 0.55
+    assert_allclose(wide[4000:], narrow[4000:], atol=0.5)
