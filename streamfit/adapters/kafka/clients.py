@@ -288,6 +288,8 @@ class _BatchFetcher(Fetcher):  # type: ignore[misc]
 
     def _parse_fetched_data(self, completed: Any) -> Any:
         part = super()._parse_fetched_data(completed)
+        # The response is in a reference cycle, and would hold these bytes until a collection.
+        completed.partition_data.records = None
         if part:
             found = completed.partition_data
             committed = self.config["isolation_level"] == "read_committed"
