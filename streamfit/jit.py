@@ -35,13 +35,18 @@ def kernel(function: Function) -> Function:
     return _cached(function, nogil=True)
 
 
+def brief_kernel(function: Function) -> Function:
+    """A `kernel` that keeps the GIL: handing it over and back would take longer than it runs."""
+    return _cached(function, nogil=False)
+
+
 def stepped_kernel(function: Function) -> Function:
     """Compile an entry point that is made of steps, and optimise them all as one piece."""
     return _cached(function, nogil=True, pipeline_class=_pipeline(_KernelLibrary))
 
 
 def quick_kernel(function: Function) -> Function:
-    """A `stepped_kernel` that keeps the GIL: winning it back could take longer than it runs."""
+    """A `stepped_kernel` that keeps the GIL, as a `brief_kernel` does."""
     return _cached(function, nogil=False, pipeline_class=_pipeline(_KernelLibrary))
 
 

@@ -29,7 +29,7 @@ from streamfit.service.status import Status
 log = logging.getLogger(__name__)
 
 DEAD_LETTERS = "dead-letters.jsonl"
-_SWITCH_SECONDS = 0.0005
+_SWITCH_SECONDS = 0.001
 """How long a thread waits for the GIL before it asks for it. Python's 5 ms would starve the
 learner, which needs the GIL briefly but often."""
 

@@ -34,6 +34,7 @@ class Job(Struct):
     full_category: int
     """At the next event, categories before this one get no new column."""
     level_overflows: int
+    learned: int
     signal: int
     row_step: FixedInt
     column_step: FixedInt

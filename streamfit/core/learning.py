@@ -63,6 +63,7 @@ def run(bank_address: int, job_address: int) -> int:
         job.uppers[i] = given.value + given.half_width
         if learns:
             bank.changed[index] = 1
+            job.learned += 1
             reason = _learn(model, given, job, bank, work)
             if reason != DONE:
                 job.next = i + 1

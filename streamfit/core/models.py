@@ -32,6 +32,7 @@ FIGURES = len(fields(Overview))
 @dataclass(frozen=True)
 class Outcome:
     predictions: Predictions
+    learned: int
     alarms: Alarms
     level_overflows: int
     """How many times a level was learned as its category's overflow."""
@@ -77,7 +78,8 @@ class Models:
         if tickets is not None and slots is not None:
             task.use_tickets(tickets, slots)
         alarms, corrections = self.finish(task, learning.run(self.workshop.address, task.address))
-        return Outcome(task.predictions, alarms, task.job.level_overflows, corrections)
+        job = task.job
+        return Outcome(task.predictions, job.learned, alarms, job.level_overflows, corrections)
 
     def predict(self, events: Events) -> Predictions:
         """Predict, and change nothing. An unknown key gets NaN and `NO_MODEL`."""

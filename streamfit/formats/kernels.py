@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfit.core.events import LARGEST_VALUE, Bools, Floats, Ints
-from streamfit.jit import kernel, subroutine
+from streamfit.jit import brief_kernel, kernel, subroutine
 
 Bytes = NDArray[np.uint8]
 
@@ -88,7 +88,7 @@ def survey(data: Bytes, spans: Ints, is_ascii: Bools, signatures: Bytes) -> None
         spans[row, 0], spans[row, 1] = start, length
 
 
-@kernel
+@brief_kernel
 def gather(data: Bytes, spans: Ints, out: Bytes) -> tuple[int, int]:
     """Write as many spans as fit in `out` as a MessagePack list. Return their number and size."""
     at, count = FRAME, 0

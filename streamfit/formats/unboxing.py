@@ -15,7 +15,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from streamfit.core.events import Floats, Ints
-from streamfit.jit import kernel
+from streamfit.jit import brief_kernel
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 # An object's header ends with its type, and a float's value follows its header.
@@ -66,7 +66,7 @@ def _word_at(_context: Any, _address: Any) -> Any:
 _load = intrinsic(_word_at)
 
 
-@kernel
+@brief_kernel
 def _copy(first_item: int, steps: Ints, landmarks: Ints, numbers: Floats) -> None:
     """Step i is (holder, offset, column) and finds object i + 1. Object 0 is the event."""
     header, float_type, true, false = landmarks[0], landmarks[1], landmarks[2], landmarks[3]

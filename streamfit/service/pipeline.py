@@ -112,13 +112,13 @@ class Pipeline:
                     status.note_alarm(key, alarm.kind)
             _log_alarms("alarm", outcome.alarms)
             _log_alarms("corrected alarm", outcome.corrections)
-            predictions, asked = outcome.predictions, np.isnan(piece.y)
-            refused = (predictions.model_events == NO_MODEL) & ~asked
-            if refused.any():
+            predictions = outcome.predictions
+            # Each NumPy call gives up the GIL, so the usual batch makes none.
+            if outcome.learned < len(piece):
+                refused = (predictions.model_events == NO_MODEL) & ~np.isnan(piece.y)
                 homeless.append(start + np.flatnonzero(refused))
                 piece, predictions = piece[~refused], predictions[~refused]
-            requests = int(np.count_nonzero(asked))
-            self._count({"learned": len(piece) - requests, "predicted": requests})
+            self._count({"learned": outcome.learned, "predicted": len(piece) - outcome.learned})
             for output in self.outputs:
                 output.scored(piece, predictions)
             start = rows.stop

@@ -36,17 +36,16 @@ def serving(status: Status, options: WebOptions) -> Iterator[str]:
         timeout_graceful_shutdown=1,
     )
     server = uvicorn.Server(config)
-    with _listener(options) as listener:
-        if options.allow_remote and not token:
-            log.warning("anyone who can reach the port may read the models: set %s", TOKEN_VARIABLE)
-        host, port = listener.getsockname()[:2]
-        thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
-        thread.start()
-        try:
-            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        finally:
-            server.should_exit = True
-            thread.join(timeout=2)
+    listener = _listener(options)
+    if options.allow_remote and not token:
+        log.warning("anyone who can reach the port may read the models: set %s", TOKEN_VARIABLE)
+    host, port = listener.getsockname()[:2]
+    threading.Thread(target=server.run, args=([listener],), name="http", daemon=True).start()
+    try:
+        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    finally:
+        # The server closes the listener. Waiting for it would add 0.2 s to every exit.
+        server.should_exit = True
 
 
 def _listener(options: WebOptions) -> socket.socket:

@@ -234,7 +234,7 @@ def log_offsets(
         if not (missing := [partition for partition in missing if not found[partition]]):
             return offsets
         timer.maybe_raise()
-        time.sleep(0.05)
+        time.sleep(0.005)
 
 
 class Fetched(NamedTuple):
@@ -270,6 +270,8 @@ class BatchConsumer(kafka.KafkaConsumer):  # type: ignore[misc]
         Nothing is fetched ahead. `busy` says that some partition has a backlog: a broker serves one
         fetch at a time, so it must then not hold on to one for the partitions that are idle.
         """
+        if busy and not timeout_ms and (not wanted or self._fetcher.is_waiting()):
+            return {}  # A poll would do nothing, and would wait for the network thread to do it.
         for partition, state in list(self._subscription.assignment.items()):
             state.paused = partition not in wanted
         patience = self.config["fetch_max_wait_ms"]
@@ -281,6 +283,14 @@ class BatchConsumer(kafka.KafkaConsumer):  # type: ignore[misc]
 
 
 class _BatchFetcher(Fetcher):  # type: ignore[misc]
+    def is_waiting(self) -> bool:
+        return self.in_flight_fetches() and not self._completed_fetches
+
+    def fetch_records(self, *arguments: Any, **keywords: Any) -> tuple[Any, bool]:
+        """An answer that came during the call is taken for none, and `poll` would sleep 100 ms."""
+        records, idle = super().fetch_records(*arguments, **keywords)
+        return records, idle and not self._completed_fetches
+
     def fetched_records(self, *arguments: Any, **keywords: Any) -> tuple[Any, bool]:
         """With True, no fetch goes out until the caller has seen these and says what it wants."""
         records, more = super().fetched_records(*arguments, **keywords)
