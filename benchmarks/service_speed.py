@@ -115,6 +115,7 @@ def produce_to_prediction(broker, rate=10_000, seconds=20):
                     events += 1
                     sent[message.split(b'"')[3]] = time.perf_counter()
                 producer.produce(topic, message)
+            producer.poll(0)
         producer.flush()
 
     with running(broker, topic, *joining):
@@ -122,7 +123,8 @@ def produce_to_prediction(broker, rate=10_000, seconds=20):
         assert consumer.poll(60)
         sender = threading.Thread(target=send)
         sender.start()
-        while len(seen) < rate * seconds:
+        deadline = time.monotonic() + seconds + 30
+        while len(seen) < rate * seconds and time.monotonic() < deadline:
             batch = consumer.consume(1000, 0.002)
             seen.update(
                 zip((m.key() for m in batch), itertools.repeat(time.perf_counter()), strict=False)
