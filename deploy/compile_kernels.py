@@ -27,6 +27,7 @@ def exercise(folder: Path) -> None:
     rows.write_text("k,a,y\n" + "".join(f"k{i % 2},{i % 7},{i % 5}\n" for i in range(300)))
     run("fit", rows, "--method=sgd")
     run("replay", rows, "--key=k", "--state", state)
+    run("replay", rows, "--label-delay=2")
     run("inspect", state, "--pooled")
     with embedded_broker("events") as kafka:
         producer = confluent_kafka.Producer({"bootstrap.servers": kafka.brokers})

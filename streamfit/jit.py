@@ -2,7 +2,7 @@
 
 numba's own cache goes stale when a kernel calls one in another file, and needs a writable
 folder beside the source. So machine code is kept in the user's cache folder, under a digest of
-all the files of the kernel's package.
+all the files of the kernel's layer, such as `core`.
 """
 
 import contextlib
@@ -134,13 +134,13 @@ def _cache_root() -> Path:
 class _Locator:
     """Tells numba where a kernel's machine code is kept."""
 
-    def __init__(self, file: str) -> None:
-        self._digest = _digest(Path(file).parent)
+    def __init__(self, layer: Path) -> None:
+        self._digest = _digest(layer)
         self._folder = _cache_root() / self._digest
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
-        return cls(file)
+        return cls(Path(file).parents[max(0, function.__module__.count(".") - 2)])
 
     def ensure_cache_path(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)

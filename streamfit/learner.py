@@ -15,8 +15,8 @@ from streamfit.adapters import state_folder
 from streamfit.core.events import NO_MODEL, Floats, Predictions, Schema
 from streamfit.core.single import Single
 from streamfit.errors import DivergedError, StreamfitError
-from streamfit.formats.frames import FrameReader
-from streamfit.formats.state import Head, State, summarise
+from streamfit.formats.decoding.frames import FrameReader
+from streamfit.formats.stored.state import Head, State, summarise
 from streamfit.options.fields import FieldOptions
 from streamfit.options.model import ModelOptions
 

@@ -20,8 +20,8 @@ from typing import Any
 from urllib.parse import quote
 
 from streamfit.errors import StoppedError, StreamfitError
-from streamfit.formats.schemas import SchemaDocument, SchemaId
-from streamfit.formats.values import printable
+from streamfit.formats.decoding.schemas import SchemaDocument, SchemaId
+from streamfit.formats.decoding.values import printable
 from streamfit.options.registry import AUTH_VARIABLE, RegistryOptions
 
 log = logging.getLogger(__name__)

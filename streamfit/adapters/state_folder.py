@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from streamfit.errors import StreamfitError
-from streamfit.formats import checkpoint
-from streamfit.formats.state import State, Wanted
+from streamfit.formats.stored import checkpoint
+from streamfit.formats.stored.state import State, Wanted
 
 CHECKPOINT = "checkpoint"
 

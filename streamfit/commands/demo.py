@@ -16,7 +16,7 @@ from streamfit.adapters.kafka.embedded import embedded_broker
 from streamfit.adapters.kafka.publisher import Publisher
 from streamfit.adapters.kafka.source import KafkaSource
 from streamfit.commands.session import Settings, decoder_for, session
-from streamfit.formats.state import Wanted
+from streamfit.formats.stored.state import Wanted
 from streamfit.options.fields import FieldOptions
 from streamfit.options.kafka import KafkaOptions, ReadOptions
 from streamfit.options.model import ModelOptions

@@ -11,11 +11,11 @@ from typing import Any
 from streamfit.adapters.files.source import FileSource
 from streamfit.adapters.files.spool import Spool
 from streamfit.commands import terminal
-from streamfit.core.descent import Descent
 from streamfit.core.events import Events, Schema
-from streamfit.core.whole_fit import WholeFit
+from streamfit.core.whole.descent import Descent
+from streamfit.core.whole.fit import WholeFit
 from streamfit.errors import StreamfitError
-from streamfit.formats.decoder import Decoder
+from streamfit.formats.decoding.decoder import Decoder
 from streamfit.options.fields import FieldOptions
 from streamfit.options.files import FileOptions
 from streamfit.options.fit import FitOptions

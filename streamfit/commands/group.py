@@ -14,13 +14,13 @@ from streamfit.adapters.kafka.transactions import LostError, brisk
 from streamfit.commands.run import Cluster
 from streamfit.commands.session import Settings, conclude, watched
 from streamfit.errors import StoppedError, StreamfitError
-from streamfit.formats.plan import KEY, PARTITION
+from streamfit.formats.decoding.plan import KEY, PARTITION
 from streamfit.options.group import topic_of
+from streamfit.service.group.definition import Agreement
+from streamfit.service.group.holdings import Equipment, Holdings
+from streamfit.service.group.worker import Worker
 from streamfit.service.outputs import Output, RejectLog
 from streamfit.service.status import Status
-from streamfit.service.worker import Worker
-from streamfit.service.worker_definition import Agreement
-from streamfit.service.worker_holdings import Equipment, Holdings
 
 _NO_DISK = {
     "state": "the state is kept in a topic, so leave it out",

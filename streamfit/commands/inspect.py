@@ -9,7 +9,7 @@ from streamfit.adapters import state_folder
 from streamfit.commands import terminal
 from streamfit.core.pooling import pooled
 from streamfit.errors import StreamfitError
-from streamfit.formats.state import State, summarise
+from streamfit.formats.stored.state import State, summarise
 from streamfit.options.kafka import KafkaOptions
 from streamfit.options.service import InspectOptions, PrintOptions
 from streamfit.service.outputs import inert

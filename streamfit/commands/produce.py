@@ -18,8 +18,8 @@ from streamfit.commands import terminal
 from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL, Messages
-from streamfit.formats.outgoing import Outgoing
-from streamfit.formats.records import KEY, TIMESTAMP, Records
+from streamfit.formats.wire.outgoing import Outgoing
+from streamfit.formats.wire.records import KEY, TIMESTAMP, Records
 from streamfit.options.files import FileOptions
 from streamfit.options.kafka import KafkaOptions, ProduceOptions
 from streamfit.service.pacing import Pacer

@@ -17,7 +17,7 @@ from streamfit.adapters.registry import Registry
 from streamfit.commands import terminal
 from streamfit.errors import StoppedError, StreamfitError
 from streamfit.formats.batches import Messages
-from streamfit.formats.schemas import SchemaDocument, SchemaId, schema_ids
+from streamfit.formats.decoding.schemas import SchemaDocument, SchemaId, schema_ids
 from streamfit.options.kafka import KafkaOptions, ReadOptions, RecordOptions
 from streamfit.options.registry import RegistryOptions
 

@@ -8,8 +8,8 @@ from streamfit.adapters.kafka.source import KafkaSource
 from streamfit.adapters.registry import Registry
 from streamfit.commands.session import Settings, decoder_for, session
 from streamfit.errors import StreamfitError
-from streamfit.formats.decoder import Decoder
-from streamfit.formats.state import State
+from streamfit.formats.decoding.decoder import Decoder
+from streamfit.formats.stored.state import State
 from streamfit.options.group import GroupOptions
 from streamfit.options.kafka import KafkaOptions, ReadOptions
 from streamfit.options.registry import RegistryOptions

@@ -14,8 +14,8 @@ from streamfit.commands import terminal
 from streamfit.core.late.join import Limits
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import Batch
-from streamfit.formats.decoder import Decoder
-from streamfit.formats.state import State, Wanted
+from streamfit.formats.decoding.decoder import Decoder
+from streamfit.formats.stored.state import State, Wanted
 from streamfit.options import count_or_duration
 from streamfit.options.service import LabelOptions, OutputOptions, PrintOptions, StateOptions
 from streamfit.options.web import DEFAULT_LISTEN, WebOptions

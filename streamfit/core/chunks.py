@@ -4,11 +4,11 @@ Summing the products of many events in one pass keeps the sums in registers, and
 both, unless a wild event makes their weights differ.
 """
 
-from streamfit.core.lanes import LANES, Doubles, load, repeat, store
+from streamfit.core.machine.lanes import LANES, Doubles, load, repeat, store
+from streamfit.core.machine.shapes import CHUNK
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import absorb, add_products, clear
-from streamfit.core.shapes import CHUNK
 from streamfit.core.state import COUNTED, EVENTS, WEIGHT, Model
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 

@@ -8,15 +8,16 @@ growth happens at the same event however the stream was cut into batches.
 import ctypes
 import math
 
-from streamfit.core import chunks, inputs, level, score, sgd, spread, window
+from streamfit.core import chunks, level, score, sgd, spread, window
 from streamfit.core.drift.detector import watch
 from streamfit.core.events import NO_MODEL
-from streamfit.core.inputs import Bank, Job, as_bank, as_job
-from streamfit.core.lanes import total
+from streamfit.core.machine import inputs
+from streamfit.core.machine.inputs import Bank, Job, as_bank, as_job
+from streamfit.core.machine.lanes import total
+from streamfit.core.machine.shapes import CHUNK
+from streamfit.core.machine.work import Work, as_work
 from streamfit.core.normal_equations import solve
-from streamfit.core.shapes import CHUNK
 from streamfit.core.state import Model, Settings, Ticket, as_model, as_ticket
-from streamfit.core.work import Work, as_work
 from streamfit.jit import step, stepped_kernel
 
 TICKET_SIZE = ctypes.sizeof(Ticket) // 8

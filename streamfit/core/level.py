@@ -9,7 +9,7 @@ or labels come too late to help, they fit to nothing and the level fades.
 import math
 
 from streamfit.core.events import LARGEST_VALUE
-from streamfit.core.lanes import (
+from streamfit.core.machine.lanes import (
     LANES,
     Lanes,
     clipped,
@@ -20,9 +20,9 @@ from streamfit.core.lanes import (
     store,
     total,
 )
+from streamfit.core.machine.work import Work
 from streamfit.core.state import Level, Model, Ticket
 from streamfit.core.sweep import sweep
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 GAINS = (0.0, 1.4, 1.0, 0.65, 0.35, 0.15, 0.05, 0.007)

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.core import learning, reading, slabs, summary
+from streamfit.core import learning, reading, summary
 from streamfit.core.alarms import INTERCEPT, KINDS, Alarm
 from streamfit.core.drift import reports
 from streamfit.core.events import Events, Floats, Ints, Predictions, Schema
 from streamfit.core.fits import by_name, number
-from streamfit.core.jobs import Task
 from streamfit.core.levels import OVERFLOW, Level, level_id
+from streamfit.core.machine import slabs
+from streamfit.core.machine.jobs import Task
+from streamfit.core.machine.structs import address
+from streamfit.core.machine.workshop import Workshop, sorted_order
 from streamfit.core.state import EVENTS
 from streamfit.core.store import Entry, Store
-from streamfit.core.structs import address
 from streamfit.core.summary import Overview, Surface
-from streamfit.core.workshop import Workshop, sorted_order
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.options.model import ModelOptions
 

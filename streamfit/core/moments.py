@@ -8,8 +8,8 @@ two parts of the means, and then the lower triangle. Packed moments are a third 
 head, and then for each column the two parts of its mean and its row of the triangle.
 """
 
-from streamfit.core.lanes import LANES, Doubles, load, repeat, store, total
-from streamfit.core.shapes import HEAD
+from streamfit.core.machine.lanes import LANES, Doubles, load, repeat, store, total
+from streamfit.core.machine.shapes import HEAD
 from streamfit.core.state import COUNTED, EVENTS, WEIGHT
 from streamfit.jit import step
 

@@ -7,11 +7,11 @@ others, so it still predicts well.
 
 import math
 
-from streamfit.core.lanes import LANES, Doubles, load, repeat, total
+from streamfit.core.machine.lanes import LANES, Doubles, load, repeat, total
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import add_products, clear, dot, start_of
 from streamfit.core.state import COUNTED, EVENTS, WEIGHT, Fit, Settings
 from streamfit.core.sweep import correlate, hold_sweep, take_column
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 WORST_CONDITION = 1e9

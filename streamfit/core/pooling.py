@@ -13,9 +13,9 @@ import numpy as np
 from streamfit.core import reading, summary
 from streamfit.core.alarms import INTERCEPT
 from streamfit.core.events import Ints
+from streamfit.core.machine.shapes import HEAD
+from streamfit.core.machine.workshop import Workshop
 from streamfit.core.models import Models
-from streamfit.core.shapes import HEAD
-from streamfit.core.workshop import Workshop
 from streamfit.errors import StreamfitError
 
 MOST_LEVELS = 2000

@@ -5,13 +5,13 @@ import math
 from streamfit.core import score, sgd
 from streamfit.core.alarms import ACTIVE_EVENTS, KINDS
 from streamfit.core.events import Floats, Ints
-from streamfit.core.inputs import as_bank
-from streamfit.core.lanes import Doubles
+from streamfit.core.machine.inputs import as_bank
+from streamfit.core.machine.lanes import Doubles
+from streamfit.core.machine.work import as_work
 from streamfit.core.moments import merge
 from streamfit.core.normal_equations import solve
 from streamfit.core.state import Model, Settings, as_model
 from streamfit.core.window import gather
-from streamfit.core.work import as_work
 from streamfit.jit import quick_kernel, step
 
 

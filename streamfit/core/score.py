@@ -8,7 +8,7 @@ miss and falls on each hit, and rests only where one event in ten misses, whatev
 distribution.
 """
 
-from streamfit.core.lanes import LANES, Lanes, clipped, load, repeat, replaced, store
+from streamfit.core.machine.lanes import LANES, Lanes, clipped, load, repeat, replaced, store
 from streamfit.core.state import COST_BUCKETS, Model, Score, Ticket
 from streamfit.jit import step
 

@@ -11,7 +11,7 @@ The default keeps θ in the user's units, and differs from the textbook in three
 
 import math
 
-from streamfit.core.lanes import (
+from streamfit.core.machine.lanes import (
     LANES,
     Doubles,
     Lanes,
@@ -25,10 +25,10 @@ from streamfit.core.lanes import (
     store,
     total,
 )
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import clear
 from streamfit.core.spread import CACHED_SIZE, turn, turn_wide
 from streamfit.core.state import Model, Settings, Sgd, Ticket
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 RATES = (1e-4, 2e-4, 3.5e-4, 6e-4, 1.1e-3, 2e-3, 4e-3, 7e-3)

@@ -10,8 +10,8 @@ import numpy as np
 from streamfit.core.events import LARGEST_VALUE, Coded, Events
 from streamfit.core.learning import UNKNOWN, run
 from streamfit.core.levels import level_id
+from streamfit.core.machine.workshop import sorted_order
 from streamfit.core.models import Models
-from streamfit.core.workshop import sorted_order
 
 
 class Single:

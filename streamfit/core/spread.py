@@ -14,12 +14,21 @@ fitted to the jitter that is left, and be absurd by the time that the feature mo
 import math
 
 from streamfit.core.chunks import flush
-from streamfit.core.lanes import LANES, at_least, from_tuple, largest, load, repeat, store, total
+from streamfit.core.machine.lanes import (
+    LANES,
+    at_least,
+    from_tuple,
+    largest,
+    load,
+    repeat,
+    store,
+    total,
+)
+from streamfit.core.machine.shapes import CHUNK
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import add_products, clear, dot, merge, pack, start_of
-from streamfit.core.shapes import CHUNK
 from streamfit.core.state import WEIGHT, Model, Settings
 from streamfit.core.sweep import correlate, hold_sweep, take_column
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 WILD = 6.0**2

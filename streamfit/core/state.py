@@ -10,9 +10,9 @@ This layout is what checkpoints hold: a change to it needs a new `VERSION`.
 from typing import Annotated
 
 from streamfit.core.drift.state import Drift
-from streamfit.core.lanes import LANES, Doubles, Lanes
-from streamfit.core.shapes import CHUNK, HEAD, Column, Moments, Rows, Tally, Vector
-from streamfit.core.structs import FixedFloat, FixedInt, Struct, struct, viewer
+from streamfit.core.machine.lanes import LANES, Doubles, Lanes
+from streamfit.core.machine.shapes import CHUNK, HEAD, Column, Moments, Rows, Tally, Vector
+from streamfit.core.machine.structs import FixedFloat, FixedInt, Struct, struct, viewer
 
 VERSION = 1
 

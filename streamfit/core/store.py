@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamfit.core import slabs
 from streamfit.core.alarms import Alarm
 from streamfit.core.events import Floats
 from streamfit.core.levels import Level
-from streamfit.core.shapes import Shape
+from streamfit.core.machine import slabs
+from streamfit.core.machine.shapes import Shape
+from streamfit.core.machine.structs import address
+from streamfit.core.machine.workshop import Workshop
 from streamfit.core.state import VERSION, Model
-from streamfit.core.structs import address
-from streamfit.core.workshop import Workshop
 from streamfit.errors import StreamfitError
 from streamfit.options.model import ModelOptions
 

@@ -11,9 +11,9 @@ import numpy as np
 from streamfit.core import reading
 from streamfit.core.events import Floats, Ints
 from streamfit.core.fits import describe_fit
-from streamfit.core.shapes import HEAD, Shape
+from streamfit.core.machine.shapes import HEAD, Shape
+from streamfit.core.machine.workshop import Workshop
 from streamfit.core.state import WEIGHT, Fit
-from streamfit.core.workshop import Workshop
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ Only the lower triangle is kept, in rows padded to whole `Lanes`.
 
 import math
 
-from streamfit.core.lanes import LANES, Doubles, load, store
+from streamfit.core.machine.lanes import LANES, Doubles, load, store
+from streamfit.core.machine.shapes import CHUNK
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import add_products, clear, start_of
-from streamfit.core.shapes import CHUNK
 from streamfit.core.state import WEIGHT, Settings
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 ROUNDING = 1e-30

@@ -12,10 +12,10 @@ is more than a window away from the clock is a stray, and moves it only if it ha
 import math
 
 from streamfit.core.chunks import flush, summarise
-from streamfit.core.lanes import Doubles
+from streamfit.core.machine.lanes import Doubles
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import absorb, clear, merge, pack, start_of
 from streamfit.core.state import TICK, Model, Settings, Window
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 STRAYS_TO_GO_BACK = 100

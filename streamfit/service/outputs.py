@@ -19,7 +19,7 @@ from streamfit.formats.batches import NULL, Reject
 if TYPE_CHECKING:
     import polars as pl
 
-    from streamfit.formats.state import State
+    from streamfit.formats.stored.state import State
     from streamfit.service.status import Status
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from streamfit.core.late.delay import Delay
 from streamfit.core.late.join import Limits
 from streamfit.core.models import Alarms
 from streamfit.formats.batches import Batch, Decoded, Messages, Reject, Table, reject
-from streamfit.formats.state import State
+from streamfit.formats.stored.state import State
 from streamfit.service.outputs import Output
 from streamfit.service.pacing import Pacer
 from streamfit.service.status import Status

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from streamfit.errors import StoppedError
 from streamfit.formats.batches import Batch, Decoded
-from streamfit.formats.decoder import Decoder
+from streamfit.formats.decoding.decoder import Decoder
 
 _READ_AHEAD = 2
 

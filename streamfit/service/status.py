@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from streamfit.core.events import Events, Predictions
 from streamfit.core.models import Models
-from streamfit.formats.state import State, summarise
+from streamfit.formats.stored.state import State, summarise
 
 if TYPE_CHECKING:
-    from streamfit.formats.decoder import Decoder
+    from streamfit.formats.decoding.decoder import Decoder
     from streamfit.service.history import History
 
 ALARM_HOLD_SECONDS = 120

@@ -10,7 +10,7 @@ import numpy as np
 from streamfit.adapters.kafka.publisher import Publisher
 from streamfit.core.events import Events, Predictions
 from streamfit.formats.batches import Reject
-from streamfit.formats.state import State
+from streamfit.formats.stored.state import State
 from streamfit.options.service import TopicOptions
 from streamfit.service.outputs import Output, describe
 

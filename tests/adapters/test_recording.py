@@ -12,8 +12,8 @@ from streamfit.adapters.files import recording
 from streamfit.adapters.files.recording import Recording, RecordingWriter
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import Messages
-from streamfit.formats.record_batch_writing import records_of
-from streamfit.formats.records import HEADERS, KEY, VALUE
+from streamfit.formats.wire.record_batch_writing import records_of
+from streamfit.formats.wire.records import HEADERS, KEY, VALUE
 from tests.support.kafka_reading import Row, in_rule_order, rows_of, varied
 from tests.support.shared import ROOT
 

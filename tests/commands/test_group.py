@@ -16,7 +16,7 @@ from streamfit.adapters.kafka.state_topic import StateTopic
 from streamfit.adapters.kafka.transactions import LostError, Transactions
 from streamfit.core.events import Schema
 from streamfit.options.group import topic_of
-from streamfit.service.worker_definition import Agreement
+from streamfit.service.group.definition import Agreement
 from tests.support.commands import sales, streamfit, write_lines
 from tests.support.groups import Group, published, readings
 from tests.support.kafka_topics import Record, unused_name, wait_until

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from streamfit import Learner
-from streamfit.formats import checkpoint
+from streamfit.formats.stored import checkpoint
 from tests.support.commands import (
     ANY_PORT,
     Service,

@@ -373,7 +373,7 @@ def test_control_characters_reach_no_name_or_log(caplog):
 
 def test_json_needs_no_heavy_library():
     script = (
-        "import sys; from streamfit.formats.decoder import Decoder, FieldOptions;"
+        "import sys; from streamfit.formats.decoding.decoder import Decoder, FieldOptions;"
         "from tests.support.payloads import messages;"
         "Decoder(FieldOptions()).decode(messages([{'x': 1, 'y': 2}, b'{'] * 20));"
         "print({'polars', 'pyarrow', 'fastavro'} & set(sys.modules))"

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from streamfit.core.events import Schema
-from streamfit.formats.messages import MessageReader
+from streamfit.formats.decoding.messages import MessageReader
 from tests.support.payloads import decode, decoder, messages, texts
 
 ODD = [

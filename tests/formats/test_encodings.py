@@ -24,7 +24,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from streamfit.adapters.registry import Registry
 from streamfit.errors import StoppedError, StreamfitError
-from streamfit.formats.schemas import schema_ids
+from streamfit.formats.decoding.schemas import schema_ids
 from streamfit.options.registry import AUTH_VARIABLE, RegistryOptions
 from tests.support.payloads import decode, decoder, messages, reasons, texts
 from tests.support.registry import RegistryServer

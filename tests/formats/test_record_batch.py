@@ -9,9 +9,9 @@ import pytest
 from kafka.record import MemoryRecordsBuilder
 
 from streamfit.errors import StreamfitError
-from streamfit.formats import record_batch
-from streamfit.formats.record_batch import RecordBatches
-from streamfit.formats.records import OFFSET, VALUE
+from streamfit.formats.wire import record_batch
+from streamfit.formats.wire.record_batch import RecordBatches
+from streamfit.formats.wire.records import OFFSET, VALUE
 from tests.support.kafka_fuzz import batch_of, unpacked
 from tests.support.shared import ROOT
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfit.errors import StreamfitError
-from streamfit.formats.checkpoint import DamagedError
-from streamfit.formats.state_records import Ledger
+from streamfit.formats.stored.checkpoint import DamagedError
+from streamfit.formats.stored.state_records import Ledger
 
 LARGEST = 150
 PARTS = [("head", b"{}"), ('model/"a#1"', bytes(range(200))), ("join/done/0", b"")]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from streamfit.formats.batches import NULL, Messages, Table
-from streamfit.formats.decoder import Decoder
+from streamfit.formats.decoding.decoder import Decoder
 from streamfit.options.fields import FieldOptions
 
 

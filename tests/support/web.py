@@ -8,8 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from streamfit.core.events import Coded, Events, Schema
 from streamfit.formats.batches import Batch, Decoded
-from streamfit.formats.decoder import Decoder
-from streamfit.formats.state import Head, State
+from streamfit.formats.decoding.decoder import Decoder
+from streamfit.formats.stored.state import Head, State
 from streamfit.options.fields import FieldOptions
 from streamfit.options.model import ModelOptions
 from streamfit.options.web import WebOptions

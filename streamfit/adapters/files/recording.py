@@ -20,14 +20,15 @@ from streamfit.adapters.kafka.merge import Lane, lane_bytes, merge
 from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL, Messages
-from streamfit.formats.record_batch import header_fields
-from streamfit.formats.record_batch_writing import (
+from streamfit.formats.decoding.schemas import SchemaDocument, SchemaId
+from streamfit.formats.wire.record_batch import header_fields
+from streamfit.formats.wire.record_batch_writing import (
     header_sections,
     record_sizes,
     records_in,
     runs,
 )
-from streamfit.formats.records import (
+from streamfit.formats.wire.records import (
     COLUMNS,
     HEADERS,
     KEY,
@@ -39,7 +40,6 @@ from streamfit.formats.records import (
     gathered,
     joined,
 )
-from streamfit.formats.schemas import SchemaDocument, SchemaId
 
 VERSION = 1
 

@@ -30,9 +30,9 @@ from kafka.util import Timer
 
 from streamfit.adapters.kafka.settings import client_settings
 from streamfit.errors import StreamfitError
-from streamfit.formats.record_batch import RecordBatches
-from streamfit.formats.record_batch_writing import encoded
-from streamfit.formats.records import TIMESTAMP, Records
+from streamfit.formats.wire.record_batch import RecordBatches
+from streamfit.formats.wire.record_batch_writing import encoded
+from streamfit.formats.wire.records import TIMESTAMP, Records
 from streamfit.options.kafka import KafkaOptions
 
 FETCH_BYTES = 8 << 20

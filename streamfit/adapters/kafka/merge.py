@@ -17,7 +17,7 @@ import numpy as np
 
 from streamfit.core.events import Ints
 from streamfit.formats.batches import Messages
-from streamfit.formats.records import HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, Records, joined
+from streamfit.formats.wire.records import HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, Records, joined
 
 STEP_MESSAGES = 16_384
 STEP_BYTES = 4 << 20

@@ -22,14 +22,14 @@ from streamfit.adapters.kafka.clients import BatchProducer, MissingTopicError, c
 from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
 from streamfit.formats.batches import NULL
-from streamfit.formats.record_batch_writing import (
+from streamfit.formats.wire.record_batch_writing import (
     Headers,
     key_hashes,
     record_sizes,
     records_of,
     runs,
 )
-from streamfit.formats.records import KEY, Records
+from streamfit.formats.wire.records import KEY, Records
 from streamfit.options.kafka import KafkaOptions, check_topic_name
 
 QUEUE_BYTES = 32 << 20

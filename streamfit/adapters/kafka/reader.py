@@ -13,8 +13,8 @@ from kafka import TopicPartition
 from streamfit.adapters.kafka.clients import BatchConsumer
 from streamfit.adapters.kafka.merge import Lane, lane_bytes, merge
 from streamfit.formats.batches import Messages
-from streamfit.formats.record_batch import RecordBatches
-from streamfit.formats.records import OFFSET, joined
+from streamfit.formats.wire.record_batch import RecordBatches
+from streamfit.formats.wire.records import OFFSET, joined
 
 BUDGET_BYTES = 48 << 20
 _LARGEST_FETCH = 4 << 20

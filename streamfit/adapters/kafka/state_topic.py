@@ -27,8 +27,8 @@ from streamfit.adapters.kafka.reader import MergedReader
 from streamfit.adapters.kafka.transactions import LostError, brisk
 from streamfit.errors import StoppedError, StreamfitError
 from streamfit.formats.batches import Messages
-from streamfit.formats.checkpoint import DamagedError, Part
-from streamfit.formats.state_records import Ledger, Record, pack, unpack
+from streamfit.formats.stored.checkpoint import DamagedError, Part
+from streamfit.formats.stored.state_records import Ledger, Record, pack, unpack
 from streamfit.options.group import GROUP_NAME, topic_of
 from streamfit.options.kafka import KafkaOptions, check_topic_name
 

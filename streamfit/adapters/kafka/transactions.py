@@ -22,7 +22,7 @@ from kafka.structs import ConsumerGroupMetadata
 from streamfit.adapters.kafka.publisher import Destination, Publisher
 from streamfit.core.events import Ints
 from streamfit.errors import StreamfitError
-from streamfit.formats.records import Records
+from streamfit.formats.wire.records import Records
 from streamfit.options.kafka import KafkaOptions
 
 _PATIENCE_SECONDS = 45

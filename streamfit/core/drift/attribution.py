@@ -10,11 +10,11 @@ Everything here works on `work.moments`, whose column 0 is a residual, and on `w
 import math
 
 from streamfit.core.drift.calibration import inflation
-from streamfit.core.lanes import Doubles
+from streamfit.core.machine.lanes import Doubles
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import pack, start_of
 from streamfit.core.state import WEIGHT, Model, Settings
 from streamfit.core.sweep import correlate, sweep
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 CLEAR = 13.0

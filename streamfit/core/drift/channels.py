@@ -10,7 +10,7 @@ import math
 
 from streamfit.core.drift.state import BLOCK, CLIP, GAIN, MEAN, SCALES, SLOPE, SPREAD
 from streamfit.core.drift.usual import YOUNG
-from streamfit.core.lanes import (
+from streamfit.core.machine.lanes import (
     LANES,
     Doubles,
     Lanes,
@@ -23,9 +23,9 @@ from streamfit.core.lanes import (
     replaced,
     store,
 )
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import clear
 from streamfit.core.state import Model, Settings
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 _MEMORY = 2048  # blocks

@@ -15,9 +15,9 @@ import math
 
 from streamfit.core.drift import calibration, channels, episodes, reference, trial, usual, verdicts
 from streamfit.core.drift.state import BLOCK, SCALES
-from streamfit.core.lanes import LANES
+from streamfit.core.machine.lanes import LANES
+from streamfit.core.machine.work import Work
 from streamfit.core.state import Model, Settings
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 ARMED_AT = 1000

@@ -30,8 +30,8 @@ from streamfit.core.drift.state import (
     SPREAD,
     Episode,
 )
+from streamfit.core.machine.work import Work
 from streamfit.core.state import COUNTED, Model, Settings
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 _FIRST_REFINED = 192

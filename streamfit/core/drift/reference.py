@@ -14,12 +14,12 @@ import math
 
 from streamfit.core.drift.state import CLIP
 from streamfit.core.drift.usual import tamed
-from streamfit.core.lanes import LANES, Doubles, load, repeat, store, total
+from streamfit.core.machine.lanes import LANES, Doubles, load, repeat, store, total
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import add, clear, pack, start_of
 from streamfit.core.normal_equations import WORST_CONDITION, solve
 from streamfit.core.state import COUNTED, WEIGHT, Model, Settings
 from streamfit.core.sweep import ROUNDING, TINY, entry
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 DRAFTS = 3

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamfit.core import slabs
 from streamfit.core.alarms import INTERCEPT, KINDS, NOISE, Alarm, Measure, Move
 from streamfit.core.drift.state import SLOPE, SPREAD
+from streamfit.core.machine import slabs
 from streamfit.core.state import Model
 from streamfit.core.store import Entry
 

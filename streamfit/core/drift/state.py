@@ -14,9 +14,9 @@ Group g of column j is channel g * stride + j. This layout is part of `core.stat
 
 from typing import Annotated
 
-from streamfit.core.lanes import Doubles
-from streamfit.core.shapes import Column, Tally, Vector
-from streamfit.core.structs import Struct, struct
+from streamfit.core.machine.lanes import Doubles
+from streamfit.core.machine.shapes import Column, Tally, Vector
+from streamfit.core.machine.structs import Struct, struct
 
 BLOCK = 16
 """Events between looks at the channels."""

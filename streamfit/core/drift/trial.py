@@ -7,10 +7,10 @@ comes from after the change.
 
 from streamfit.core.drift.state import BLOCK, CLIP
 from streamfit.core.drift.usual import tamed
-from streamfit.core.lanes import LANES, load, store
+from streamfit.core.machine.lanes import LANES, load, store
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import add, clear
 from streamfit.core.state import WEIGHT, Model
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 PATIENCE = 256

@@ -8,9 +8,9 @@ by, so the features' begin with short drafts, as the reference does.
 import math
 
 from streamfit.core.drift.state import BLOCK, CLIP, RECENT, SPREAD, Drift
-from streamfit.core.lanes import LANES, at_least, at_most, load, repeat, replaced, store
+from streamfit.core.machine.lanes import LANES, at_least, at_most, load, repeat, replaced, store
+from streamfit.core.machine.work import Work
 from streamfit.core.state import Model
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 YOUNG = 4.0 * BLOCK

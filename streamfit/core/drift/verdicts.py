@@ -11,9 +11,9 @@ from streamfit.core.drift import attribution, trial
 from streamfit.core.drift.calibration import inflation
 from streamfit.core.drift.state import BLOCK, CLIP, MEAN, SPREAD
 from streamfit.core.drift.usual import YOUNG
+from streamfit.core.machine.work import Work
 from streamfit.core.moments import start_of
 from streamfit.core.state import Model, Settings
-from streamfit.core.work import Work
 from streamfit.jit import step
 
 NOTHING = -1

@@ -1,0 +1,1 @@
+"""From messages and tables to valid events. Start at `decoder`."""

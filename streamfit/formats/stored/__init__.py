@@ -1,0 +1,1 @@
+"""What survives a restart: the state, in a checkpoint file or as a topic's records."""
