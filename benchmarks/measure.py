@@ -37,8 +37,8 @@ def run(*command):
         seconds = time.perf_counter() - began
         if done.returncode:
             raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
-        cpu, kilobytes = map(float, usage.read().split())
-    return Run(seconds, cpu, kilobytes / 1000, done.stdout)
+        cpu, kibibytes = map(float, usage.read().split())
+    return Run(seconds, cpu, kibibytes * 1024 / 1e6, done.stdout)
 
 
 _PARENT = """import os, sys

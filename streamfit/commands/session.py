@@ -182,6 +182,7 @@ def _outputs(
 
 def conclude(status: Status, printing: PrintOptions, where_kept: str) -> None:
     """Print the summary, and fail if this run rejected events and made use of none."""
+    status.history = None  # With many keys, the summary needs the room.
     (terminal.print_json if printing.json else terminal.print_summary)(status.summary())
     if not (rejected := status.outcomes["rejected"]):
         return

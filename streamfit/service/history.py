@@ -30,7 +30,7 @@ FIGURES = (
 """The columns of `Models.overview` that are kept."""
 
 MAX_FRAMES = 400
-MAX_BYTES = 64 << 20
+MAX_BYTES = 32 << 20
 PAIRS = 400
 """How many of a model's latest predictions are shown beside their labels."""
 
