@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -6,20 +7,28 @@ import pytest
 from tests.support.commands import streamfit
 from tests.support.stored_fixtures import FOLDER, JOINING, MODEL
 
+EXACT = "/events|/window/coefficients"
+"""What new events must give in any release, however its SGD has been improved."""
+
 
 def leaves(value, path=""):
-    """A nested document as one flat dict, which `pytest.approx` can compare."""
+    """A nested document as one flat dict."""
     if not isinstance(value, dict | list):
         return {path: value}
     items = value.items() if isinstance(value, dict) else enumerate(value)
     return {at: leaf for key, item in items for at, leaf in leaves(item, f"{path}/{key}").items()}
 
 
-def assert_has(summary, name):
-    """All that the summary had then is still there. Another processor may round otherwise."""
+def assert_has(summary, name, only=""):
+    """What the summary had then is still there. Another processor may round otherwise."""
     then = leaves(json.loads((FOLDER / "summaries-v1.json").read_text())[name])
+    wanted = {
+        path: pytest.approx(value, rel=1e-6) if isinstance(value, float) else value
+        for path, value in then.items()
+        if re.search(only, path)
+    }
     now = leaves(summary)
-    assert {path: now[path] for path in then} == pytest.approx(then, rel=1e-6, abs=1e-9)
+    assert wanted and {path: now[path] for path in wanted} == wanted
 
 
 def test_a_checkpoint_of_format_version_1_opens_whole_and_goes_on(tmp_path):
@@ -29,10 +38,12 @@ def test_a_checkpoint_of_format_version_1_opens_whole_and_goes_on(tmp_path):
     assert saved["events"]["waiting"] == 1 and any(model["alarms"] for model in saved["models"])
     files = FOLDER / "sales-v1.arrows", FOLDER / "more-sales-v1.arrows"
     assert_has(
-        streamfit("replay", *files, "--state", tmp_path, *JOINING, "--json").summary, "continued"
+        streamfit("replay", *files, "--state", tmp_path, *JOINING, "--json").summary,
+        "continued",
+        EXACT,
     )
 
 
 def test_a_recording_of_format_version_1_replays():
     summary = streamfit("replay", FOLDER / "sales-v1.arrows", *JOINING, *MODEL, "--json").summary
-    assert_has(summary, "saved")
+    assert_has(summary, "saved", EXACT)
