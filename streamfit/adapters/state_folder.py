@@ -45,7 +45,7 @@ def load(path: str | Path, wanted: Wanted | None = None) -> State:
         except checkpoint.DamagedError as error:
             raise StreamfitError(
                 f"the checkpoint {file} is damaged ({error}): restore it from a backup, or "
-                "delete it to start a new model"
+                "move it away to start a new model"
             ) from None
 
 

@@ -50,10 +50,12 @@ class MessageReader:
         if self._shape is None:  # The first few messages may give a shape for the rest.
             start = min(count, _ROWS_WITHOUT_SHAPE)
             self._read_misfits(messages, range(start), start, rows)
+        all_ascii = is_ascii.all()
         for texts in kernels.pieces(data, spans[start:]):
             misfits: Sequence[int] = range(start, start + len(texts))
             if self._shape:
-                _drop_bad_utf8(texts, is_ascii[start : start + len(texts)])
+                if not all_ascii:
+                    _drop_bad_utf8(texts, is_ascii[start : start + len(texts)])
                 misfits = self._shape.read(texts, start, rows)
             if misfits:
                 self._read_misfits(messages, misfits, len(texts), rows)
