@@ -1,5 +1,6 @@
 """Serving HTTP on a thread beside the loop."""
 
+import asyncio
 import contextlib
 import errno
 import ipaddress
@@ -7,10 +8,14 @@ import logging
 import socket
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
+
+import uvicorn
 
 from streamfit.errors import StreamfitError
 from streamfit.options.web import TOKEN_VARIABLE, WebOptions
 from streamfit.service.status import Status
+from streamfit.web.routes import application
 
 log = logging.getLogger(__name__)
 
@@ -18,9 +23,6 @@ log = logging.getLogger(__name__)
 @contextlib.contextmanager
 def serving(status: Status, options: WebOptions) -> Iterator[str]:
     """Serve until the block ends, and yield the URL."""
-    import uvicorn
-
-    from streamfit.web.routes import application
 
     token = options.token()
     config = uvicorn.Config(
@@ -35,17 +37,31 @@ def serving(status: Status, options: WebOptions) -> Iterator[str]:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=1,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config)
     listener = _listener(options)
     if options.allow_remote and not token:
         log.warning("anyone who can reach the port may read the models: set %s", TOKEN_VARIABLE)
     host, port = listener.getsockname()[:2]
-    threading.Thread(target=server.run, args=([listener],), name="http", daemon=True).start()
+    thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+    thread.start()
     try:
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
-        # The server closes the listener. Waiting for it would add 0.2 s to every exit.
-        server.should_exit = True
+        server.ended.set_result(None)
+        # The port is closed first. The rest of the shutdown would add 0.1 s to every exit.
+        while listener.fileno() >= 0 and thread.is_alive():
+            thread.join(0.001)
+
+
+class _Server(uvicorn.Server):
+    """Sleeps until it is told to end, where the stock one looks ten times a second."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.ended: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self.ended)
 
 
 def _listener(options: WebOptions) -> socket.socket:
