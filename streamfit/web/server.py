@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 @contextlib.contextmanager
 def serving(status: Status, options: WebOptions) -> Iterator[str]:
     """Serve until the block ends, and yield the URL."""
-
     token = options.token()
     config = uvicorn.Config(
         application(status, options, token),
