@@ -25,7 +25,7 @@ STEP_BYTES = 4 << 20
 
 def lane_bytes(lanes: int) -> int:
     """How much each lane should hold before a merge."""
-    return max(1, min(2 << 20, (12 << 20) // max(lanes, 1)))
+    return max(1, min(2 << 20, (24 << 20) // max(lanes, 1)))
 
 
 class Lane:
@@ -81,7 +81,9 @@ def merge(lanes: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Mess
     """Hand out a few steps' worth of what can be put in order now. Ties go to the earlier lane."""
     if any(lane.more and not lane for lane in lanes):
         return
-    shown = max(2 * STEP_MESSAGES // max(sum(map(bool, lanes)), 1), 256)
+    # Producers fill one partition at a time, so the rows that one shows may be all that is taken.
+    each = 2 * STEP_MESSAGES // max(sum(map(bool, lanes)), 1)
+    shown = max(each, min(6 * each, STEP_MESSAGES // 2), 256)
     limits = ((lane.horizon(shown), i) for i, lane in enumerate(lanes))
     horizon = min(((rank, i) for rank, i in limits if rank is not None), default=None)
     taken = [
