@@ -32,7 +32,8 @@ bench: .venv/installed-tools .venv-peers/installed
 	touch $@
 
 # polars-online needs Python 3.12, so the peers have an environment of their own.
+# pyenv hides a version that is not the chosen one, unless it is named.
 .venv-peers/installed: benchmarks/peers/requirements.txt
-	$(PEERS_PYTHON) -m venv .venv-peers
+	PYENV_VERSION=3.12 $(PEERS_PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --requirement $<
 	touch $@
