@@ -16,7 +16,6 @@ from streamfit.errors import StreamfitError
 from streamfit.formats.batches import Batch
 from streamfit.formats.decoding.decoder import Decoder
 from streamfit.formats.stored.state import State, Wanted
-from streamfit.options import count_or_duration
 from streamfit.options.service import LabelOptions, OutputOptions, PrintOptions, StateOptions
 from streamfit.options.web import DEFAULT_LISTEN, WebOptions
 from streamfit.service import loop, outputs
@@ -68,7 +67,7 @@ def decoder_for(
         head.fields,
         schema=head.schema,
         fill=head.model.fill is not None,
-        need_time=need_time or joins or count_or_duration(head.model.window, "--window")[1] > 0,
+        need_time=need_time or joins or head.model.window_ms > 0,
         requests=requests,
         memory=head.decoder,
         **more,
