@@ -13,7 +13,7 @@ import numpy as np
 from river import drift
 
 from benchmarks.measure import heading, row
-from streamfit.core.alarms import INTERCEPT, KINDS
+from streamfit.model.alarms import INTERCEPT, KINDS
 from tests.support import accuracy
 from tests.support.alarms import alarms, slow_wear, unexpected, watch
 from tests.support.shared import scenarios

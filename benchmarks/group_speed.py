@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import measure, workloads
 from benchmarks.kafka_speed import JAVA_FLAGS
-from streamfit.options.model import ModelOptions
+from streamfit.config.model import ModelOptions
 from tests.support.commands import Service
 from tests.support.groups import Group, compile_kernels, settle
 from tests.support.kafka import Broker

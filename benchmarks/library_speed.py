@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import measure, workloads
-from streamfit.core.events import Coded, Events, Schema
-from streamfit.core.models import Models
-from streamfit.options.model import ModelOptions
+from streamfit.config.model import ModelOptions
+from streamfit.events import Coded, Events, Schema
+from streamfit.model.models import Models
 
 
 class Case(NamedTuple):

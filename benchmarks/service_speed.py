@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks import measure, workloads
 from benchmarks.kafka_speed import JAVA_FLAGS, learn_backlog, run_arguments
-from streamfit.adapters import state_folder
+from streamfit.state import folder as state_folder
 from tests.support.commands import Service
 from tests.support.kafka import Broker
 
@@ -158,7 +158,7 @@ def many_keys(
         for _ in range(5000 * KEYS // BACKLOG + 1):
             keyed = measure.run(*measure.STREAMFIT, *command, "--until-end")
             saved = state_folder.load(state)
-            saved.head.position.clear()
+            saved.metadata.position.clear()
             state_folder.save(state, saved)
         assert min(model["window"]["events"] for model in keyed.summary["models"]) >= 5000
         with Service(*command) as service:

@@ -14,12 +14,12 @@ import confluent_kafka
 from numba.core.dispatcher import Dispatcher
 
 import streamfit
-from streamfit import cli
-from streamfit.adapters.kafka.embedded import embedded_broker
+from streamfit.cli import app
+from streamfit.kafka.embedded import embedded_broker
 
 
 def run(*arguments: object) -> None:
-    cli.group([str(argument) for argument in arguments], standalone_mode=False)
+    app.group([str(argument) for argument in arguments], standalone_mode=False)
 
 
 def exercise(folder: Path) -> None:

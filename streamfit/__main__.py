@@ -1,3 +1,3 @@
-from streamfit.cli import main
+from streamfit.cli.app import main
 
 main()

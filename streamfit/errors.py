@@ -9,5 +9,9 @@ class DivergedError(StreamfitError):
     """The plain rule blew up, so the model in memory must not be saved."""
 
 
+class LostError(Exception):
+    """A partition's uncommitted work is void, or may be. Take the partition again to go on."""
+
+
 class StoppedError(Exception):
     """A wait for input was interrupted by the request to stop. It is a clean end."""

@@ -11,14 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamfit.adapters import state_folder
-from streamfit.core.events import NO_MODEL, Floats, Predictions, Schema
-from streamfit.core.single import Single
+from streamfit.config.fields import FieldOptions
+from streamfit.config.model import ModelOptions
+from streamfit.decoding.frames import FrameReader
 from streamfit.errors import DivergedError, StreamfitError
-from streamfit.formats.decoding.frames import FrameReader
-from streamfit.formats.stored.state import Head, State, summarise
-from streamfit.options.fields import FieldOptions
-from streamfit.options.model import ModelOptions
+from streamfit.events import NO_MODEL, Floats, Predictions, Schema
+from streamfit.model.single import Single
+from streamfit.state import folder as state_folder
+from streamfit.state.state import Metadata, State, summarise
 
 _LISTS = ("features", "categorical", "key", "na")
 _FIELD_OPTIONS = (*_LISTS, "target", "weight", "time", "time_format")
@@ -42,20 +42,20 @@ class Learner:
 
     def __init__(self, features: Sequence[str] = (), **options: Any) -> None:
         model, fields = _options({"features": features, **options})
-        self._adopt(State(Head(model, fields, Schema(fields.features, fields.categorical))))
+        self._adopt(State(Metadata(model, fields, Schema(fields.features, fields.categorical))))
         self._refuse_to_learn_if_unable()
 
     def _adopt(self, state: State) -> None:
-        head = state.head
-        if head.schema is None:
+        metadata = state.metadata
+        if metadata.schema is None:
             raise StreamfitError("this state has no model yet: it has not learned any event")
         self._state, self._lock, self._diverged = state, threading.Lock(), ""
-        self._models = state.start_models(head.schema) if state.models is None else state.models
-        fields = dataclasses.replace(head.fields, features=head.schema.features)
-        self._reader = FrameReader(fields, head.model.fill is not None, head.decoder)
+        self._models = state.start_models(metadata.schema) if state.models is None else state.models
+        fields = dataclasses.replace(metadata.fields, features=metadata.schema.features)
+        self._reader = FrameReader(fields, metadata.model.fill is not None, metadata.decoder)
         self._single = Single(self._models, timed=fields.time is not None)
         self._numbers = _getter(fields.features)
-        self._lacks_time = bool(head.model.window_ms) and not fields.time
+        self._lacks_time = bool(metadata.model.window_ms) and not fields.time
         others = fields.context or fields.categorical or fields.na
         self._is_simple = not (others or self._lacks_time)
 
@@ -173,14 +173,14 @@ class Learner:
             return self._models.predict(self._reader.events(table))
 
     def _counted(self) -> State:
-        self._state.head.outcomes["learned"] = int(self._models.overview().events.sum())
+        self._state.metadata.outcomes["learned"] = int(self._models.overview().events.sum())
         return self._state
 
     def _count_refused(self, count: int) -> None:
-        head = self._state.head
+        metadata = self._state.metadata
         if count:
-            head.outcomes["rejected"] = head.outcomes.get("rejected", 0) + count
-            head.rejects["too_many_models"] = head.rejects.get("too_many_models", 0) + count
+            metadata.outcomes["rejected"] = metadata.outcomes.get("rejected", 0) + count
+            metadata.rejects["too_many_models"] = metadata.rejects.get("too_many_models", 0) + count
 
     def _refuse_to_learn_if_unable(self) -> None:
         self._refuse_if_diverged()

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from river import base
 
-from streamfit.core.events import LARGEST_VALUE, Schema
-from streamfit.core.models import Models
-from streamfit.core.single import Single
+from streamfit.config.fields import MOST_FEATURES
+from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
-from streamfit.options.fields import MOST_FEATURES
-from streamfit.options.model import ModelOptions
+from streamfit.events import LARGEST_VALUE, Schema
+from streamfit.model.models import Models
+from streamfit.model.single import Single
 
 
 class Regressor(base.Regressor):

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from streamfit.adapters.kafka.embedded import embedded_broker
+from streamfit.kafka.embedded import embedded_broker
 from tests.support import kafka
 from tests.support.kafka_topics import EmbeddedCluster
 

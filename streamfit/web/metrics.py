@@ -13,9 +13,9 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
-from streamfit.core.alarms import KINDS
-from streamfit.service.status import Status
-from streamfit.web.roster import Roster
+from streamfit.model.alarms import KINDS
+from streamfit.runtime.status import Status
+from streamfit.web.model_list import ModelList
 
 HELP = {
     "theta": "A coefficient, in the units of the data.",
@@ -82,8 +82,8 @@ class _StatusCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         with self._status.lock:
-            roster = Roster(self._status)
-            samples = [*_service(self._status), *_models(roster, self._max_series)]
+            model_list = ModelList(self._status)
+            samples = [*_service(self._status), *_models(model_list, self._max_series)]
         families = {name: _family(name) for name in HELP}
         for name, value, labels in samples:
             if value is not None and math.isfinite(value):
@@ -120,40 +120,42 @@ def _service(status: Status) -> Iterator[_Sample]:
         )
 
 
-def _models(roster: Roster, max_series: int) -> list[_Sample]:
+def _models(model_list: ModelList, max_series: int) -> list[_Sample]:
     """The totals over all models, and the series of as many models as the cap allows."""
-    columns = {column: roster.column(column) for _, column, _ in _FIGURES}
+    columns = {column: model_list.column(column) for _, column, _ in _FIGURES}
     trained = np.flatnonzero(columns["events"] > 0)
     # After the keys in alarm come the oldest, not the worst, so that series don't come and go.
-    rows = trained[np.argsort(roster.active[trained] == 0, kind="stable")].tolist()
+    rows = trained[np.argsort(model_list.active[trained] == 0, kind="stable")].tolist()
     samples: list[_Sample] = []
     exported = 0
     for row in rows:
-        key = roster.keys[row]
+        key = model_list.keys[row]
         own = {} if key is None else {"key": _label(key)}
         series = [_Sample(name, columns[c][row], labels | own) for name, c, labels in _FIGURES]
-        series += _thetas(roster, row, own)
-        active = roster.active_kinds(row)
+        series += _thetas(model_list, row, own)
+        active = model_list.active_kinds(row)
         series += [_Sample("drift_alarm_active", k in active, {"kind": k} | own) for k in KINDS]
         if key is not None and len(samples) + len(series) > max_series:
             break
         samples += series
         exported += 1
     for bit, kind in enumerate(KINDS):
-        samples.append(_Sample("models_in_alarm", (roster.active >> bit & 1).sum(), {"kind": kind}))
+        samples.append(
+            _Sample("models_in_alarm", (model_list.active >> bit & 1).sum(), {"kind": kind})
+        )
     return [
         *samples,
-        _Sample("models", len(roster)),
-        _Sample("models_above_baseline", roster.above_baseline().sum()),
+        _Sample("models", len(model_list)),
+        _Sample("models_above_baseline", model_list.above_baseline().sum()),
         _Sample("models_not_exported", len(rows) - exported),
     ]
 
 
-def _thetas(roster: Roster, row: int, own: dict[str, str]) -> Iterator[_Sample]:
-    bank, index = roster.model(row)
-    sgd, window, _ = bank.thetas(np.array([index]))[0].tolist()
-    for place, name in enumerate(bank.coefficient_names(roster.keys[row])):
-        if place or bank.options.intercept:
+def _thetas(model_list: ModelList, row: int, own: dict[str, str]) -> Iterator[_Sample]:
+    models, index = model_list.model(row)
+    sgd, window, _ = models.thetas(np.array([index]))[0].tolist()
+    for place, name in enumerate(models.coefficient_names(model_list.keys[row])):
+        if place or models.options.intercept:
             labels = {"feature": _label(name)} | own
             yield _Sample("theta", sgd[place], {"estimator": "sgd"} | labels)
             yield _Sample("theta", window[place], {"estimator": "window"} | labels)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from starlette.exceptions import HTTPException
 
-from streamfit.core.events import Events
 from streamfit.errors import StreamfitError
-from streamfit.service.status import Status
+from streamfit.events import Events
+from streamfit.runtime.status import Status
 
 MAX_BODY = 1 << 20
 
@@ -50,7 +50,7 @@ def _why_not(status: Status, events: Events, row: int) -> tuple[int, str]:
         return 409, _UNTRAINED
     key = events.key.names[events.key.codes[row]]
     with status.lock:
-        known = status.bank_of(key) is not None
+        known = status.models_with(key) is not None
     if known:
         return 409, f"{_UNTRAINED} for key {key!r}"
     if status.shares_keys:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.core.alarms import INTERCEPT
-from streamfit.core.events import Bools, Floats
 from streamfit.errors import StreamfitError
-from streamfit.service.status import Status
+from streamfit.events import Bools, Floats
+from streamfit.model.alarms import INTERCEPT
+from streamfit.runtime.status import Status
 from streamfit.web import page, views
-from streamfit.web.roster import Roster
+from streamfit.web.model_list import ModelList
 
 MAX_KEYS = 1000
 MAX_CHARTS = 250
@@ -23,18 +23,18 @@ _PASSES = 400
 def write_replay_report(path: str | Path, status: Status) -> None:
     with status.lock:
         # A replay passes all its alarms within moments, so the clock says nothing of them.
-        roster = Roster(status, hold_alarms=False)
-        ranked = roster.ranked("worst")
-        never_alarmed = roster.column("alarm_count")[ranked] == 0
+        model_list = ModelList(status, hold_alarms=False)
+        ranked = model_list.ranked("worst")
+        never_alarmed = model_list.column("alarm_count")[ranked] == 0
         rows = ranked[np.argsort(never_alarmed, kind="stable")][:MAX_KEYS].tolist()
         models, room = [], MAX_CHARTS
         for row in rows:
-            models.append(views.model(status, roster, row, MAX_CHARTS))
+            models.append(views.model(status, model_list, row, MAX_CHARTS))
             if (room := room - len(models[-1]["coefficients"])) <= 0:
                 break
         report = {
-            "service": views.service(status, roster, rows[:1]),
-            "table": {"rows": views.table(roster, rows)} if roster.keyed else None,
+            "service": views.service(status, model_list, rows[:1]),
+            "table": {"rows": views.table(model_list, rows)} if model_list.keyed else None,
             "models": models,
         }
     _write(path, status.title, report)

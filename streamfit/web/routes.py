@@ -17,12 +17,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from streamfit.options.web import WebOptions
-from streamfit.service.status import Status
+from streamfit.config.web import WebOptions
+from streamfit.runtime.status import Status
 from streamfit.web import metrics, page, views
 from streamfit.web.guard import Guard
+from streamfit.web.model_list import ORDERS, ModelList
 from streamfit.web.predict import MAX_BODY, predict
-from streamfit.web.roster import ORDERS, Roster
 
 _QUICK_BODY = 16 << 10
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -89,16 +89,16 @@ class _Routes:
         if query.sort not in ORDERS:
             raise HTTPException(400, f"sort must be one of {', '.join(ORDERS)}")
         with self._status.lock:
-            roster = Roster(self._status)
-            rows = roster.ranked(query.sort, query.order == "desc")
+            model_list = ModelList(self._status)
+            rows = model_list.ranked(query.sort, query.order == "desc")
             if query.key is not None:
-                rows = rows[rows == roster.row(query.key)]
+                rows = rows[rows == model_list.row(query.key)]
             if query.alarm is not None:
-                rows = rows[(roster.active[rows] != 0) == query.alarm]
-            rows = roster.search(rows, query.search)
+                rows = rows[(model_list.active[rows] != 0) == query.alarm]
+            rows = model_list.search(rows, query.search)
             shown = rows.tolist()[query.offset : query.offset + query.limit]
             summary = self._status.summary(models=False)
-            summary["models"] = [roster.summary(row) for row in shown]
+            summary["models"] = [model_list.summary(row) for row in shown]
         return _json(summary | {"total": len(rows), "offset": query.offset, "limit": query.limit})
 
     def view(self, request: Request) -> Response:

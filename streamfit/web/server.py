@@ -12,9 +12,9 @@ from concurrent.futures import Future
 
 import uvicorn
 
+from streamfit.config.web import TOKEN_VARIABLE, WebOptions
 from streamfit.errors import StreamfitError
-from streamfit.options.web import TOKEN_VARIABLE, WebOptions
-from streamfit.service.status import Status
+from streamfit.runtime.status import Status
 from streamfit.web.routes import application
 
 log = logging.getLogger(__name__)

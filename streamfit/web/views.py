@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.core.alarms import INTERCEPT, Alarm
-from streamfit.core.events import Floats
-from streamfit.service.history import FIGURES, History
-from streamfit.service.status import Status
-from streamfit.web.roster import Roster
+from streamfit.events import Floats
+from streamfit.model.alarms import INTERCEPT, Alarm
+from streamfit.runtime.history import FIGURES, History
+from streamfit.runtime.status import Status
+from streamfit.web.model_list import ModelList
 
 View = dict[str, Any]
 
@@ -23,16 +23,18 @@ COEFFICIENT_PAGE = 12
 
 def live(status: Status, key: str | None, shown: list[int], search: str, offset: int) -> View:
     """The service, a page of its keys, and one model: that of `key`, or else the worst."""
-    roster = Roster(status)
-    ranked = roster.ranked("worst")
-    found = roster.search(ranked, search)
+    model_list = ModelList(status)
+    ranked = model_list.ranked("worst")
+    found = model_list.search(ranked, search)
     rows = found.tolist()[offset : offset + TABLE_PAGE]
-    row = int(ranked[0]) if key is None and len(ranked) else roster.row(key)
+    row = int(ranked[0]) if key is None and len(ranked) else model_list.row(key)
     return {
         "title": readable(status.title),
-        "service": service(status, roster, ranked[:1].tolist()),
-        "table": {"total": len(found), "rows": table(roster, rows)} if roster.keyed else None,
-        "model": None if row is None else model(status, roster, row, shown or COEFFICIENT_PAGE),
+        "service": service(status, model_list, ranked[:1].tolist()),
+        "table": {"total": len(found), "rows": table(model_list, rows)}
+        if model_list.keyed
+        else None,
+        "model": None if row is None else model(status, model_list, row, shown or COEFFICIENT_PAGE),
     }
 
 
@@ -41,7 +43,7 @@ def readable(title: str) -> str:
     return title.encode(errors="replace").decode()
 
 
-def service(status: Status, roster: Roster, worst: list[int]) -> View:
+def service(status: Status, model_list: ModelList, worst: list[int]) -> View:
     """The figures of the whole process. `worst` is the row of the worst model, if any."""
     history = status.history or History()
     summary = status.summary(models=False)
@@ -55,17 +57,21 @@ def service(status: Status, roster: Roster, worst: list[int]) -> View:
         "idle_seconds": history.idle_seconds(),
         "unsaved_seconds": status.last_checkpoint and time.time() - status.last_checkpoint,
         "lag": list(status.lag.values()),
-        "models": len(roster),
-        "alarms": int(roster.column("alarm_count").sum()),
-        "in_alarm": int(np.count_nonzero(roster.active)),
-        "above_baseline": int(roster.above_baseline().sum()),
-        "worst": table(roster, worst)[0] if worst else None,
+        "models": len(model_list),
+        "alarms": int(model_list.column("alarm_count").sum()),
+        "in_alarm": int(np.count_nonzero(model_list.active)),
+        "above_baseline": int(model_list.above_baseline().sum()),
+        "worst": table(model_list, worst)[0] if worst else None,
     }
 
 
-def table(roster: Roster, rows: list[int]) -> list[View]:
-    relative, above, young = roster.relative_cost(), roster.above_baseline(), roster.young()
-    summaries = ((row, roster.summary(row, final=False)) for row in rows)
+def table(model_list: ModelList, rows: list[int]) -> list[View]:
+    relative, above, young = (
+        model_list.relative_cost(),
+        model_list.above_baseline(),
+        model_list.young(),
+    )
+    summaries = ((row, model_list.summary(row, final=False)) for row in rows)
     return [
         {
             "key": summary["key"],
@@ -81,20 +87,20 @@ def table(roster: Roster, rows: list[int]) -> list[View]:
     ]
 
 
-def model(status: Status, roster: Roster, row: int, shown: Sequence[int] | int) -> View:
+def model(status: Status, model_list: ModelList, row: int, shown: Sequence[int] | int) -> View:
     """One model, with the past of the coefficients `shown`: their indices, or how many."""
-    (bank, index), key = roster.model(row), roster.keys[row]
+    (models, index), key = model_list.model(row), model_list.keys[row]
     history = status.history or History()
-    summary = roster.summary(row, final=False)
+    summary = model_list.summary(row, final=False)
     alarms = _alarms(summary)
-    names = bank.coefficient_names(key)
-    listed = coefficients(names, bank.thetas(np.array([index]))[0], bank.options.intercept)
+    names = models.coefficient_names(key)
+    listed = coefficients(names, models.thetas(np.array([index]))[0], models.options.intercept)
     listed = _moved_first(listed, alarms)
     if isinstance(shown, int):
         shown = [coefficient["index"] for coefficient in listed[:shown]]
     shown = [place for place in shown if place < len(names)]
-    past = history.past(bank, index, shown)
-    moments = bank.surface(key)
+    past = history.past(models, index, shown)
+    moments = models.surface(key)
     actual, predicted = history.pairs(key).tolist()
     return {
         "key": key,

@@ -6,9 +6,9 @@ import json
 import numpy as np
 import pandas as pd
 
-from streamfit.core.events import Events
-from streamfit.core.models import Models
-from streamfit.core.state import Ticket
+from streamfit.events import Events
+from streamfit.model.models import Models
+from streamfit.model.state import PredictionRecord
 from tests.support.models import models_for
 from tests.support.shared import DATA, scenarios
 
@@ -52,10 +52,10 @@ def with_late_labels(x, y, delay, **options):
     count = len(y)
     order = np.argsort(np.r_[np.arange(count), np.arange(count) + delay - 0.5], kind="stable")
     rows, asked = order % count, order < count
-    tickets = np.zeros((count, Models.TICKET_SIZE))
+    records = np.zeros((count, Models.RECORD_SIZE))
     events = Events(x[rows], np.where(asked, np.nan, y[rows]))
-    predictions = models_for(x, **options).learn(events, tickets, rows).predictions
-    return predictions[asked], tickets[:, Ticket.without_level.offset // 8]
+    predictions = models_for(x, **options).learn(events, records, rows).predictions
+    return predictions[asked], records[:, PredictionRecord.without_level.offset // 8]
 
 
 def median_gap(x, y):

@@ -16,8 +16,8 @@ from unittest import mock
 import httpx
 import numpy as np
 
-from streamfit import cli
-from streamfit.adapters import state_folder
+from streamfit.cli import app
+from streamfit.state import folder as state_folder
 from tests.support.kafka_topics import WAIT, wait_until
 from tests.support.shared import ROOT
 
@@ -58,7 +58,7 @@ def streamfit(*arguments):
         contextlib.redirect_stderr(stderr),
     ):
         try:
-            cli.main()
+            app.main()
         except SystemExit as exit:
             code = exit.code
         finally:

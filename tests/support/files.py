@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from streamfit.adapters.files.source import FileSource
-from streamfit.formats.batches import Table
-from streamfit.options.files import FileOptions
+from streamfit.batches import Table
+from streamfit.config.files import FileOptions
+from streamfit.sources.files.source import FileSource
 
 
 class Read(NamedTuple):

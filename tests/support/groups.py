@@ -11,7 +11,7 @@ import urllib.request
 import confluent_kafka
 import numpy as np
 
-from streamfit.adapters.kafka.state_topic import read_all
+from streamfit.state.topic import read_all
 from tests.support.commands import ANY_PORT, Service, saved_models, streamfit
 from tests.support.kafka_topics import WAIT, Record, unused_name, wait_until
 

@@ -15,8 +15,8 @@ from kafka.codec import snappy_encode
 from kafka.record import MemoryRecordsBuilder
 
 from streamfit.errors import StreamfitError
-from streamfit.formats.wire.record_batch import RecordBatches, header_fields
-from streamfit.formats.wire.records import HEADERS, KEY, OFFSET
+from streamfit.kafka.wire.record_batch import RecordBatches, header_fields
+from streamfit.kafka.wire.records import HEADERS, KEY, OFFSET
 
 EDGES = [
     b"\xff" * 10 + b"\x01",

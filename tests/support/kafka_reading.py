@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from kafka.record.util import decode_varint
 
-from streamfit.adapters.kafka.source import KafkaSource
-from streamfit.options.kafka import ReadOptions
+from streamfit.config.kafka import ReadOptions
+from streamfit.sources.kafka.source import KafkaSource
 from tests.support.kafka_topics import Record
 
 

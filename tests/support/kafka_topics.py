@@ -9,7 +9,7 @@ from typing import NamedTuple
 import confluent_kafka
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
-from streamfit.options.kafka import KafkaOptions
+from streamfit.config.kafka import KafkaOptions
 
 WAIT = 60
 

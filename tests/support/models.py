@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamfit.core.events import Coded, Events, Schema
-from streamfit.core.models import Models
-from streamfit.options.model import ModelOptions
+from streamfit.config.model import ModelOptions
+from streamfit.events import Coded, Events, Schema
+from streamfit.model.models import Models
 
 
 def models_for(x, categoricals=(), **options):

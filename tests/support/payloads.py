@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from streamfit.formats.batches import NULL, Messages, Table
-from streamfit.formats.decoding.decoder import Decoder
-from streamfit.options.fields import FieldOptions
+from streamfit.batches import NULL, Messages, Table
+from streamfit.config.fields import FieldOptions
+from streamfit.decoding.decoder import Decoder
 
 
 def messages(values, keys=None, headers=None, timestamps=None, partitions=0, topics=None, first=0):

@@ -7,7 +7,7 @@ format that has not been released: a new version gets a new file beside this one
 import base64
 import json
 
-from streamfit.formats.stored.checkpoint import VERSION
+from streamfit.state.checkpoint import VERSION
 from tests.support.commands import ANY_PORT, streamfit
 from tests.support.groups import readings
 from tests.support.kafka import Broker

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from streamfit.formats.stored.checkpoint import VERSION
+from streamfit.state.checkpoint import VERSION
 from tests.support.commands import sales, streamfit
 from tests.support.kafka import Broker
 from tests.support.kafka_topics import Record

@@ -6,16 +6,16 @@ import httpx
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamfit.core.events import Coded, Events, Schema
-from streamfit.formats.batches import Batch, Decoded
-from streamfit.formats.decoding.decoder import Decoder
-from streamfit.formats.stored.state import Head, State
-from streamfit.options.fields import FieldOptions
-from streamfit.options.model import ModelOptions
-from streamfit.options.web import WebOptions
-from streamfit.service.history import History
-from streamfit.service.pipeline import Pipeline
-from streamfit.service.status import Status
+from streamfit.batches import Batch, Decoded
+from streamfit.config.fields import FieldOptions
+from streamfit.config.model import ModelOptions
+from streamfit.config.web import WebOptions
+from streamfit.decoding.decoder import Decoder
+from streamfit.events import Coded, Events, Schema
+from streamfit.runtime.history import History
+from streamfit.runtime.pipeline import Pipeline
+from streamfit.runtime.status import Status
+from streamfit.state.state import Metadata, State
 from streamfit.web.server import serving
 from tests.support.payloads import messages
 
@@ -28,7 +28,7 @@ class FedService:
 
     def __init__(self, keyed=False, along_events=False, fields=None, **model):
         self.fields = FieldOptions(**{"key": ("k",) if keyed else (), **(fields or {})})
-        self.state = State(Head(ModelOptions(**model), self.fields))
+        self.state = State(Metadata(ModelOptions(**model), self.fields))
         self.status = Status("sales", states=[self.state], restored=True)
         self.status.history = History(along_events)
         self.status.decoder = Decoder(self.fields)

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from streamfit.web import routes
+from streamfit.web.model_list import ORDERS
 from streamfit.web.predict import MAX_BODY
-from streamfit.web.roster import ORDERS
 from tests.support.web import FedService
 
 HOUSE = {"x": {"size": 6, "rooms": 4}}

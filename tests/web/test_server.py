@@ -3,8 +3,8 @@ import socket
 import httpx
 import pytest
 
+from streamfit.config.web import WebOptions
 from streamfit.errors import StreamfitError
-from streamfit.options.web import WebOptions
 from tests.support.web import FedService
 
 GUARDED = ["/", "/plotly.js", "/metrics", "/api/models", "/api/view", "/openapi.json"]

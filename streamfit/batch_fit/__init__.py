@@ -1,0 +1,1 @@
+"""Fits of a whole data set, for `streamfit fit`. Start at `fit`."""

@@ -1,0 +1,137 @@
+"""The fit of a whole data set, from its events to what is reported.
+
+Rows are summed as they come. They are also kept, in a store that the caller gives, only if they
+will be needed again: to step through them, or to fill their gaps with means that are not yet known.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from streamfit.batch_fit.descent import Descent, descend
+from streamfit.batch_fit.design import CONSTANT, TARGET, Design
+from streamfit.batch_fit.least_squares import Solution, Sums
+from streamfit.config.fit import FitOptions
+from streamfit.errors import StreamfitError
+from streamfit.events import Events, Floats, Schema
+from streamfit.model.alarms import INTERCEPT
+from streamfit.model.fits import describe_fit
+
+SAMPLE_ROWS = 2000
+
+
+class RowStore(Protocol):
+    def add(self, rows: Floats) -> None: ...
+
+    def blocks(self, random: np.random.Generator | None = None) -> Iterator[Floats]:
+        """The rows in blocks that don't depend on how they were added, shuffled by `random`."""
+
+
+@dataclass(frozen=True)
+class Result:
+    design: Design
+    solution: Solution
+    descent: Descent | None
+    sample: Floats
+
+    def describe(self) -> dict[str, Any]:
+        """Standard errors are always those of the exact solution."""
+        solution, descent = self.solution, self.descent
+        theta = descent.thetas[-1] if descent else solution.theta
+        cost = descent.cost if descent else solution.cost
+        shown = [CONSTANT, *self.design.shown]
+        return describe_fit(
+            [INTERCEPT, *self.design.names],
+            theta[shown].tolist(),
+            solution.errors[shown].tolist(),
+            lambda: solution.swept[np.ix_(shown, shown)],
+            events=solution.events,
+            cost=cost,
+            r2=solution.r2(cost),
+        )
+
+    def for_charts(self) -> dict[str, Any]:
+        shown = self.design.shown
+        both = [*shown, TARGET]
+        sample = self.design.expanded(self.sample)
+        thetas = self.descent.thetas if self.descent else []
+        return {
+            "passes": self.descent.costs if self.descent else [],
+            "path_taken": [np.nan_to_num(theta[[CONSTANT, *shown]]) for theta in thetas],
+            "surface": (self.solution.means[both], self.solution.covariance[np.ix_(both, both)]),
+            "sample": (sample[:, shown], sample[:, TARGET]),
+        }
+
+
+class WholeFit:
+    def __init__(self, options: FitOptions, store: RowStore) -> None:
+        self._options = options
+        self._store = store
+        self._design: Design | None = None
+        self._sums = Sums(options.intercept)
+        self._fill: Floats | float | None = None
+        if options.fill not in (None, "mean"):
+            self._fill = float(options.fill or 0)
+        self._sample = _Sample()
+
+    def add(self, schema: Schema, events: Events) -> None:
+        self._design = self._design or Design(schema, self._options.max_levels)
+        rows = self._design.rows(events)
+        if self._options.fill == "mean" or self._options.method in ("minibatch", "sgd"):
+            self._store.add(rows)
+        if self._options.fill != "mean":
+            self._sum(self._design, self._filled(rows))
+
+    def solve(self) -> Result:
+        """Call this once, after at least one `add`."""
+        design, options = self._design, self._options
+        assert design
+        if options.fill == "mean":
+            self._fill = _means(self._store.blocks())
+            for rows in self._blocks():
+                self._sum(design, rows)
+        if not self._sums.has_weight:
+            raise StreamfitError(
+                "every row has a weight of 0: check the column that --weight names"
+            )
+        solution = self._sums.solve(options.l2)
+        descent = None
+        if options.method != "normal":
+            descent = descend(solution, design.dense, self._blocks, options)
+        return Result(design, solution, descent, self._sample.rows)
+
+    def _blocks(self, random: np.random.Generator | None = None) -> Iterator[Floats]:
+        return map(self._filled, self._store.blocks(random))
+
+    def _filled(self, rows: Floats) -> Floats:
+        return rows if self._fill is None else np.where(np.isnan(rows), self._fill, rows)
+
+    def _sum(self, design: Design, rows: Floats) -> None:
+        self._sums.add(rows, design)
+        self._sample.add(rows)
+
+
+def _means(blocks: Iterator[Floats]) -> Floats:
+    """Each column's mean over the values that it has, in the rows that count. 0 if it has none."""
+    sums = counts = np.zeros(1)
+    for rows in blocks:
+        is_known = ~np.isnan(rows) & (rows[:, [CONSTANT]] > 0)
+        sums, counts = sums + rows.sum(axis=0, where=is_known), counts + is_known.sum(axis=0)
+    return sums / np.maximum(counts, 1)
+
+
+class _Sample:
+    """Every row at first, then every second one, and so on, so as to span any file."""
+
+    def __init__(self) -> None:
+        self.rows = np.empty((0, 0))
+        self._seen, self._stride = 0, 1
+
+    def add(self, rows: Floats) -> None:
+        taken = rows[-self._seen % self._stride :: self._stride]
+        self.rows = np.concatenate((self.rows.reshape(-1, rows.shape[1]), taken))
+        self._seen += len(rows)
+        while len(self.rows) > SAMPLE_ROWS:
+            self.rows, self._stride = self.rows[::2], 2 * self._stride

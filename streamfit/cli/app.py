@@ -1,0 +1,264 @@
+"""The command line, made from the option classes. A command's code is imported when it runs."""
+
+import atexit
+import contextlib
+import dataclasses
+import difflib
+import functools
+import gc
+import importlib
+import logging
+import os
+import signal
+import sys
+import threading
+import tomllib
+import types
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import click
+from click.core import ParameterSource
+
+from streamfit.config import fields, files, fit, kafka, model, registry, service, web
+from streamfit.config.group import GroupOptions
+from streamfit.errors import StreamfitError
+
+
+class Command(NamedTuple):
+    help: str
+    options: tuple[type, ...]
+    argument: click.Argument | None = None
+    stops: bool = True
+    """Whether a signal asks it to finish cleanly, and does not just end it."""
+
+
+_FILES = click.Argument(["paths"], nargs=-1, required=True, metavar="FILE...")
+_LEARNING = (
+    fields.FieldOptions,
+    model.ModelOptions,
+    service.LabelOptions,
+    service.StateOptions,
+    service.OutputOptions,
+    web.WebOptions,
+    service.PrintOptions,
+)
+_READING = (kafka.KafkaOptions, kafka.ReadOptions, registry.RegistryOptions)
+
+COMMANDS = {
+    "demo": Command(
+        "Run the whole service on an embedded broker and a drifting stream.",
+        (service.DemoOptions, web.WebOptions, service.PrintOptions),
+    ),
+    "run": Command(
+        "Learn from a Kafka topic.",
+        (*_READING, service.RunOptions, GroupOptions, *_LEARNING, service.TopicOptions),
+    ),
+    "replay": Command(
+        "Learn from files, recordings or standard input (-).",
+        (service.ReplayOptions, files.FileOptions, *_LEARNING),
+        _FILES,
+    ),
+    "record": Command(
+        "Save a topic to a file, for replay.",
+        (*_READING, kafka.RecordOptions),
+        click.Argument(["path"], metavar="FILE"),
+    ),
+    "produce": Command(
+        "Send files or a recording to a topic.",
+        (kafka.KafkaOptions, kafka.ProduceOptions, files.FileOptions),
+        _FILES,
+    ),
+    "fit": Command(
+        "Fit all the rows of some files.",
+        (fit.FitOptions, fields.FieldOptions, files.FileOptions, service.PrintOptions),
+        _FILES,
+        stops=False,
+    ),
+    "inspect": Command(
+        "Show the models in a state folder, a saved file, or a group (with --brokers).",
+        (service.InspectOptions, kafka.KafkaOptions, service.PrintOptions),
+        click.Argument(["path"], metavar="STATE"),
+        stops=False,
+    ),
+}
+
+
+class _Text(click.types.StringParamType):
+    envvar_list_splitter = ","  # Column names have spaces more often than commas.
+
+
+def _option(field: dataclasses.Field[Any]) -> click.Option:
+    flags = list(field.metadata["flags"])
+    if not any(flag.startswith("--") for flag in flags):
+        flags.append("--" + field.name.replace("_", "-"))
+    name, kind, default = flags[-1][2:], field.type, field.default
+    kinds = typing.get_args(kind) if isinstance(kind, types.UnionType) else (kind,)
+    settings: dict[str, Any] = {"type": _Text(), "multiple": typing.get_origin(kind) is tuple}
+    if kind is bool:
+        settings = {"is_flag": True}
+        flags[-1] += f"/--no-{name}" if default else ""
+    elif choices := [k for k in kinds if typing.get_origin(k) is Literal]:
+        settings["type"] = click.Choice(typing.get_args(choices[0]), case_sensitive=False)
+    elif set(kinds) <= {int, float, types.NoneType}:
+        settings["type"] = kinds[0]
+    if default is dataclasses.MISSING:
+        settings["required"] = True
+    elif default not in (None, ()):
+        settings.update(default=default, show_default=bool(default))
+    return click.Option(
+        [field.name, *flags],
+        help=field.metadata["help"],
+        metavar=field.metadata["metavar"] or None,
+        envvar="STREAMFIT_" + name.upper().replace("-", "_"),
+        **settings,
+    )
+
+
+def _read_config(context: click.Context, _: click.Parameter, path: str | None) -> None:
+    """Take defaults from a TOML file, whose keys are long flags. One file serves all commands."""
+    if path is None:
+        return
+    try:
+        document = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except ValueError as error:
+        raise StreamfitError(f"--config {path} is not TOML: {error}") from None
+    known = {
+        spelling.strip("-").replace("_", "-"): option
+        for command in group.commands.values()
+        for option in command.params
+        for spelling in (option.name or "", *option.opts)
+        if isinstance(option, click.Option)
+    }
+    context.default_map = {}
+    for key, value in document.items():
+        if (option := known.get(key.replace("_", "-"))) is None:
+            near = difflib.get_close_matches(key, known, n=1)
+            cure = f"did you mean {near[0]!r}?" if near else "its keys are the long flags of --help"
+            raise StreamfitError(f"--config {path} has no option {key!r}: {cure}")
+        if isinstance(value, dict):
+            value = [f"{name}={setting}" for name, setting in value.items()]
+        if isinstance(value, list) != option.multiple:
+            value = [value] if option.multiple else ",".join(map(str, value))
+        context.default_map[option.name or ""] = value
+
+
+def _run(name: str, **values: Any) -> None:
+    """Call a command's `main` with what its annotations ask for."""
+    source = click.get_current_context().get_parameter_source
+    given = frozenset(key for key in values if source(key) != ParameterSource.DEFAULT)
+    offered: dict[Any, Any] = {frozenset[str]: given}
+    for kind in COMMANDS[name].options:
+        names = given & {field.name for field in dataclasses.fields(kind)}
+        offered[kind] = kind(**{key: values[key] for key in names})
+
+    def supply(key: str, kind: Any) -> Any:
+        """An option object, a dataclass that bundles some, or the command's argument."""
+        if kind in offered:
+            return offered[kind]
+        if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+            return kind(*(supply(field.name, field.type) for field in dataclasses.fields(kind)))
+        return values[key]
+
+    with _stop_on_signals() if COMMANDS[name].stops else contextlib.nullcontext() as stop:
+        offered[threading.Event] = stop
+        entry = importlib.import_module(f"streamfit.cli.commands.{name}").main
+        wanted = typing.get_type_hints(entry)
+        entry(**{key: supply(key, kind) for key, kind in wanted.items() if key != "return"})
+
+
+@contextlib.contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    """SIGTERM or Ctrl-C asks for a clean stop. A second Ctrl-C does not wait for it."""
+    stop = threading.Event()
+
+    def ask(number: int, _: object) -> None:
+        if number == signal.SIGINT and stop.is_set():
+            raise KeyboardInterrupt
+        # Not here: the interrupted code may hold the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    usual = {number: signal.signal(number, ask) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+class _Sectioned(click.Command):
+    """A command whose help has a section for each option class."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {param.name: param.get_help_record(ctx) for param in self.get_params(ctx)}
+        sections = [
+            (kind.__doc__, [records.pop(field.name) for field in dataclasses.fields(kind)])
+            for kind in COMMANDS[self.name or ""].options
+        ]
+        for title, rows in (*sections, ("General", list(records.values()))):
+            with formatter.section((title or "").splitlines()[0]):
+                formatter.write_dl([row for row in rows if row])
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="streamfit")
+def group() -> None:
+    """Learn a linear model from a stream, and see which coefficient moved."""
+
+
+def _build(name: str, command: Command) -> click.Command:
+    config = click.Option(
+        ["--config"],
+        metavar="FILE.toml",
+        envvar="STREAMFIT_CONFIG",
+        help="Read options from this file. STREAMFIT_* variables and flags override it.",
+        is_eager=True,
+        expose_value=False,
+        callback=_read_config,
+    )
+    options = [_option(field) for kind in command.options for field in dataclasses.fields(kind)]
+    params = [*filter(None, [command.argument]), *options, config]
+    run = functools.partial(_run, name)
+    return _Sectioned(name, params=params, callback=run, help=command.help, short_help=command.help)
+
+
+for _name, _command in COMMANDS.items():
+    group.add_command(_build(_name, _command))
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a progress bar takes the stream over to print above itself.
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    # The kernels use no BLAS, and its idle threads would spin on the cores that they need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and little garbage. Searching them again and again as they come,
+    # and once more at exit, would be a quarter of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    handler = _Stderr()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
+    logging.getLogger("streamfit").handlers = [handler]
+    logging.getLogger("streamfit").setLevel(logging.INFO)
+    try:
+        group(prog_name="streamfit", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        _fail(error.format_message(), 2, prefix="")
+    except click.ClickException as error:
+        _fail(f"{error.format_message()} (see --help)", 2)
+    except click.Abort:
+        _fail("interrupted", 130)
+    except StreamfitError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+
+
+def _fail(message: str, code: int, prefix: str = "streamfit: ") -> None:
+    click.echo(prefix + message, err=True)
+    sys.exit(code)

@@ -1,0 +1,132 @@
+"""`streamfit fit`: least squares on all the rows of some files."""
+
+import contextlib
+import logging
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from streamfit.batch_fit.descent import Descent
+from streamfit.batch_fit.fit import WholeFit
+from streamfit.batch_fit.spool import Spool
+from streamfit.cli import terminal
+from streamfit.config.fields import FieldOptions
+from streamfit.config.files import FileOptions
+from streamfit.config.fit import FitOptions
+from streamfit.config.service import PrintOptions
+from streamfit.decoding.decoder import Decoder
+from streamfit.errors import StreamfitError
+from streamfit.events import Events, Schema
+from streamfit.runtime.reading import read_ahead
+from streamfit.sinks.outputs import RejectLog, dead_letter_line, protect
+from streamfit.sources.files.source import FileSource
+
+log = logging.getLogger(__name__)
+
+_CLOSE_ENOUGH = 0.01
+_PASSES_SHOWN = 10
+
+
+def main(
+    paths: tuple[str, ...],
+    options: FitOptions,
+    fields: FieldOptions,
+    files: FileOptions,
+    printing: PrintOptions,
+) -> None:
+    if fields.key or fields.id:
+        raise StreamfitError("fit makes one model of complete rows: --key and --id are for replay")
+    protect(paths, options.dead_letters, options.report)
+    rejects: Counter[str] = Counter()
+    with contextlib.closing(Spool()) as spool:
+        fit = WholeFit(options, spool)
+        for schema, events in _read(paths, options, fields, files, rejects):
+            fit.add(schema, events)
+        result = fit.solve()
+    window = result.describe() | {"rejected": rejects.total()}
+    if overflows := result.design.level_overflows:
+        log.warning("%s values came after --max-levels levels, and share (other)", f"{overflows:,}")
+    if result.descent:
+        window |= _account_of(result.descent, options)
+    if options.report:
+        from streamfit.web.report import write_fit_report
+
+        title = ", ".join(paths)
+        write_fit_report(options.report, title, window, target=fields.target, **result.for_charts())
+    if printing.json:
+        terminal.print_json(window)
+        return
+    if result.descent:
+        _print_passes(result.descent.costs)
+    terminal.print_fit(window)
+
+
+def _read(
+    paths: tuple[str, ...],
+    options: FitOptions,
+    fields: FieldOptions,
+    files: FileOptions,
+    rejects: Counter[str],
+) -> Iterator[tuple[Schema, Events]]:
+    """The files' valid events. The others are logged, kept if asked, and counted in `rejects`."""
+    source = FileSource(paths, files, columns=lambda h: decoder.columns(h), remember=False)
+    fill = options.fill is not None
+    decoder: Decoder = Decoder(fields, fill=fill, from_file=True, schemas=source.schemas)
+    reject_log, count, first = RejectLog(), 0, None
+    with contextlib.ExitStack() as stack:
+        update = stack.enter_context(terminal.progress(", ".join(paths)))
+        path = options.dead_letters
+        dead_letters = stack.enter_context(Path(path).open("wb")) if path else None
+        steps = read_ahead(source, decoder, threading.Event())
+        for batch, decoded in stack.enter_context(contextlib.closing(steps)):
+            if decoded is None:
+                continue
+            first = first or next(iter(decoded.rejects), None)
+            rejects.update(reject.reason for reject in decoded.rejects)
+            reject_log.rejected(decoded.rejects)
+            if dead_letters:
+                dead_letters.writelines(map(dead_letter_line, decoded.rejects))
+            if decoded.schema and len(decoded.events):
+                count += len(decoded.events)
+                yield decoded.schema, decoded.events
+            update(batch.progress, count)
+    if not count:
+        cause = decoder.advice or (first and f"line {first.offset}: {first.detail}")
+        raise StreamfitError(f"there is no row to fit: {cause or 'the input has none'}")
+    if rejects:
+        where = f"they are in {path}" if path else "--dead-letters FILE lists them all"
+        log.warning(
+            "rejected %s (%s); %s", f"{rejects.total():,}", terminal.counted(rejects), where
+        )
+
+
+def _account_of(descent: Descent, options: FitOptions) -> dict[str, Any]:
+    passes = len(descent.costs)
+    above = f"{descent.excess:.3%} above the least-squares cost"
+    if not descent.has_stopped_falling:
+        log.warning(
+            "descent ran out of passes at %s, with J still falling and %s: "
+            "raise --passes, or use --method normal",
+            *(f"{passes:,}", above),
+        )
+    elif descent.excess > _CLOSE_ENOUGH:
+        log.warning("J stopped falling %s: try another --learning-rate, or --method normal", above)
+    return {
+        "method": options.method,
+        "learning_rate": descent.learning_rate,
+        "converged": descent.has_stopped_falling and descent.excess <= _CLOSE_ENOUGH,
+        "passes": passes,
+        "costs": descent.costs,
+    }
+
+
+def _print_passes(costs: list[float]) -> None:
+    """The first passes, then every doubling, and the last."""
+    shown = [
+        (str(number), f"{cost:.10g}")
+        for number, cost in enumerate(costs, 1)
+        if number <= _PASSES_SHOWN or number.bit_count() == 1 or number == len(costs)
+    ]
+    terminal.print_table(("pass", "J"), shown)

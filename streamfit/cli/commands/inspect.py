@@ -1,0 +1,71 @@
+"""`streamfit inspect`: show saved models, without disturbing a process that is using them."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from streamfit.cli import terminal
+from streamfit.config.kafka import KafkaOptions
+from streamfit.config.service import InspectOptions, PrintOptions
+from streamfit.errors import StreamfitError
+from streamfit.model.pooling import pooled
+from streamfit.sinks.outputs import inert
+from streamfit.state import folder as state_folder
+from streamfit.state.state import State, summarise
+
+log = logging.getLogger(__name__)
+
+
+def main(
+    path: str,
+    options: InspectOptions,
+    kafka: KafkaOptions,
+    printing: PrintOptions,
+    given: frozenset[str],
+) -> None:
+    # The brokers may come from a file of options that is meant for other commands.
+    in_kafka = "brokers" in given and not state_folder.checkpoint_file(path).is_file()
+    states = _group_states(path, kafka) if in_kafka else [state_folder.load(path)]
+    if options.export:
+        _export(summarise(states)["models"], Path(options.export))
+    if options.pooled:
+        model_sets = [state.models for state in states if state.models is not None]
+        if not model_sets:
+            raise StreamfitError(f"{path} has learned nothing yet, so there is nothing to pool")
+        (terminal.print_json if printing.json else terminal.print_fit)(pooled(model_sets))
+    else:
+        (terminal.print_json if printing.json else terminal.print_summary)(summarise(states))
+
+
+def _group_states(name: str, kafka: KafkaOptions) -> list[State]:
+    from streamfit.state.topic import read_all
+
+    states = [State.from_parts(parts) for parts in read_all(kafka, name)]
+    keys = Counter(key for state in states if state.models for key in state.models.keys())  # noqa: SIM118
+    if split := [key for key, count in keys.items() if count > 1]:
+        log.warning("%d keys, such as %r, have models in several partitions", len(split), split[0])
+    return states
+
+
+def _export(models: list[dict[str, Any]], path: Path) -> None:
+    """Write a row for each key and coefficient."""
+    import polars as pl
+
+    rows = []
+    for model in models:
+        window, errors = terminal.theta(model["window"]), model["window"]["std_errors"]
+        for name, value in terminal.theta(model["sgd"]).items():
+            rows.append(
+                (model["key"], name, value, window[name], errors.get(name), model["events"])
+            )
+    schema = {"key": str, "feature": str, "sgd": float, "window": float, "std_error": float}
+    table = pl.DataFrame(rows, schema | {"events": int}, orient="row")
+    match path.suffix.lower():
+        case ".parquet":
+            table.write_parquet(path)
+        case ".csv":
+            texts = {name: inert(table[name]) for name in ("key", "feature")}
+            table.with_columns(**texts).write_csv(path)
+        case _:
+            raise StreamfitError(f"--export {path} must end in .csv or .parquet")

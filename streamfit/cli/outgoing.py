@@ -1,0 +1,134 @@
+"""A file's rows as Kafka records, for `produce`.
+
+Messages keep their bytes, and a table's rows become flat JSON objects. A key or a time that is
+taken from a field is read as the decoder would read it, so that `--key @key` and the timestamp mean
+on the topic what `--key NAME` and `--time NAME` mean on the file.
+"""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamfit.batches import NULL, Messages, Table
+from streamfit.config.kafka import ProduceOptions
+from streamfit.decoding import paths, times
+from streamfit.decoding.documents import Documents
+from streamfit.decoding.schemas import Schemas
+from streamfit.decoding.values import Column, Values, quoted
+from streamfit.errors import StreamfitError
+from streamfit.events import Ints
+from streamfit.kafka.wire.record_batch_writing import records_in, spans_of
+from streamfit.kafka.wire.records import COLUMNS, KEY, TIMESTAMP, VALUE, Records
+
+log = logging.getLogger(__name__)
+
+
+class Outgoing:
+    def __init__(self, options: ProduceOptions) -> None:
+        self._key, self._time = options.key, options.time
+        self._values = Values()
+        self._clock = times.Times(self._values, options.time_format, {})
+        self._found: set[str] = set()
+        self._last_time = NULL
+        self._broken = self._timeless = 0
+
+    def columns(self, header: Sequence[str]) -> dict[str, bool]:
+        """All columns are sent, and the key's stays as it was written."""
+        key = self._key and paths.folded(self._key)
+        return {name: paths.folded(name) == key for name in header}
+
+    def records(self, payload: Messages | Table, schemas: Schemas | None) -> Records:
+        """A record's timestamp is `NULL` if it has none."""
+        names = [name for name in (self._key, self._time) if name]
+        if isinstance(payload, Table):
+            for row in payload.broken[: max(0, 10 - self._broken)]:
+                log.warning("%s, line %d is left out: %s", row.source, row.offset, row.detail)
+            self._broken += len(payload.broken)
+            records = _as_json(payload)
+            fields = {name: _column(payload, name) for name in names}
+        else:
+            records = records_in(payload)
+            fields = self._fields(payload, names, schemas) if names else {}
+        if self._time and len(records):
+            records.table[:, TIMESTAMP] = self._times(self._time, fields[self._time])
+        if self._key and len(records):
+            records = self._keyed(records, fields[self._key])
+        return records
+
+    def report(self) -> None:
+        if self._broken:
+            log.warning("%d rows did not fit their header, and were left out", self._broken)
+        if self._timeless:
+            log.warning("%d rows had no readable time, and got the one before", self._timeless)
+
+    def _fields(
+        self, messages: Messages, names: list[str], schemas: Schemas | None
+    ) -> dict[str, Column]:
+        documents = Documents(schemas)
+        events = [documents.event(messages, row) or {} for row in range(len(messages))]
+        fields = {}
+        for name in names:
+            found = paths.find_all(events, paths.routes(name) + paths.routes_under_x(name))
+            if name not in self._found and (sample := [event for event in events[:100] if event]):
+                if all(value is None for value in found):
+                    leaves = (route for event in sample for route, _ in paths.leaves(event))
+                    _require(name, list(dict.fromkeys(map(paths.name_of, leaves))))
+                self._found.add(name)
+            fields[name] = Column(found)
+        return fields
+
+    def _times(self, name: str, column: Column) -> Ints:
+        stamps = self._clock.read(column)
+        known = stamps > times.AMBIGUOUS
+        doubtful = stamps == times.AMBIGUOUS
+        if doubtful.any() or (self._last_time == NULL and not known.any()):
+            row = int(doubtful.argmax())
+            raise StreamfitError(times.describe(int(stamps[row]), name, column[row]))
+        self._timeless += int((~known).sum())
+        before = stamps[known.argmax()] if self._last_time == NULL else self._last_time
+        latest = np.maximum.accumulate(np.where(known, np.arange(len(stamps)), -1))
+        stamps = np.where(latest < 0, before, stamps[latest])
+        self._last_time = int(stamps[-1])
+        return stamps
+
+    def _keyed(self, records: Records, column: Column) -> Records:
+        keys = column.texts(self._values)
+        text, spans = spans_of([*map(str.encode, keys.names), None], len(records.data))
+        records.table[:, KEY : KEY + 2] = spans[np.where(keys.codes < 0, -1, keys.codes)]
+        return Records(np.frombuffer(b"".join([records.data.data, text]), np.uint8), records.table)
+
+
+def _require(name: str, names: list[str]) -> None:
+    if name not in names:
+        meant = paths.listed(paths.nearest(name, names) or names, " or ")
+        raise StreamfitError(f"there is no field {quoted(name)}: did you mean {meant}?")
+
+
+def _column(table: Table, name: str) -> Column:
+    from streamfit.decoding.tables import SeriesColumn
+
+    header = table.frame.columns
+    if name not in header:
+        name = {paths.folded(other): other for other in header}.get(paths.folded(name), name)
+    _require(name, header)
+    return SeriesColumn(table.frame[name])
+
+
+def _as_json(table: Table) -> Records:
+    import polars as pl
+    from polars import selectors
+
+    frame = table.frame.with_columns(
+        selectors.float().cast(pl.Float64), selectors.binary().bin.encode("base64")
+    )
+    # A CSV file's numbers are all read as floats, but a count or an id should not arrive as 5.0.
+    floats = frame.select(selectors.float())
+    whole = [it for it in floats if ((it == it.floor()) & (it.abs() < 2**53)).all()]
+    text = frame.with_columns(it.cast(pl.Int64) for it in whole).write_ndjson().encode()
+    data = np.frombuffer(text, np.uint8)
+    ends = np.flatnonzero(data == ord("\n"))
+    rows = np.full((len(ends), COLUMNS), NULL, np.int64)
+    rows[:, VALUE] = np.concatenate([[0], ends + 1])[:-1]
+    rows[:, VALUE + 1] = ends - rows[:, VALUE]
+    return Records(data, rows)

@@ -1,1 +1,0 @@
-"""The deterministic core: no clock, I/O, threads or logging. Time arrives as data."""

@@ -1,1 +1,0 @@
-"""The drift detector. Start reading at `detector`."""

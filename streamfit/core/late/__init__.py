@@ -1,1 +1,0 @@
-"""Labels that come later than their features."""

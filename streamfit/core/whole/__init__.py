@@ -1,1 +1,0 @@
-"""Fits of a whole data set, for `streamfit fit`."""

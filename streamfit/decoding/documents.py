@@ -1,0 +1,98 @@
+"""One message as Python values. This defines what a message means; `shapes` is only a short cut."""
+
+import codecs
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from streamfit.batches import NULL, Messages
+from streamfit.decoding import envelopes, schemas
+from streamfit.decoding.envelopes import Document
+from streamfit.decoding.kernels import DEEPEST_NESTING, LARGEST_MESSAGE
+from streamfit.decoding.plan import Fault, Unusable
+
+_TOO_DEEP = f"the message is nested more than {DEEPEST_NESTING} levels deep"
+# What Python and JavaScript write as JSON and msgspec refuses: it spoils a field, not the message.
+_LENIENT = re.compile(rb"NaN|Infinity|\\u[dD]|[eE]\+?\d{3}|\d{300}")
+_decode = msgspec.json.Decoder().decode
+
+
+def parse_json(text: bytes) -> Any:
+    text = text.removeprefix(codecs.BOM_UTF8)
+    try:
+        try:
+            value = _decode(text)
+        except msgspec.DecodeError:
+            if not _LENIENT.search(text):
+                raise
+            value = json.loads(text.decode())
+    except UnicodeDecodeError:
+        raise Unusable("malformed", "the message is not UTF-8") from None
+    except (ValueError, msgspec.DecodeError) as error:
+        cause = str(error).removeprefix("JSON is malformed: ")
+        raise Unusable("malformed", f"the message is not JSON: {cause}") from None
+    except RecursionError:
+        raise Unusable("too_large", _TOO_DEEP) from None
+    if text.count(b"{") + text.count(b"[") > DEEPEST_NESTING:
+        _check_depth(value)
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(DEEPEST_NESTING):
+        groups = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
+        level = [child for group in groups for child in group if type(child) in (dict, list)]
+    if level:
+        raise Unusable("too_large", _TOO_DEEP)
+
+
+def as_event(value: Any) -> Document:
+    if not isinstance(value, dict):
+        kind = "a list" if isinstance(value, list) else "a single value"
+        raise Unusable("malformed", f"the message is {kind}, and an event is an object")
+    return value
+
+
+class Documents:
+    """Reads messages in whichever encoding each one has."""
+
+    def __init__(self, registry: schemas.Schemas | None) -> None:
+        self._readers = schemas.Readers(registry, parse_json)
+
+    def read(
+        self, messages: Messages, rows: Sequence[int]
+    ) -> Iterator[tuple[Document, schemas.SchemaId | None] | Fault]:
+        """For each row, its fault, or its content and the schema that it took to read that."""
+        lengths = messages.values[:, 1].take(rows).tolist()
+        for length, (value, headers) in zip(lengths, schemas.raw(messages, rows), strict=True):
+            try:
+                yield self._content(value, headers) if length != NULL else Fault("tombstone")
+            except Unusable as unusable:
+                yield unusable.fault
+
+    def event(self, messages: Messages, row: int) -> Document | None:
+        """A message's event without its envelope, if it has one."""
+        [found] = self.read(messages, [row])
+        try:
+            return None if isinstance(found, Fault) else envelopes.unwrap(found[0])[1]
+        except Unusable:
+            return None
+
+    def _content(self, value: bytes, headers: bytes) -> tuple[Document, schemas.SchemaId | None]:
+        if len(value) > LARGEST_MESSAGE:
+            limit = f"the limit is {LARGEST_MESSAGE >> 20} MiB"
+            raise Unusable("too_large", f"the message has {len(value):,} bytes; {limit}")
+        schema_id, body = schemas.framing(value, headers)
+        if schema_id is None:
+            if (content := parse_json(body)) is None:  # As Kafka's console prints a tombstone.
+                raise Unusable("tombstone")
+            return as_event(content), None
+        if body.lstrip()[:1] == b"{":
+            with contextlib.suppress(Unusable):
+                return as_event(parse_json(body)), None  # JSON needs no schema to be read.
+        return as_event(self._readers[schema_id](body)), schema_id

@@ -1,0 +1,84 @@
+"""Taking the row out of what Kafka Connect and Debezium wrap around it.
+
+Connect's JSON has the row in `payload` and its types in `schema`. Debezium's change event, which
+may itself be such a payload, has the row in `after`.
+"""
+
+import base64
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Any
+
+from streamfit.decoding.plan import Unusable
+
+Document = dict[str, Any]
+
+DATE_TYPES = ("org.apache.kafka.connect.data.Date", "io.debezium.time.Date")
+VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
+_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+
+_SKIPPED_CHANGES = {"d": "delete", "t": "delete", "m": "no_change"}
+_CHANGES = ("c", "r", "u", *_SKIPPED_CHANGES)
+_NEEDED_KEYS = (("payload", "schema"), ("op", "after"), ("op", "before"), ("__deleted",))
+
+
+def telltale_keys(document: Document) -> tuple[str, ...] | None:
+    """Keys that this document lacks and without which no other can need unwrapping, if any."""
+    lacking = [next((key for key in keys if key not in document), "") for keys in _NEEDED_KEYS]
+    return tuple(dict.fromkeys(lacking)) if all(lacking) else None
+
+
+def unwrap(document: Document) -> tuple[Document, Document, Document | None]:
+    """Give an event's fields, the row alone, and the fields as they were before an update.
+
+    The fields include the envelope's own, so that `ts_ms` and `after.size` can be named too.
+    """
+    row = document
+    if "payload" in row and isinstance(row.get("schema", 0), dict | None):
+        row = _row(_typed(row["payload"], row["schema"]), "tombstone")
+        document = {**document, "payload": row, **row}
+    if row.get("__deleted") in ("true", True):  # As Debezium's flattening marks a delete.
+        raise Unusable("delete")
+    if row.get("op") in _CHANGES and ("after" in row or "before" in row):
+        if skipped := _SKIPPED_CHANGES.get(row["op"]):
+            raise Unusable(skipped)
+        before, row = row.get("before"), _row(row.get("after"), "delete")
+        earlier = {**document, "after": before, **before} if isinstance(before, dict) else None
+        return {**document, **row}, row, earlier
+    return document, row, None
+
+
+def _row(value: Any, if_null: str) -> Document:
+    if value is None:
+        raise Unusable(if_null)
+    if not isinstance(value, dict):
+        raise Unusable("malformed", "the envelope holds no object")
+    return value
+
+
+def _typed(value: Any, schema: Any) -> Any:
+    """Decode the values that Connect's JSON spells in ways of its own."""
+    if value is None or schema is None:
+        return value
+    try:
+        name = schema.get("name")
+        if name == _DECIMAL and isinstance(value, str):
+            return scaled(base64.b64decode(value, validate=True), schema["parameters"]["scale"])
+        if name == VARIABLE_DECIMAL:
+            return scaled(base64.b64decode(value["value"], validate=True), value["scale"])
+        if name in DATE_TYPES and isinstance(value, int):
+            return date(1970, 1, 1) + timedelta(days=value)
+        if isinstance(value, dict):
+            for part in schema.get("fields", ()):
+                if ("name" in part or "fields" in part) and part["field"] in value:
+                    value[part["field"]] = _typed(value[part["field"]], part)
+        elif isinstance(value, list):
+            return [_typed(item, schema.get("items")) for item in value]
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
+        raise Unusable("malformed", "the payload does not match its Connect schema") from None
+    return value
+
+
+def scaled(digits: bytes, scale: int | str) -> Decimal:
+    """Read Connect's decimal: a big-endian integer, and how many of its digits are decimals."""
+    return Decimal(f"{int.from_bytes(digits, signed=True)}e{-int(scale)}")

@@ -1,0 +1,188 @@
+"""Choosing the features when the user names none, and saying what may be wrong when nothing fits.
+
+An event with `x` says what its features are. A file's flat rows give their numeric columns, which
+the user can see in the log and correct. Flat events on a topic give nothing: a service that runs
+unattended must not learn from an id.
+"""
+
+import logging
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from streamfit.config.fields import MOST_FEATURES
+from streamfit.decoding import paths
+from streamfit.decoding.envelopes import Document
+from streamfit.decoding.plan import Fault, Plan, Unusable
+from streamfit.decoding.validation import Rules, lacking, number_fault
+from streamfit.decoding.values import LONGEST_TEXT, NOT_A_NUMBER, Column, quoted
+from streamfit.errors import StreamfitError
+from streamfit.events import LARGEST_VALUE
+
+log = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 1_000
+FLAT = "the event has no 'x'"
+
+_ROW_NUMBERS = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
+"""What pandas and R call the column in which they save their index."""
+_AMOUNT = re.compile(r"[-+]?[$€£¥]? ?[-+]?\d[\d,' ]{0,20}(\.\d[\d,]{0,20})?\s?[^\d\s]{0,6}")
+"""A number with a unit, a currency or separators."""
+
+
+def from_events(
+    plan: Plan, events: Iterator[tuple[int, Document]], rules: Rules, from_file: bool
+) -> tuple[list[str] | None, dict[int, Fault]]:
+    """The features, if one of the events fixes them, and the faults of the rows before that one.
+
+    `plan` is the one without features.
+    """
+    faults: dict[int, Fault] = {}
+    if from_file:
+        first = list(islice(events, SAMPLE_ROWS))
+        if _are_flat_rows(plan, sample := [event for _, event in first]):
+            return from_rows(plan, sample), faults
+        events = chain(first, events)
+    for row, event in events:
+        try:
+            if _has_x(event):
+                return _from_x(plan, event, need_target=not rules.requests), faults
+            if _has_named_terms(plan) and _has_named_field(plan, event):
+                return [], faults
+            if not _is_label(plan, event):
+                faults[row] = _needs_features(plan, event, need_target=not rules.requests)
+        except Unusable as unusable:
+            faults[row] = unusable.fault
+    return None, faults
+
+
+def from_rows(plan: Plan, rows: Sequence[Document]) -> list[str]:
+    """The features of a file, from its first rows."""
+    nested = next((row for row in rows if isinstance(row.get("x"), dict | list)), None)
+    try:
+        names = _from_x(plan, nested, need_target=False) if nested else _numeric_fields(plan, rows)
+    except Unusable as unusable:
+        raise StreamfitError(unusable.fault.detail) from None
+    if len(names) > MOST_FEATURES:
+        raise StreamfitError(_too_many(len(names)))
+    if not names and not _has_named_terms(plan):
+        raise StreamfitError(
+            f"the first {SAMPLE_ROWS:,} rows have no numeric column but the target: "
+            "name the features with --feature or --categorical"
+        )
+    return names
+
+
+def _are_flat_rows(plan: Plan, sample: list[Document]) -> bool:
+    """Whether events are a table's rows, with the target among them and no features under `x`."""
+    if any(isinstance(event.get("x"), dict | list) for event in sample):
+        return False
+    flat = [event for event in sample if "x" not in event]
+    has_target = any(plan.fields.target not in plan.absent(event) for event in flat)
+    return has_target and 2 * len(flat) > len(sample)
+
+
+def _has_x(event: Document) -> bool:
+    return event.get("x") not in (None, {}, [])
+
+
+def _has_named_terms(plan: Plan) -> bool:
+    fields = plan.fields
+    return bool(fields.categorical or fields.formulas.keys() - {fields.target, *fields.context})
+
+
+def _has_named_field(plan: Plan, event: Document) -> bool:
+    return bool(plan.others.keys() - {*plan.fields.context, *plan.absent(event)})
+
+
+def _is_label(plan: Plan, event: Document) -> bool:
+    return plan.fields.id is not None and plan.fields.target not in plan.absent(event)
+
+
+def _from_x(plan: Plan, document: Document, need_target: bool) -> list[str]:
+    if need_target:
+        _check_target(plan, document)
+    taken = _taken(plan)
+    names = [paths.name_of(r) for r, _ in paths.leaves(document["x"], ("x",)) if r not in taken]
+    if not names and not _has_named_terms(plan):
+        raise Unusable(*lacking("missing_feature", "x"))
+    if len(names) > MOST_FEATURES:
+        raise Unusable("too_large", _too_many(len(names)))
+    if any(len(name) > LONGEST_TEXT for name in names):
+        raise Unusable("too_large", f"a feature's name is longer than {LONGEST_TEXT:,} characters")
+    if not isinstance(x := document["x"], dict | list) and plan.values.number(x) == NOT_A_NUMBER:
+        raise Unusable(*number_fault("x", NOT_A_NUMBER, x, "missing_feature"))
+    return paths.in_natural_order(names)
+
+
+def _too_many(count: int) -> str:
+    return f"there are {count:,} features and the limit is {MOST_FEATURES:,}: choose with --feature"
+
+
+def _check_target(plan: Plan, document: Document) -> None:
+    name = plan.fields.target
+    if 0 not in plan.numbers:
+        return  # It is derived.
+    value = paths.find(document, plan.numbers[0], None)
+    number = math.nan if plan.values.is_missing(value) else plan.values.number(value)
+    if not abs(number) <= LARGEST_VALUE:
+        raise Unusable(*number_fault(name, number, value, "missing_target"))
+
+
+def _numeric_fields(plan: Plan, documents: Sequence[Document]) -> list[str]:
+    """The fields with no other role whose values are mostly numbers."""
+    names, taken = [], _taken(plan)
+    for route, values in _by_route(documents).items():
+        if route in taken or _ROW_NUMBERS.fullmatch(name := paths.name_of(route)):
+            continue
+        numbers = Column(values).numbers(plan.values)
+        words = [values[row] for row in (numbers == NOT_A_NUMBER).nonzero()[0].tolist()]
+        if (numbers > NOT_A_NUMBER).sum() > len(words):
+            names.append(name)
+        elif len(words) > 1 and 2 * sum(bool(_AMOUNT.fullmatch(str(w))) for w in words) > len(
+            words
+        ):
+            log.warning(
+                "%s is no feature, because values such as %s are not plain numbers: "
+                "take out the unit or separator, in the file or with --derive",
+                *map(quoted, (name, words[0])),
+            )
+    return paths.in_natural_order(names)
+
+
+def _by_route(documents: Sequence[Document]) -> dict[paths.Route, list[Any]]:
+    columns: dict[paths.Route, list[Any]] = {}
+    for key in dict.fromkeys(chain.from_iterable(documents)):
+        values = [document.get(key) for document in documents]
+        if {dict, list}.isdisjoint(map(type, values)):
+            columns[key,] = values
+            continue
+        for value in values:
+            for route, leaf in paths.leaves(value, (key,)):
+                columns.setdefault(route, []).append(leaf)
+    return columns
+
+
+def _taken(plan: Plan) -> set[paths.Route]:
+    """The routes to fields that have another role, or from which such a field is derived."""
+    fields = plan.fields
+    names = {fields.target, *fields.categorical, *fields.context}
+    for derivation in reversed(plan.derivations):
+        if derivation.name in names - {*fields.categorical}:
+            names.update(derivation.inputs)
+    names.update(derivation.name for derivation in plan.derivations)
+    under_x = (route for name in names - {fields.target} for route in paths.routes_under_x(name))
+    return {*under_x, *(route for name in names for route in paths.routes(name))}
+
+
+def _needs_features(plan: Plan, document: Document, need_target: bool) -> Fault:
+    """Refuse a flat event from a topic."""
+    if need_target:
+        _check_target(plan, document)
+    candidates = _numeric_fields(plan, [document])
+    if not candidates:
+        return lacking("missing_feature", "x")
+    cure = f"name its features with --feature, from {paths.listed(candidates)}"
+    return Fault("missing_feature", f"{FLAT}: {cure}")

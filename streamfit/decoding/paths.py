@@ -1,0 +1,139 @@
+"""From the name that a user gives to a place in an event.
+
+A name stands for several routes, and the first that an event has is the one read. The whole name
+as one key comes first, so that `pm2.5` is a column before it is a path. A name may also mean
+something under `x`: `size` is `x.size`, and `x2` is the second item of a list `x`.
+"""
+
+import difflib
+import itertools
+import operator
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from streamfit.decoding.values import printable, quoted, unescaped
+
+Route = tuple[str | int, ...]
+
+ABSENT: Any = object()
+
+_INDEXES = re.compile(r"(.+?)((?:\[\d{1,6}\])+)", re.DOTALL)
+_MOST_DOTS = 5
+
+
+def routes(name: str) -> list[Route]:
+    """Every way to read a name as keys and indexes, longest first key first."""
+    return [
+        route for spelling in dict.fromkeys([name, unescaped(name)]) for route in _split(spelling)
+    ]
+
+
+def routes_under_x(name: str) -> list[Route]:
+    found: list[Route] = [("x", *route) for route in routes(name)]
+    if item := re.fullmatch(r"x([1-9]\d{0,5})", name):
+        found.append(("x", int(item[1]) - 1))
+    return found
+
+
+def _split(name: str) -> Iterator[Route]:
+    if name.count(".") > _MOST_DOTS:  # The ways to split double with each dot.
+        yield from [(name,), tuple(step for part in name.split(".") for step in _steps(part)[-1])]
+        return
+    yield from _steps(name)
+    for dot in reversed([index for index, letter in enumerate(name) if letter == "."]):
+        for head in _steps(name[:dot]):
+            yield from (head + tail for tail in _split(name[dot + 1 :]))
+
+
+def _steps(part: str) -> list[Route]:
+    match = _INDEXES.fullmatch(part)
+    return [(part,), (match[1], *map(int, re.findall(r"\d+", match[2])))] if match else [(part,)]
+
+
+def find(document: Any, candidates: Iterable[Route], default: Any = ABSENT) -> Any:
+    """The value at the first of the routes that the document has."""
+    for route in candidates:
+        value = document
+        for step in route:
+            if type(value) is dict and step in value:  # noqa: SIM114
+                value = value[step]
+            elif type(value) is list and type(step) is int and step < len(value):
+                value = value[step]
+            else:
+                break
+        else:
+            return value
+    return default
+
+
+def find_all(documents: list[dict[str, Any]], candidates: list[Route]) -> list[Any]:
+    """`find` for many documents, with None where it is absent. Quick if they are all alike."""
+    for route in candidates:
+        if not any(map(operator.contains, documents, itertools.repeat(route[0]))):
+            continue
+        values: Iterable[Any] = documents
+        for step in route:
+            # A plain index would also take a letter from a string.
+            getter: Any = operator.getitem if isinstance(step, str) else list.__getitem__
+            values = map(getter, values, itertools.repeat(step))
+        try:
+            return list(values)
+        except (LookupError, TypeError):
+            return [find(document, candidates, None) for document in documents]
+    return [None] * len(documents)
+
+
+def leaves(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
+    """Every value in a document that is not an object or a list, with its route."""
+    if isinstance(value, dict | list):
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(child, (*route, step))
+    else:
+        yield route, value
+
+
+def name_of(route: Route) -> str:
+    """The name under which a user would ask for a route."""
+    match route:
+        case ("x", int(index)):
+            return f"x{index + 1}"
+        case ("x", str(), *_):
+            route = route[1:]
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in route)
+    return printable("".join(steps)[1:])
+
+
+def folded(name: str) -> str:
+    """What is left of a header when letter case, spaces and the form of accents do not count."""
+    return " ".join(unicodedata.normalize("NFC", unescaped(name)).casefold().split())
+
+
+def nearest(name: str, names: Iterable[str]) -> list[str]:
+    """The names that may have been meant, best first. A path also matches by its last key."""
+    wanted = folded(name)
+
+    def likeness(other: str) -> float:
+        whole = folded(other)[:200]
+        pairs = [(wanted, whole), (wanted.rpartition(".")[2], whole.rpartition(".")[2])]
+        return max(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+
+    ranked = sorted((-likeness(other), other) for other in set(names))
+    return [other for score, other in ranked[:3] if score <= -0.6]
+
+
+def listed(names: Iterable[str], joint: str = ", ", most: int = 12) -> str:
+    """Quote names for a message, with a count in place of the tail of a long list."""
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return joint.join(map(quoted, names[:most])) + more
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Sort names with x2 before x10. The order of an event's fields must not shape the model."""
+
+    def padded(name: str) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+
+    return sorted(set(names), key=padded)

@@ -1,0 +1,142 @@
+"""Messages written through a Schema Registry.
+
+Such a message names its schema either in a prefix or in a header. Both are a zero byte and a
+four-byte id, or a one and a GUID. Avro is read with the writer's schema alone: fields match by
+name afterwards, which is all that schema evolution needs.
+"""
+
+import io
+import json
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from streamfit.batches import Messages
+from streamfit.decoding import envelopes
+from streamfit.decoding.plan import Unusable
+
+SchemaId = int | str
+"""A number, or a GUID in its usual spelling."""
+
+SchemaDocument = dict[str, Any]
+"""The registry's answer: `schema`, and maybe `schemaType` and `references`. Each reference has its
+own document under `resolved`."""
+
+NEEDS_REGISTRY = "the message names a schema in a Schema Registry: add --schema-registry URL"
+PROTOBUF = "the message is Protobuf, which streamfit cannot read: send Avro or JSON"
+
+_HEADER = b"__value_schema_id"
+_PREFIX_SIZES = {b"\0": 5, b"\1": 17}
+
+
+class Schemas(Protocol):
+    """Where schemas are kept. A dict will do."""
+
+    def get(self, schema_id: SchemaId, /) -> SchemaDocument | None:
+        """The schema, or None if there is no such schema."""
+
+
+def schema_ids(messages: Messages) -> list[SchemaId]:
+    """The schemas that some messages name."""
+    starts, lengths = messages.values.T
+    named = messages.headers[:, 1] > len(_HEADER)
+    named[lengths > 0] |= messages.data[starts[lengths > 0]] < len(_PREFIX_SIZES)
+    found = (framing(*parts)[0] for parts in raw(messages, named.nonzero()[0].tolist()))
+    return [schema_id for schema_id in dict.fromkeys(found) if schema_id is not None]
+
+
+def raw(messages: Messages, rows: Sequence[int]) -> Iterator[tuple[bytes, bytes]]:
+    """The value and the header section of some messages, empty where there is none."""
+    data = messages.data.data
+    spans = np.hstack([messages.values.take(rows, 0), messages.headers.take(rows, 0)]).clip(0)
+    for start, length, header_start, header_length in spans.tolist():
+        headers = bytes(data[header_start : header_start + header_length]) if header_length else b""
+        yield bytes(data[start : start + length]), headers
+
+
+def framing(value: bytes, headers: bytes) -> tuple[SchemaId | None, bytes]:
+    """Split a message's value into the id of its schema, if it has one, and its body."""
+    if headers and _HEADER in headers:
+        # The name is followed by one byte that gives the length of the header's value.
+        schema_id, _ = _prefix(headers.rpartition(_HEADER)[2][1:])
+        if schema_id is not None:
+            return schema_id, value
+    return _prefix(value)
+
+
+def _prefix(data: bytes) -> tuple[SchemaId | None, bytes]:
+    size = _PREFIX_SIZES.get(data[:1])
+    if size is None or len(data) < size:
+        return None, data
+    name = data[1:size]
+    return int.from_bytes(name) if size == 5 else str(uuid.UUID(bytes=name)), data[size:]
+
+
+class Readers(dict[SchemaId, Callable[[bytes], Any]]):
+    """The function that reads the bodies of each schema's messages."""
+
+    def __init__(self, schemas: Schemas | None, read_json: Callable[[bytes], Any]) -> None:
+        self._schemas = schemas
+        self._read_json = read_json
+
+    def __missing__(self, schema_id: SchemaId) -> Callable[[bytes], Any]:
+        reader = self[schema_id] = self._reader(schema_id)
+        return reader
+
+    def _reader(self, schema_id: SchemaId) -> Callable[[bytes], Any]:
+        if self._schemas is None:
+            raise Unusable("unknown_schema", NEEDS_REGISTRY)
+        document = self._schemas.get(schema_id)
+        if document is None:
+            raise Unusable("unknown_schema", f"the registry has no schema {schema_id}")
+        kind = document.get("schemaType") or "AVRO"
+        if kind == "PROTOBUF":
+            raise Unusable("unsupported_encoding", PROTOBUF)
+        return self._read_json if kind == "JSON" else _avro_reader(schema_id, document)
+
+
+def _avro_reader(schema_id: SchemaId, document: SchemaDocument) -> Callable[[bytes], Any]:
+    import fastavro
+
+    fastavro.read.LOGICAL_READERS[f"record-{envelopes.VARIABLE_DECIMAL}"] = _variable_decimal
+    # fastavro reports bad input with a dozen kinds of exception, so all are caught here.
+    try:
+        schema = _parse_avro(document, {})
+    except Exception:
+        raise Unusable("unsupported_encoding", f"schema {schema_id} is not valid Avro") from None
+
+    def read(body: bytes) -> Any:
+        stream = io.BytesIO(body)
+        try:
+            record = fastavro.schemaless_reader(stream, schema, None)
+        except Exception:
+            record = None
+        if record is None or stream.tell() < len(body):
+            raise Unusable("malformed", f"the message is not Avro of schema {schema_id}")
+        return record
+
+    return read
+
+
+def _parse_avro(document: Mapping[str, Any], named: dict[str, Any]) -> Any:
+    import fastavro
+
+    for reference in document.get("references") or ():
+        if reference["name"] not in named:
+            _parse_avro(reference["resolved"], named)
+    return fastavro.parse_schema(json.loads(document["schema"], object_hook=_with_meaning), named)
+
+
+def _with_meaning(node: dict[str, Any]) -> dict[str, Any]:
+    """Give Debezium's dates and decimals the logical types that its Avro leaves out."""
+    if node.get("connect.name") in envelopes.DATE_TYPES:
+        node["logicalType"] = "date"
+    elif node.get("connect.name") == envelopes.VARIABLE_DECIMAL:
+        node["logicalType"] = envelopes.VARIABLE_DECIMAL
+    return node
+
+
+def _variable_decimal(record: dict[str, Any], *_schemas: Any) -> Any:
+    return envelopes.scaled(record["value"], record["scale"])

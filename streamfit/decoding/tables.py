@@ -1,0 +1,179 @@
+"""Tables to cells. Columns are matched once for each header, and numbers are copied in one step."""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from streamfit.batches import NULL, Reject, Table
+from streamfit.decoding import paths
+from streamfit.decoding.plan import Cells, Fault, Plan
+from streamfit.decoding.times import YEAR_1, YEAR_10_000
+from streamfit.decoding.values import Column, Values, quoted
+from streamfit.errors import StreamfitError
+from streamfit.events import NO_TIME, Floats, Ints
+
+_ISO = (
+    r"^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{6}[0-5][0-9](\.[0-9]{1,9})?(Z|[-+][01][0-9]:[0-5][0-9])?$"
+)
+
+
+class SeriesColumn(Column):
+    """A column that stays in polars for as long as it can."""
+
+    def __init__(self, series: pl.Series) -> None:
+        self.series = series
+
+    def __getitem__(self, row: int) -> Any:
+        return self.series.slice(row, 1).to_list()[0]
+
+    def tolist(self) -> list[Any]:
+        return self.series.to_list()
+
+    def as_array(self) -> Floats | None:
+        return self.series.cast(pl.Float64).to_numpy() if _is_plain(self.series) else None
+
+    def as_times(self, from_text: bool) -> Ints | None:
+        series = self.series
+        if from_text and series.dtype == pl.String and series.str.contains(_ISO).all():
+            with contextlib.suppress(pl.exceptions.PolarsError):
+                series = series.str.to_datetime(time_unit="us", time_zone="UTC", cache=False)
+        if not isinstance(series.dtype, pl.Datetime | pl.Date):
+            return None
+        return series.dt.epoch("ms").fill_null(NO_TIME).to_numpy()
+
+    def distinct(self) -> tuple[Ints, list[Any]]:
+        if self.series.dtype.is_nested() or self.series.dtype == pl.Null:
+            return np.arange(len(self.series)), self.tolist()
+        values = self.series.unique(maintain_order=True)
+        places = values.to_frame("value").with_row_index("code")
+        rows = self.series.to_frame("value")
+        codes = rows.join(places, "value", "left", nulls_equal=True, maintain_order="left")["code"]
+        return codes.to_numpy().astype(np.int64), values.to_list()
+
+    def numbers(self, reader: Values) -> Floats:
+        if not isinstance(self.series.dtype, pl.String | pl.Decimal):
+            return super().numbers(reader)
+        # polars reads the ordinary spellings; by way of text, it rounds a decimal correctly too.
+        texts = self.series.cast(pl.String)
+        cast = texts.cast(pl.Float64, strict=False)
+        numbers = SeriesColumn(cast).numbers(reader)
+        odd = (~np.isfinite(numbers) & texts.is_not_null().to_numpy()).nonzero()[0]
+        if len(odd):
+            codes, words = SeriesColumn(texts[odd]).distinct()
+            numbers[odd] = Column(words).numbers(reader)[codes]
+        return numbers
+
+
+def _is_plain(series: pl.Series) -> bool:
+    return series.dtype.is_float() or series.dtype.is_integer()
+
+
+def without_endless_times(table: Table) -> Table:
+    """Blank the times that Python cannot hold, such as a database's "infinity"."""
+    dated = [name for name, kind in table.frame.schema.items() if kind in (pl.Date, pl.Datetime)]
+    if not dated:
+        return table
+    is_held = pl.col(dated).dt.epoch("ms").is_between(YEAR_1, YEAR_10_000, closed="left")
+    return replace(table, frame=table.frame.with_columns(pl.when(is_held).then(pl.col(dated))))
+
+
+def _header_for(name: str, headers: list[str]) -> str:
+    """The column that a name means: itself, or else the only one alike but for case and spaces."""
+    if name in headers:
+        return name
+    alike = [header for header in headers if paths.folded(header) == paths.folded(name)]
+    if len(alike) > 1:
+        raise StreamfitError(
+            f"{quoted(name)} could be {paths.listed(alike, ' or ')}: spell it as the header does"
+        )
+    return alike[0] if alike else name
+
+
+class TableReader:
+    """Reads tables for one plan."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._headers: list[str] | None = None
+        self._header_of: dict[str, str] = {}
+        self.absent: list[str] = []
+        """The plan's fields that the last header lacks."""
+
+    def match(self, frame: pl.DataFrame) -> bool:
+        """Find the plan's fields in a table's header, and say whether that header is new."""
+        if frame.columns == self._headers:
+            return False
+        plan, self._headers = self._plan, frame.columns
+        meant = {name: _header_for(name, self._headers) for name in plan.names}
+        self._header_of = {
+            name: header for name, header in meant.items() if header in self._headers
+        }
+        for header in self._headers:
+            if header not in meant.values():
+                name = header if header.strip() in self._headers else header.strip()
+                self._header_of.setdefault(name, header)
+        found = zip(plan.names, self._columns(frame), strict=True)
+        self.absent = [name for name, series in found if series is None]
+        return True
+
+    def sample(self, frame: pl.DataFrame, rows: int) -> list[dict[str, Any]]:
+        """The first rows as documents, with columns under the names that the plan has for them."""
+        columns = {name: series.to_list() for name, series in self._named(frame.head(rows)).items()}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _named(self, frame: pl.DataFrame) -> dict[str, pl.Series]:
+        columns = frame.to_dict()
+        return {name: columns[header] for name, header in self._header_of.items()}
+
+    def _columns(self, frame: pl.DataFrame) -> list[pl.Series | None]:
+        by_name = self._named(frame)
+        return [_first(by_name, routes) for routes in self._plan.routes]
+
+    def read(self, frame: pl.DataFrame) -> Cells:
+        plan = self._plan
+        nulls = pl.Series([None], dtype=pl.Float64).new_from_index(0, frame.height)
+        series = [nulls if column is None else column for column in self._columns(frame)]
+        numbers = dict(zip(plan.numbers, series, strict=False))
+        plain = {column: values for column, values in numbers.items() if _is_plain(values)}
+        matrix = {str(i): plain.get(i, nulls).cast(pl.Float64) for i in range(len(plan.matrix))}
+        cells = Cells(np.require(pl.DataFrame(matrix).to_numpy(order="c"), requirements=["C", "W"]))
+        for column, values in numbers.items():
+            if column not in plain:
+                cells.put_column(column, SeriesColumn(values), plan.values)
+        others = map(SeriesColumn, series[len(numbers) :])
+        cells.columns = dict(zip(plan.others, others, strict=True))
+        return cells
+
+
+def _first(by_name: dict[str, pl.Series], routes: list[paths.Route]) -> pl.Series | None:
+    for route in routes:
+        series = by_name.get(str(route[0]))
+        for step in route[1:]:
+            series = None if series is None else _child(series, step)
+        if series is not None:
+            return series
+    return None
+
+
+def _child(series: pl.Series, step: str | int) -> pl.Series | None:
+    if isinstance(step, str):
+        has_field = series.dtype == pl.Struct and step in series.struct.fields
+        return series.struct.field(step) if has_field else None
+    if series.dtype == pl.Array:
+        series = series.arr.to_list()
+    return series.list.get(step, null_on_oob=True) if series.dtype == pl.List else None
+
+
+def rejects(table: Table, faults: dict[int, Fault]) -> list[Reject]:
+    """A table's broken and faulty rows, in the order of their lines."""
+    if not faults:
+        return table.broken
+    rows = np.array(list(faults))
+    texts = map(msgspec.json.encode, table.frame[rows].iter_rows(named=True))
+    places = zip(faults.values(), table.lines[rows].tolist(), texts, strict=True)
+    found = (Reject(*fault, table.source, NULL, line, text) for fault, line, text in places)
+    return sorted([*table.broken, *found], key=lambda reject: reject.offset)

@@ -1,0 +1,85 @@
+"""What goes into the core and what comes out: columns, with a row for each event."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+RowIndex = slice | Ints | Bools
+
+LARGEST_VALUE = 1e100
+"""No feature, target or weight is beyond this, so that sums of their squares stay finite."""
+NO_TIME = -(2**63)
+"""The time of a label that names none."""
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A text column: row i is `names[codes[i]]`. Names are distinct; some may be unused."""
+
+    codes: NDArray[np.int32]
+    names: list[str]
+
+    def __getitem__(self, rows: RowIndex) -> "Coded":
+        return Coded(self.codes[rows], self.names)
+
+
+class Columns:
+    """A dataclass whose fields are columns of one length, tuples of such columns, or None."""
+
+    def __getitem__(self, rows: RowIndex) -> Self:
+        return type(self)(**{name: _take(column, rows) for name, column in vars(self).items()})
+
+
+def _take(column: Any, rows: RowIndex) -> Any:
+    if isinstance(column, tuple):
+        return tuple(part[rows] for part in column)
+    return None if column is None else column[rows]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The names of a model's inputs, in the order of the columns of `Events`."""
+
+    features: tuple[str, ...]
+    categoricals: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Events(Columns):
+    """Valid events, in the order in which they are to be learned."""
+
+    x: Floats
+    """Shape (events, features). NaN is a missing value, and comes only with `--fill`."""
+    y: Floats
+    """NaN asks for a prediction alone."""
+    weight: Floats | None = None
+    time: Ints | None = None
+    """Milliseconds since 1970, UTC."""
+    key: Coded | None = None
+    categories: tuple[Coded, ...] = ()
+    id: NDArray[np.object_] | None = None
+    label_only: Bools | None = None
+    """Rows that bring an id and a target, and no features. They never reach a model as they are."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+@dataclass(frozen=True)
+class Predictions(Columns):
+    """What the models said of each event, before learning it."""
+
+    value: Floats
+    lower: Floats
+    """The bounds of the 90% interval: NaN while a model is too young to have one."""
+    upper: Floats
+    model_events: Ints
+    """How many events the model had learned: 0 for an untrained one, `NO_MODEL` for none."""
+
+
+NO_MODEL = -1

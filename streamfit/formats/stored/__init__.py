@@ -1,1 +1,0 @@
-"""What survives a restart: the state, in a checkpoint file or as a topic's records."""

@@ -1,0 +1,1 @@
+"""Clients for Kafka, which sources, sinks and the state topic share."""

@@ -1,0 +1,1 @@
+"""The online models. No clock, I/O, threads or logging: time arrives as data."""

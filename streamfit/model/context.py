@@ -1,0 +1,70 @@
+"""The settings and the scratch space that kernels work with, seen from Python."""
+
+import ctypes
+import re
+
+import numpy as np
+
+from streamfit.config.model import ModelOptions
+from streamfit.events import Floats, Schema
+from streamfit.model.buffers import layout
+from streamfit.model.inputs import Shared
+from streamfit.model.shapes import Dimensions
+from streamfit.model.state import AUTO, PLAIN, Settings
+from streamfit.model.workspace import Workspace
+from streamfit.native.structs import address
+
+
+def sorted_order(names: tuple[str, ...]) -> list[int]:
+    """The positions of some names in their natural order, in which x2 comes before x10."""
+
+    def rank(position: int) -> tuple[str, str]:
+        name = names[position]
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+
+    return sorted(range(len(names)), key=rank)
+
+
+def _settings(options: ModelOptions, schema: Schema) -> Settings:
+    return Settings(
+        features=len(schema.features),
+        categories=len(schema.categoricals),
+        optimizer={"auto": AUTO, "plain": PLAIN}[options.optimizer],
+        learning_rate=options.learning_rate or 0.0,
+        l2=options.l2,
+        huber=options.loss == "huber",
+        intercept=options.intercept,
+        fill_with_mean=options.fill == "mean",
+        fill_value=0.0 if options.fill in (None, "mean") else float(options.fill or 0),
+        refit_every=options.refit_every,
+        window_blocks=options.window_blocks,
+        block_ms=options.window_ms / options.window_blocks,
+        min_change=options.min_change,
+    )
+
+
+class KernelContext:
+    """Owns a `Shared` and all that it points to, but for the models."""
+
+    def __init__(self, options: ModelOptions, schema: Schema) -> None:
+        self.columns = np.array(sorted_order(schema.features), np.int64)
+        self.features = [schema.features[column] for column in self.columns]
+        self.shared = Shared(settings=_settings(options, schema)).point("columns", self.columns)
+        self.address = ctypes.addressof(self.shared)
+        self.largest = 0
+        self.make_room(1 + len(schema.features))
+
+    def make_room(self, size: int) -> None:
+        """Have scratch space for a model with this many columns."""
+        if size > self.largest:
+            self.largest = Dimensions(size, 0).stride
+            self._layout = layout(Workspace, Dimensions(self.largest, 0))
+            self._buffer = self._layout.blank()
+            self.work = Workspace.from_buffer(self._buffer.data)
+            self.work.unpenalised = self.shared.settings
+            self.work.unpenalised.l2 = 0.0
+            self.shared.work = address(self._buffer)
+
+    def scratch(self, path: str) -> Floats:
+        """One of the arrays of `Workspace`, flat."""
+        return self._buffer[self._layout.arrays[path][0]]

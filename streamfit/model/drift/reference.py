@@ -1,0 +1,185 @@
+"""The reference: a robust least-squares fit of the events since the coefficients last moved.
+
+It does not slide, so slow wear adds up against it. It is robust as a robust Kalman filter is: it
+learns each target pulled to within a few standard deviations of its own prediction, and lets no
+event outweigh all that it knows. That takes a fit to start from, so it begins with short drafts,
+each of which cleans the data for the next and is thrown away.
+
+An event's leverage says how far the fit must extrapolate to it. An event that breaks a dependency
+among the features (a new level, a constant that starts to vary) is novel. The fit has nothing to
+say about it, so it is learned in full, and is no evidence of a change.
+"""
+
+import math
+
+from streamfit.model.drift.baseline import tamed
+from streamfit.model.drift.state import CLIP
+from streamfit.model.moments import add, clear, pack, start_of
+from streamfit.model.normal_equations import WORST_CONDITION, solve
+from streamfit.model.state import COUNTED, WEIGHT, Model, Settings
+from streamfit.model.sweep import ROUNDING, TINY, entry
+from streamfit.model.workspace import Workspace
+from streamfit.native.jit import step
+from streamfit.native.lanes import LANES, Doubles, load, repeat, store, total
+
+DRAFTS = 3
+"""The last is not thrown away, but grows on."""
+EAGER = 4096
+"""After anything new, this many events are all learned. From then on a sample is enough."""
+_SAMPLE_EVERY = 11  # A prime, so as not to fall in step with a daily or weekly cycle.
+_OUTLIER_LEVERAGE = 0.25  # leverage
+_HUGE = 1e101
+_IDENTIFIED = -1.0
+
+
+@step
+def restart(model: Model) -> None:
+    reference = model.drift.reference
+    reference.age = reference.drafts = 0
+    clear(reference.comoments, (model.size + 3) * model.stride)
+    clear(reference.theta, model.stride)
+    clear(reference.centre, model.stride)
+    model.drift.baseline.noise_events = 0.0
+
+
+@step
+def examine(model: Model, work: Workspace) -> bool:
+    """Find the event's residual and, where it matters, its leverage. Say whether to learn it."""
+    drift = model.drift
+    reference, event = drift.reference, drift.event
+    reference.age += 1
+    terms = repeat(0.0)
+    for j in range(0, model.stride, LANES):
+        deviation = load(work.row, j) - load(reference.centre, j)
+        store(work.deviation, j, deviation)
+        terms += deviation * load(reference.theta, j)
+    prediction = reference.centre[0] + total(terms)
+    event.prediction = prediction if abs(prediction) < _HUGE else _HUGE
+    event.residual = work.row[0] - event.prediction
+    event.leverage, event.robust_weight = 0.0, 1.0
+    due = (
+        drift.clock % _SAMPLE_EVERY == 0
+        or reference.age <= EAGER + 20 * model.size
+        or drift.clock <= reference.eager_until
+        or drift.moving.wandering > 0
+    )
+    large = abs(event.residual) > CLIP * drift.baseline.noise
+    if reference.drafts and (due or large or drift.test.running):
+        _measure_leverage(model, work.deviation)
+        if event.robust_weight == 0.0 or event.leverage > max(1.0, _far(model)):
+            reference.eager_until = max(reference.eager_until, drift.clock + EAGER // 4)
+            reference.unfitted_leverage = math.inf
+            return True
+    return due
+
+
+@step
+def _far(model: Model) -> float:
+    """A leverage that is many times the average."""
+    return 20.0 * model.drift.reference.rank / max(model.drift.reference.fitted_count, 1.0)
+
+
+@step
+def _measure_leverage(model: Model, deviation: Doubles) -> None:
+    reference, event = model.drift.reference, model.drift.event
+    terms, novel = repeat(0.0), False
+    for i in range(1, model.size):
+        row, identified = reference.inverse + i * model.stride, reference.slack[i] == _IDENTIFIED
+        products, j = repeat(0.0), 0
+        while j < (i + 1 if identified else model.size):
+            products += load(row, j) * load(deviation, j)
+            j += LANES
+        if identified:
+            terms += products * deviation[i]
+        elif (deviation[i] - total(products)) ** 2 > reference.slack[i]:
+            novel = True
+    leverage = abs(total(terms)) * event.weight
+    event.leverage = leverage if leverage < _HUGE else _HUGE
+    far = _far(model)
+    event.robust_weight = (
+        0.0 if novel else far / (max(far, event.leverage) * (1.0 + event.leverage))
+    )
+
+
+@step
+def learn(model: Model, work: Workspace) -> None:
+    drift, label = model.drift, work.row[0]
+    reference, event = drift.reference, drift.event
+    reach = CLIP * drift.baseline.noise * math.sqrt(1.0 + event.leverage)
+    if event.robust_weight > 0.0 and abs(event.residual) > reach:
+        allowed = tamed(drift, reach)
+        if abs(allowed) == reach and event.leverage > max(_OUTLIER_LEVERAGE, _far(model)):
+            return  # Far out, far off and alone: a wild feature value.
+        # A finished reference holds firm even against a run of large residuals.
+        firm = reference.drafts == DRAFTS
+        work.row[0] = event.prediction + (math.copysign(reach, allowed) if firm else allowed)
+    weight = event.weight / max(1.0, event.leverage / max(1.0, _far(model)))
+    add(reference.comoments, work.row, weight, model.size, model.stride, work.spare)
+    work.row[0] = label
+    reference.unfitted_leverage += event.leverage
+
+
+@step
+def end_block(model: Model, settings: Settings, work: Workspace) -> None:
+    """Fit again, if enough has been learned since the last fit."""
+    drift, count = model.drift, model.drift.reference.comoments[COUNTED]
+    reference = drift.reference
+    if reference.drafts < DRAFTS:
+        if count >= max(60.0, 1.5 * model.size):
+            _fit(model, settings, work)
+            reference.drafts += 1
+            drift.baseline.noise_events = 0.0
+            if reference.drafts < DRAFTS:
+                clear(reference.comoments, (model.size + 3) * model.stride)
+        return
+    stale = count > 1.125 * reference.fitted_count
+    stale |= reference.unfitted_leverage > 1.0 + 0.15 * reference.rank
+    # A trial is held against one fit, unless that fit is lost among new inputs.
+    wanted = reference.unfitted_leverage == math.inf if drift.test.running else stale
+    # A fit costs the cube of the width, so a wide model waits between fits.
+    if wanted and drift.clock - reference.fitted_at >= model.size // 2:
+        _fit(model, settings, work)
+
+
+@step
+def _fit(model: Model, settings: Settings, work: Workspace) -> None:
+    reference, size, stride = model.drift.reference, model.size, model.stride
+    pack(work.moments, reference.comoments, size, stride)
+    solve(work.fit, size, stride, work.unpenalised, work)
+    reference.rank, magnitude = 1.0, abs(work.moments[start_of(0)])
+    reference.centre[0] = work.moments[start_of(0)] * settings.intercept
+    for i in range(1, size):
+        mean, slope = work.moments[start_of(i)], work.fit.theta[i]
+        reference.centre[i] = mean * settings.intercept
+        reference.theta[i] = 0.0 if math.isnan(slope) else slope
+        reference.rank += not math.isnan(slope)
+        magnitude += abs(reference.theta[i] * mean)
+        _keep_row(model, i, work)
+    spread = 1.0 / work.scales[0] if work.scales[0] else 0.0
+    reference.rounding = 1e-6 * spread + 1e-14 * magnitude + 1e-100
+    reference.fitted_count, reference.fitted_at = reference.comoments[COUNTED], model.drift.clock
+    reference.variance, reference.unfitted_leverage = 2.0 * work.fit.cost, 0.0
+
+
+@step
+def _keep_row(model: Model, i: int, work: Workspace) -> None:
+    """Keep a row of the swept matrix, in the user's units."""
+    reference, stride, scales = model.drift.reference, model.stride, work.scales
+    row, identified = reference.inverse + i * stride, work.matrix[i * stride + i] < 0.0
+    clear(row, stride)
+    growth = 1.0
+    for j in range(1, i + 1 if identified else model.size):
+        if work.matrix[j * stride + j] < 0.0 and scales[i]:
+            value = entry(work.matrix, stride, i, j)
+            if identified:
+                twice = 2.0 if j < i else 1.0
+                row[j] = -twice * value * scales[i] * scales[j] / work.moments[WEIGHT]
+            else:
+                row[j] = value * scales[j] / scales[i]
+                growth += value * value
+    if identified:
+        reference.slack[i] = _IDENTIFIED
+    elif scales[i]:
+        reference.slack[i] = 100.0 * growth / (WORST_CONDITION * scales[i] ** 2)
+    else:
+        reference.slack[i] = 100.0 * (ROUNDING * work.moments[start_of(i)] ** 2 + TINY)

@@ -1,0 +1,57 @@
+"""Reading a model's report as an `Alarm`, when the kernel stops with a signal."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from streamfit.model import buffers
+from streamfit.model.alarms import INTERCEPT, KINDS, NOISE, Alarm, Measure, Move
+from streamfit.model.drift.state import SLOPE, SPREAD
+from streamfit.model.state import Model
+from streamfit.model.table import ModelEntry
+
+KEPT = 100
+"""The latest alarms that a model lists."""
+_MEASURES: tuple[Measure, ...] = ("coefficient", "mean", "spread")
+
+
+def record(entry: ModelEntry, signal: int, features: Sequence[str], time: int | None) -> Alarm:
+    """Add the new alarm that a positive signal stands for."""
+    model, place = entry.model, signal - 1
+    model.alarm_count += 1
+    model.last_alarms[place] = model.events  # type: ignore[index]
+    entry.alarms.append(Alarm(model.events, time, KINDS[place], _moves(entry, place, features)))
+    del entry.alarms[:-KEPT]
+    return entry.alarms[-1]
+
+
+def refine(entry: ModelEntry, signal: int, features: Sequence[str]) -> Alarm | None:
+    """Give an alarm the values of a negative signal. Return it if it now blames something else."""
+    place = -signal - 1
+    for i, alarm in reversed(list(enumerate(entry.alarms))):
+        if alarm.kind == KINDS[place]:
+            refined = entry.alarms[i] = replace(alarm, moved=_moves(entry, place, features))
+            return refined if _blamed(refined) != _blamed(alarm) else None
+    return None
+
+
+def _blamed(alarm: Alarm) -> list[str]:
+    return [move.feature for move in alarm.moved[:1]]
+
+
+def _moves(entry: ModelEntry, place: int, features: Sequence[str]) -> tuple[Move, ...]:
+    kind, names = KINDS[place], [*features, *(level.label for level in entry.levels)]
+    plan = buffers.layout(Model, buffers.dimensions_of(entry.buffer))
+    before, after, evidence = (
+        plan.array(entry.buffer, f"drift.report.{name}") for name in ("before", "after", "evidence")
+    )
+    ranked = []
+    for group, column in np.argwhere(evidence > 0).tolist():
+        at = group, column
+        if kind == ("coefficients" if group == SLOPE else "inputs" if column else "noise"):
+            name = names[column - 1] if column else NOISE if group == SPREAD else INTERCEPT
+            move = Move(name, float(before[at]), float(after[at]), _MEASURES[group])
+            # The intercept comes last, since it moves with any slope whose feature is off centre.
+            ranked.append(((column == 0, -evidence[at]), move))
+    return tuple(move for _, move in sorted(ranked, key=lambda pair: pair[0]))

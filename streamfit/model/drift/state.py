@@ -1,0 +1,181 @@
+"""What a model remembers in order to raise alarms. All zeros is a fresh start.
+
+Each column has three channels: numbers that average zero while nothing changes. Features and
+residuals are measured in their usual standard deviations.
+
+| group | for a feature | for column 0, the target |
+|---|---|---|
+| `SLOPE` | the feature times the residual | the residual, which stands for the intercept |
+| `MEAN` | the feature | unused |
+| `SPREAD` | its square, less the usual square | the same of the residual: the noise |
+
+Group g of column j is channel g * stride + j. This layout is part of `core.state.VERSION`.
+"""
+
+from typing import Annotated
+
+from streamfit.model.shapes import Comoments, PerColumn, Vector
+from streamfit.native.lanes import Doubles
+from streamfit.native.structs import Struct, struct
+
+BLOCK = 16
+"""Events between looks at the channels."""
+CLIP = 4.0
+"""Standard deviations beyond which a value counts for no more."""
+RECENT = 8
+SCALES = 4
+GAIN = 0.25
+"""The time scales: one block, and then averages that each have this much of the last one's gain."""
+
+SLOPE, MEAN, SPREAD = range(3)
+COEFFICIENTS, NOISE, INPUTS = range(3)
+"""Places in `alarms.KINDS`."""
+
+PerStatistic = Annotated[Doubles, lambda shape: (3, shape.stride)]
+PerScale = Annotated[Doubles, lambda shape: (3 * SCALES, shape.stride)]
+
+
+@struct
+class Event(Struct):
+    """The event in hand."""
+
+    weight: float
+    share: float
+    """The weight over the usual weight."""
+    prediction: float
+    residual: float
+    leverage: float
+    robust_weight: float
+    """How far the residual is evidence: 1 for an ordinary event, and 0 for a novel one."""
+    duplicates: int
+    row: Vector
+    """The last event. Its features are kept only while the target repeats."""
+    recent: Annotated[Doubles, lambda shape: (1, RECENT)]
+    """The sizes of the latest residuals."""
+
+
+@struct
+class Reference(Struct):
+    age: int
+    drafts: int
+    eager_until: int
+    fitted_at: int
+    fitted_count: float
+    unfitted_leverage: float
+    rank: float
+    variance: float
+    """Of its own residuals."""
+    rounding: float
+    """Residuals below this are the arithmetic's own."""
+    centre: Vector
+    """The fit passes through this point."""
+    theta: Vector
+    inverse: Annotated[Doubles, lambda shape: (shape.size, shape.stride)]
+    """An identified column has its row of the inverse co-moments, up to the diagonal. Any other
+    has its regression on those, from which it may stray by `slack`."""
+    slack: PerColumn
+    comoments: Comoments
+
+
+@struct
+class BaselineStatistics(Struct):
+    weight: float
+    heaviest: float
+    unevenness: float
+    """The variance of a weight's share."""
+    noise: float
+    noise_variance: float
+    squared_error: float
+    """The same, but hardly clipped: twice the cost that users see."""
+    noise_events: float
+    block_squares: float
+    block_errors: float
+    block_events: float
+    """The block's residuals count as usual only once it is known to have begun no trial."""
+    input_events: float
+    input_drafts: int
+    next_refresh: float
+    means: Vector
+    variances: Vector
+    scales: Vector
+    """One over each standard deviation."""
+    raw_scales: Vector
+    """One over each root mean square, which takes its place without an intercept."""
+    reaches: Vector
+    squares: Vector
+    lowest: PerColumn
+    highest: PerColumn
+    """The range that each feature kept to before its earlier restarts."""
+
+
+@struct
+class MovingAverages(Struct):
+    blocks: int
+    calibrate_at: int
+    wandering: int
+    """Whether the residuals have a long memory."""
+    squares: PerStatistic
+    averages: PerScale
+    """Of the sums over a block. The first scale is the sum over the block in hand."""
+    powers: PerScale
+    variances: Annotated[Doubles, lambda shape: (3 * (SCALES - 1), shape.stride)]
+    least: PerStatistic
+    """The smallest squared shift that matters."""
+
+
+@struct
+class ConfirmationTest(Struct):
+    running: int
+    age: int
+    next_look: int
+    trigger: int
+    """The channel that began it."""
+    strongest: int
+    """The channel that keeps it going."""
+    urgent: int
+    decided: int
+    """Whether it has dealt with the noise or the inputs, and goes on for the coefficients alone."""
+    shares: float
+    leverage: float
+    sums: PerStatistic
+    squares: Vector
+    comoments: Comoments
+    """Its column 0 is the residual."""
+
+
+@struct
+class Episode(Struct):
+    """The latest alarm of one kind."""
+
+    fired_at: int
+    restarted_at: int
+    refine_at: int
+    repeats: int
+    unannounced: int
+
+
+@struct
+class Report(Struct):
+    """What the latest alarm of each kind says, by channel. One without evidence did not move."""
+
+    coefficients: Episode
+    noise: Episode
+    inputs: Episode
+    noise_before: float
+    count_before: float
+    information_before: PerColumn
+    before: PerStatistic
+    after: PerStatistic
+    evidence: PerStatistic
+
+
+@struct
+class Drift(Struct):
+    clock: int
+    """Counts the events that were looked at."""
+    event: Event
+    reference: Reference
+    baseline: BaselineStatistics
+    moving: MovingAverages
+    test: ConfirmationTest
+    report: Report

@@ -1,0 +1,126 @@
+"""What the learning loop is given, and how an event gets from there into `work.row`."""
+
+import math
+
+from streamfit.model.shapes import PANEL
+from streamfit.model.state import Model, Settings
+from streamfit.model.workspace import Workspace
+from streamfit.native.jit import step
+from streamfit.native.lanes import LANES, Doubles, load, repeat, store
+from streamfit.native.structs import FixedInt, Integers, Struct, struct, viewer
+
+
+@struct
+class Shared(Struct):
+    """What all models share."""
+
+    settings: Settings
+    work: FixedInt
+    addresses: Integers
+    changed: Integers
+    columns: Integers
+    """The column of `x` that holds each feature, in sorted order."""
+
+
+@struct
+class Job(Struct):
+    """One batch. Its arrays have a row for each event, unless they say otherwise."""
+
+    count: FixedInt
+    next: int
+    only_predict: FixedInt
+    category: int
+    """The category that the loop stopped for."""
+    full_category: int
+    """At the next event, categories before this one get no new column."""
+    level_overflows: int
+    learned: int
+    signal: int
+    row_step: FixedInt
+    column_step: FixedInt
+    x: Doubles
+    y: Doubles
+    weighted: FixedInt
+    weights: Doubles
+    times: Integers
+    level_ids: Doubles
+    keyed: FixedInt
+    keys: Integers
+    models: Integers
+    """The index of each key's model."""
+    has_records: FixedInt
+    slots: Integers
+    records: Doubles
+    values: Doubles
+    lowers: Doubles
+    uppers: Doubles
+    model_events: Integers
+
+
+as_shared = viewer(Shared)
+as_job = viewer(Job)
+
+
+@step
+def fetch(job: Job, shared: Shared, work: Workspace) -> bool:
+    """Copy the next `PANEL` events to `work.incoming`, in sorted order. Say if any has a hole.
+
+    Numbers that were stored one by one cannot be loaded as `Lanes` at once, but soon after.
+    """
+    features, columns, holed = shared.settings.features, shared.columns, False
+    stride = (features + LANES) & -LANES
+    for r in range(min(PANEL, job.count - job.next)):
+        row, x = work.incoming + r * stride, job.x + (job.next + r) * job.row_step
+        store(row, stride - LANES, repeat(0.0))
+        row[0] = 0.0 if math.isnan(job.y[job.next + r]) else job.y[job.next + r]
+        for j in range(features):
+            value = row[j + 1] = x[columns[j] * job.column_step]
+            holed |= math.isnan(value)
+    return holed
+
+
+@step
+def read_features(
+    model: Model, place: int, holed: bool, settings: Settings, work: Workspace
+) -> None:
+    """Take the event at a place in `work.incoming`, and fill its holes."""
+    row, stride = work.row, (settings.features + LANES) & -LANES
+    for j in range(0, stride, LANES):
+        store(row, j, load(work.incoming, place * stride + j))
+    for j in range(1, settings.features + 1 if holed else 0):
+        if math.isnan(row[j]):
+            row[j] = model.fill_means[j] if settings.fill_with_mean else settings.fill_value
+
+
+@step
+def read_levels(model: Model, job: Job, learns: bool, settings: Settings, row: Doubles) -> bool:
+    """Set the column of each category's level, or return False if one has to be added first."""
+    first, overflows = settings.features + 1, 0
+    for j in range(first, model.stride):
+        row[j] = 0.0
+    for category in range(settings.categories):
+        wanted = job.level_ids[job.next * settings.categories + category]
+        own = overflow = 0
+        for j in range(first, model.size):
+            own = j if model.level_ids[j] == wanted else own
+            overflow = j if model.level_ids[j] == -1 - category else overflow
+        if own or overflow:
+            row[own if own else overflow] = 1.0
+        elif learns and category >= job.full_category:
+            job.category = category
+            return False
+        overflows += learns and not own
+    job.level_overflows += overflows
+    job.full_category = 0
+    return True
+
+
+@step
+def track_means(model: Model, job: Job, shared: Shared, robust_weight: float) -> None:
+    """Average the values that each feature really had, to fill the missing ones with."""
+    x, means, counts = job.x + job.next * job.row_step, model.fill_means, model.fill_counts
+    for j in range(1, shared.settings.features + 1):
+        value = x[shared.columns[j - 1] * job.column_step]
+        if robust_weight and not math.isnan(value):
+            counts[j] += robust_weight
+            means[j] += (value - means[j]) * (robust_weight / counts[j])

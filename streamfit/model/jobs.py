@@ -1,0 +1,88 @@
+"""A batch of events, laid out for the kernel, with room for its predictions."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfit.events import Coded, Events, Floats, Ints, Predictions
+from streamfit.model.categories import level_id
+from streamfit.model.inputs import Job
+from streamfit.model.learning import RECORD_SIZE
+
+
+class KernelCall:
+    """Owns a `Job` and the arrays that it points to.
+
+    `categories` are the events' own, in sorted order. `find` gives the index of each key's model.
+    """
+
+    def __init__(
+        self, events: Events, categories: Sequence[Coded], find: Callable[[Sequence[Any]], Ints]
+    ) -> None:
+        count = len(events)
+        self.job = Job(count=count, weighted=events.weight is not None)
+        self.address = ctypes.addressof(self.job)
+        self._arrays: list[NDArray[Any]] = []
+        x = np.require(events.x, np.float64, "A")
+        self.job.row_step, self.job.column_step = (step // 8 for step in x.strides)
+        self.x = self._attach("x", x)
+        self.y = self._column("y", events.y, np.float64)
+        if events.weight is not None:
+            self._column("weights", events.weight, np.float64)
+        self.times = None if events.time is None else self._column("times", events.time, np.int64)
+
+        self.keys: Sequence[str | None] = [None]
+        self.key_codes = None
+        if events.key is not None:
+            key = _compact(events.key)
+            if count and not 0 <= key.codes.min() <= key.codes.max() < len(key.names):
+                raise ValueError("a key's code has no name")
+            self.keys, self.job.keyed = key.names, True
+            self.key_codes = self._column("keys", key.codes, np.int64)
+        self.models = self._attach("models", find(self.keys))
+
+        self.categories = [_compact(column) for column in categories]
+        self.level_ids = self._attach("level_ids", np.empty((count, len(categories))))
+        for category, column in enumerate(self.categories):
+            ids = np.array([level_id(category, name) for name in column.names])
+            self.level_ids[:, category] = ids[column.codes]
+
+        self.predictions = Predictions(
+            self._attach("values", np.empty(count)),
+            self._attach("lowers", np.empty(count)),
+            self._attach("uppers", np.empty(count)),
+            self._attach("model_events", np.empty(count, np.int64)),
+        )
+
+    def use_records(self, records: Floats, slots: Ints) -> None:
+        fits = records.shape[1:] == (RECORD_SIZE,) and slots.max(initial=-1) < len(records)
+        if not (fits and records.dtype == np.float64 and records.flags.c_contiguous):
+            raise ValueError("tickets must be contiguous doubles, with a row for every slot")
+        self.job.has_records = True
+        self._attach("records", records)
+        self._column("slots", slots, np.int64)
+
+    def key_code(self, row: int) -> int:
+        """The place in `keys` and `models` of an event's key."""
+        return 0 if self.key_codes is None else int(self.key_codes[row])
+
+    def _column(self, field: str, values: NDArray[Any], dtype: type) -> NDArray[Any]:
+        if values.shape != (self.job.count,):
+            raise ValueError(f"{field} must have one value for each event")
+        return self._attach(field, np.ascontiguousarray(values, dtype))
+
+    def _attach(self, field: str, array: NDArray[Any]) -> NDArray[Any]:
+        self._arrays.append(array)
+        self.job.point(field, array)
+        return array
+
+
+def _compact(column: Coded) -> Coded:
+    """Drop the unused names of a slice of a larger batch, so that they are not looked up."""
+    if len(column.names) <= len(column.codes):
+        return column
+    used, codes = np.unique(column.codes, return_inverse=True)
+    return Coded(codes.astype(np.int32), [column.names[code] for code in used.tolist()])

@@ -1,0 +1,207 @@
+"""Where the features lie and how they vary, which is what makes SGD independent of their units.
+
+The moments of the last one or two epochs give a centre, and an inverse covariance that turns the
+gradient towards the minimum. Epochs double in length up to a limit, and are then dropped whole,
+so that nothing is remembered for long.
+
+An event with a feature far from the centre is wild, and is trusted the less the farther out it
+is. When wild events keep coming, the feature has moved, and they soon get full trust.
+
+A feature that goes quiet keeps a fading floor under its variance. Otherwise its slope would be
+fitted to the jitter that is left, and be absurd by the time that the feature moved again.
+"""
+
+import math
+
+from streamfit.model.moments import add_products, clear, dot, merge, pack, start_of
+from streamfit.model.pending import flush
+from streamfit.model.shapes import PANEL
+from streamfit.model.state import WEIGHT, Model, Settings
+from streamfit.model.sweep import correlate, hold_sweep, take_column
+from streamfit.model.workspace import Workspace
+from streamfit.native.jit import step
+from streamfit.native.lanes import (
+    LANES,
+    at_least,
+    from_tuple,
+    largest,
+    load,
+    repeat,
+    store,
+    total,
+)
+
+OUTLIER_DISTANCE = 6.0**2
+"""The squared distance from the centre, in standard deviations, at which trust starts to fall."""
+OUTLIER_MEMORY = 256
+OUTLIER_PATIENCE = 10
+"""Each wild event in memory beyond this many doubles the squared distance that is trusted."""
+LONGEST_EPOCH = 2000
+REFRESH_EVERY = 200
+CACHED_SIZE = 56
+"""The inverse for this many columns fits in a processor's first cache."""
+RIDGE = 1e-3
+"""Added to the correlations' diagonal, so that redundant features have an inverse too."""
+FLOOR = 0.3
+"""A feature is taken to have at least this share of the largest variance that it has had."""
+FLOOR_KEPT = 0.5
+"""The share of a floor that is left after each epoch."""
+FLOORS_FROM = 40
+"""By then the first events, which nothing could vet, have been forgotten."""
+WORTH_A_SLOPE = 0.15
+"""A floor sinks quickly while the quiet feature would explain this share of the error."""
+HIGHEST_FLOOR = 1e4
+"""In present variances. It limits how long a burst of nonsense can slow a slope down."""
+
+
+@step
+def robust_weight(model: Model, work: Workspace) -> float:
+    """How far to believe the event whose `work.deviation` is given: from 1 down to 0."""
+    preconditioner, distances = model.preconditioner, repeat(0.0)
+    for j in range(0, model.stride, LANES):
+        scaled = load(work.deviation, j) * load(preconditioner.precision, j)
+        distances = at_least(distances, scaled * scaled)
+    distance = min(largest(distances), 1e280)
+    preconditioner.recent_outliers *= 1.0 - 1.0 / OUTLIER_MEMORY
+    if distance <= OUTLIER_DISTANCE:
+        # Left to decay, the count would end among the subnormal numbers, which are slow.
+        preconditioner.recent_outliers = max(preconditioner.recent_outliers, 1e-9)
+        return 1.0
+    preconditioner.recent_outliers += 1.0
+    if preconditioner.recent_outliers > OUTLIER_PATIENCE:
+        preconditioner.next_refresh = min(
+            preconditioner.next_refresh, model.steps + PANEL + model.size
+        )
+    return min(
+        1.0,
+        OUTLIER_DISTANCE
+        * math.exp2(max(preconditioner.recent_outliers - OUTLIER_PATIENCE, 0.0))
+        / distance,
+    )
+
+
+@step
+def precondition(model: Model, work: Workspace) -> float:
+    """Multiply the deviation by the inverse covariance, into `direction`. Return their product."""
+    size, stride, deviation, products = model.size, model.stride, work.deviation, repeat(0.0)
+    for j in range(0, stride, LANES):
+        product, other, inverse = repeat(0.0), repeat(0.0), model.preconditioner.inverse + j
+        for i in range(size & 1, size, 2):
+            product += load(inverse, i * stride) * deviation[i]
+            other += load(inverse, (i + 1) * stride) * deviation[i + 1]
+        store(work.direction, j, product + other)
+        products += (product + other) * load(deviation, j)
+    return total(products)
+
+
+@step
+def precondition_wide(model: Model, work: Workspace) -> float:
+    """`precondition`, where loading the inverse takes the time: its lower half serves twice."""
+    stride, deviation, direction = model.stride, work.deviation, work.direction
+    for i in range(0, model.size, 4):
+        # Past the last row the deviation is 0, so any row will do.
+        last, first = model.size - 1 - i, model.preconditioner.inverse + i * stride
+        second, third = first + min(1, last) * stride, first + min(2, last) * stride
+        fourth, diagonal = first + min(3, last) * stride, i & -LANES
+        a, b, c, d = deviation[i], deviation[i + 1], deviation[i + 2], deviation[i + 3]
+        sum_a = sum_b = sum_c = sum_d = repeat(0.0)
+        for j in range(0, diagonal, LANES):
+            lanes, product = load(deviation, j), load(direction, j)
+            row_a, row_b, row_c, row_d = (
+                load(first, j),
+                load(second, j),
+                load(third, j),
+                load(fourth, j),
+            )
+            store(direction, j, product + row_a * a + row_b * b + row_c * c + row_d * d)
+            sum_a, sum_b = sum_a + row_a * lanes, sum_b + row_b * lanes
+            sum_c, sum_d = sum_c + row_c * lanes, sum_d + row_d * lanes
+        one, two, three, four = total(sum_a), total(sum_b), total(sum_c), total(sum_d)
+        if i == diagonal:
+            product = from_tuple((one, two, three, four, 0.0, 0.0, 0.0, 0.0))
+        else:
+            product = from_tuple((0.0, 0.0, 0.0, 0.0, one, two, three, four)) + load(
+                direction, diagonal
+            )
+        product += load(first, diagonal) * a + load(second, diagonal) * b
+        store(direction, diagonal, product + load(third, diagonal) * c + load(fourth, diagonal) * d)
+    return dot(direction, deviation, model.size)
+
+
+@step
+def refresh(model: Model, settings: Settings, work: Workspace) -> None:
+    """Bring the centre and the inverse covariance up to date, without moving θ."""
+    preconditioner, size, stride = model.preconditioner, model.size, model.stride
+    flush(model, work)
+    pack(work.moments, preconditioner.epoch, size, stride)
+    merge(work.moments, preconditioner.last_epoch, size, work.spare)
+    if model.steps >= preconditioner.epoch_end:
+        pack(preconditioner.last_epoch, preconditioner.epoch, size, stride)
+        for j in range(size):
+            preconditioner.floors[j] *= FLOOR_KEPT
+        clear(preconditioner.epoch, (size + 3) * stride)
+        preconditioner.epoch_end = model.steps + min(
+            max(model.steps, 16), max(LONGEST_EPOCH, 4 * size)
+        )
+    preconditioner.next_refresh = model.steps + min(
+        model.steps // 8, max(REFRESH_EVERY, 4 * size) - 1
+    )
+    if work.moments[WEIGHT] > 0.0:
+        if settings.intercept:
+            _recentre(model, work)
+        _invert(model, settings, work)
+
+
+@step
+def _recentre(model: Model, work: Workspace) -> None:
+    sgd, centre = model.sgd, model.preconditioner.centre
+    for j in range(model.size):
+        mean = work.moments[start_of(j)]
+        sgd.intercepts += load(sgd.slopes, j * LANES) * (mean - centre[j])
+        centre[j] = mean
+
+
+@step
+def _invert(model: Model, settings: Settings, work: Workspace) -> None:
+    preconditioner, size, stride = model.preconditioner, model.size, model.stride
+    matrix, scales, inverse = work.matrix, work.scales, preconditioner.inverse
+    correlate(matrix, scales, work.moments, size, stride, settings)
+    scales[0] = 0.0
+    # A covariance of few events is mostly noise, and is shrunk towards its diagonal.
+    youth = size / model.steps
+    for j in range(1, size):
+        floor = min(max(preconditioner.floors[j] * scales[j] * scales[j], FLOOR), HIGHEST_FLOOR)
+        if scales[j] and model.steps > FLOORS_FROM:
+            preconditioner.floors[j] = floor / (scales[j] * scales[j])
+        # Without an intercept the diagonal holds the squared mean too, which needs no shrinking.
+        offset = work.moments[start_of(j)] * scales[j] * (1 - settings.intercept)
+        ridge = (RIDGE + youth * youth) * max(1.0 - offset * offset, 1e-7)
+        matrix[j * stride + j] = max(1.0, floor) + ridge
+    held = 0
+    for j in range(1, size):
+        take_column(j, held, size, stride, work)
+        held = hold_sweep(j, held, size, stride, work)
+    add_products(matrix, work.left, work.right, held, size, stride)
+    _sink_floors(model, work)
+    for i in range(size):
+        if i <= settings.features:
+            preconditioner.precision[i] = scales[i] if model.steps >= LANES else 0.0
+        for j in range(i + 1):
+            value = -matrix[i * stride + j] * scales[i] * scales[j]
+            inverse[i * stride + j] = inverse[j * stride + i] = value
+
+
+@step
+def _sink_floors(model: Model, work: Workspace) -> None:
+    """Lower the floors that keep SGD from a slope that matters. `work.matrix` has been swept."""
+    preconditioner, matrix, scales, stride = (
+        model.preconditioner,
+        work.matrix,
+        work.scales,
+        model.stride,
+    )
+    for j in range(1, model.size):
+        # A coefficient times what was added to its diagonal is the covariance left in the error.
+        left = matrix[j * stride] * (preconditioner.floors[j] * scales[j] * scales[j] - 1.0)
+        if left * left > WORTH_A_SLOPE * matrix[0]:
+            preconditioner.floors[j] /= 2.0

@@ -1,0 +1,97 @@
+"""Kernels that read models and change nothing."""
+
+import math
+
+from streamfit.events import Floats, Ints
+from streamfit.model import score, sgd
+from streamfit.model.alarms import ACTIVE_EVENTS, KINDS
+from streamfit.model.inputs import as_shared
+from streamfit.model.moments import merge
+from streamfit.model.normal_equations import solve
+from streamfit.model.state import AUTO, Model, Settings, as_model
+from streamfit.model.window import gather
+from streamfit.model.workspace import as_workspace
+from streamfit.native.jit import quick_kernel, step
+from streamfit.native.lanes import Doubles
+
+
+@quick_kernel
+def figures(addresses: Ints, out: Floats) -> None:
+    """Write a column for each model, with a row for each field of `Overview`."""
+    for i in range(len(addresses)):
+        model = as_model(addresses[i])
+        recent = score.running(model.score)
+        recent, lifetime = recent / (2.0 * recent[score.MASS]), model.score.lifetime
+        out[0, i] = model.events
+        out[1, i] = recent[score.PREDICTION]
+        out[2, i] = lifetime[score.PREDICTION] / (2.0 * lifetime[score.MASS])
+        out[3, i] = recent[score.WITHOUT_LEVEL]
+        out[4, i] = recent[score.MEAN_LABEL]
+        out[5, i] = recent[score.LAST_LABEL]
+        out[6, i] = model.fit.cost
+        out[7, i] = model.fit.sgd_cost
+        out[8, i] = model.fit.gap
+        out[9, i] = model.level.value if model.events else math.nan
+        out[10, i] = model.alarm_count
+        out[11, i] = 0
+        for kind in range(len(KINDS)):
+            if 0 < model.last_alarms[kind] > model.events - ACTIVE_EVENTS:
+                out[11, i] += 1 << kind
+
+
+@quick_kernel
+def thetas(shared_address: int, addresses: Ints, out: Floats) -> None:
+    """Write each model's SGD θ, window θ and standard errors, in the user's order."""
+    shared = as_shared(shared_address)
+    theta = as_workspace(shared.work).theta
+    for i in range(len(addresses)):
+        model = as_model(addresses[i])
+        sgd.coefficients(model, theta)
+        if not shared.settings.intercept:
+            theta[0] = math.nan
+        elif not shared.settings.l2 and shared.settings.optimizer == AUTO:
+            _measure_from_oldest_levels(model, theta, shared.settings)
+        for j in range(model.size if model.events else 0):
+            shown = shared.columns[j - 1] + 1 if 0 < j <= shared.settings.features else j
+            out[i, 0, shown] = theta[j]
+            out[i, 1, shown] = model.fit.theta[j]
+            out[i, 2, shown] = model.fit.errors[j]
+
+
+@step
+def _measure_from_oldest_levels(model: Model, theta: Doubles, settings: Settings) -> None:
+    """Move each category's first level into the intercept, as the window fit does."""
+    for category in range(settings.categories):
+        base = math.nan
+        for j in range(settings.features + 1, model.size):
+            if model.level_categories[j] == category:
+                if math.isnan(base):
+                    base = theta[j]
+                    theta[0] += base
+                theta[j] -= base
+
+
+@quick_kernel
+def gather_window(shared_address: int, address: int) -> None:
+    """Leave a model's whole window and its θ in the scratch space."""
+    model, work = as_model(address), as_workspace(as_shared(shared_address).work)
+    gather(model, work)
+    sgd.coefficients(model, work.theta)
+
+
+@quick_kernel
+def solve_gathered(shared_address: int, size: int, stride: int) -> None:
+    """Fit the moments in the scratch space."""
+    shared = as_shared(shared_address)
+    work = as_workspace(shared.work)
+    solve(work.fit, size, stride, shared.settings, work)
+
+
+@quick_kernel
+def merge_gathered(shared_address: int, other_address: int, size: int) -> None:
+    """Add the moments in another bank's scratch space to those in this one's."""
+    work, other = (
+        as_workspace(as_shared(shared_address).work),
+        as_workspace(as_shared(other_address).work),
+    )
+    merge(work.moments, other.moments, size, work.spare)

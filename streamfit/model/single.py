@@ -1,0 +1,67 @@
+"""One event at a time. Laying out a batch costs far more than learning one event, so this lays
+out a batch of one, once, and overwrites its values."""
+
+import math
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamfit.events import LARGEST_VALUE, Coded, Events
+from streamfit.model.categories import level_id
+from streamfit.model.context import sorted_order
+from streamfit.model.learning import UNKNOWN, run
+from streamfit.model.models import Models
+
+
+class Single:
+    """Its methods return None, having done nothing, unless all values are ordinary numbers."""
+
+    def __init__(self, models: Models, timed: bool = False) -> None:
+        self._models, self._shared = models, models.context.address
+        self._order = sorted_order(models.schema.categoricals)
+        width = len(models.schema.features)
+        values = np.zeros(width + 2)
+        self._buffer, self._pack = values.data, struct.Struct(f"{width + 2}d").pack_into
+        categories = tuple(Coded(np.zeros(1, np.int32), [""]) for _ in self._order)
+        events = Events(
+            values[None, :width],
+            values[width : width + 1],
+            values[width + 1 :],
+            time=np.zeros(1, np.int64) if timed else None,
+            categories=categories,
+        )
+        self._call = models.prepare(events)
+        self._job, self._address = self._call.job, self._call.address
+        self._index, self._value = self._call.models.data, self._call.predictions.value.data
+
+    def aim(self, key: str | None, levels: Sequence[str] = (), time: int = 0) -> None:
+        """Set what the next events have beside their numbers."""
+        call, index = self._call, self._models.index(key)
+        call.keys, self._index[0] = [key], UNKNOWN if index is None else index
+        for category, position in enumerate(self._order):
+            call.categories[category].names[0] = levels[position]
+            call.level_ids[0, category] = level_id(category, levels[position])
+        if call.times is not None:
+            call.times[0] = time
+
+    def learn(self, x: Sequence[float], y: float, weight: float) -> float | None:
+        """Learn an event, and give its prediction: NaN if there was no room for its model."""
+        if not (math.hypot(y, weight, *x) <= LARGEST_VALUE and weight >= 0):
+            return None
+        self._pack(self._buffer, 0, *x, y, weight)
+        self._job.only_predict = False
+        if stop := run(self._shared, self._address):
+            self._models.finish(self._call, stop)
+        value: float = self._value[0]
+        return value
+
+    def predict(self, x: Sequence[float]) -> float | None:
+        """The prediction, which is NaN for a key that has no model."""
+        if not math.hypot(*x) <= LARGEST_VALUE:
+            return None
+        self._pack(self._buffer, 0, *x, 0.0, 0.0)
+        self._job.only_predict = True
+        run(self._shared, self._address)
+        value: float = self._value[0]
+        return value

@@ -1,0 +1,174 @@
+"""All that a model remembers, as one slab of doubles: a `Model`, and then its arrays.
+
+Column 0 is the target. Then come the features, sorted by name so that the bits do not depend on
+the order in which they were listed, and then a 0/1 column for each level, in order of arrival.
+`size` counts all three. Arrays are laid out so that a new column only adds zeros to their ends.
+
+This layout is what checkpoints hold: a change to it needs a new `VERSION`.
+"""
+
+from typing import Annotated
+
+from streamfit.model.drift.state import Drift
+from streamfit.model.shapes import HEADER, PANEL, Comoments, Moments, Panel, PerColumn, Vector
+from streamfit.native.lanes import LANES, Doubles, Lanes
+from streamfit.native.structs import FixedFloat, FixedInt, Struct, struct, viewer
+
+VERSION = 1
+
+COST_BUCKETS = 9
+AUTO, PLAIN = range(2)
+"""The optimizers."""
+WEIGHT, EVENTS, COUNTED, TICK = range(HEADER)
+"""The head of some moments. `COUNTED` leaves out events of no weight; `TICK` dates a block."""
+
+
+@struct
+class Settings(Struct):
+    """The options, as kernels read them. They are no part of a model."""
+
+    features: FixedInt
+    categories: FixedInt
+    optimizer: FixedInt
+    learning_rate: FixedFloat
+    l2: FixedFloat
+    huber: FixedInt
+    intercept: FixedInt
+    fill_with_mean: FixedInt
+    fill_value: FixedFloat
+    refit_every: FixedInt
+    window_blocks: FixedInt
+    block_ms: FixedFloat
+    """0 for a window of events."""
+    min_change: FixedFloat
+
+
+@struct
+class Pending(Struct):
+    count: int
+    has_outliers: int
+    weights: Annotated[Doubles, lambda shape: (1, PANEL)]
+    robust_weights: Annotated[Doubles, lambda shape: (1, PANEL)]
+    rows: Panel
+
+
+@struct
+class Sgd(Struct):
+    intercepts: Lanes
+    """Each step size's prediction at the centre."""
+    shares: Lanes
+    costs: Lanes
+    error_scale: float
+    typical_error: float
+    slopes: Annotated[Doubles, lambda shape: (shape.size, LANES)]
+
+
+@struct
+class Preconditioner(Struct):
+    recent_outliers: float
+    next_refresh: int
+    epoch_end: int
+    centre: Vector
+    precision: Vector
+    floors: PerColumn
+    inverse: Annotated[Doubles, lambda shape: (shape.size, shape.stride)]
+    epoch: Comoments
+    last_epoch: Moments
+
+
+@struct
+class Level(Struct):
+    value: float
+    surprise_scale: float
+    mass: float
+    averages: Lanes
+    weights: Lanes
+    products: Annotated[Doubles, lambda shape: (LANES, LANES)]
+
+
+@struct
+class Score(Struct):
+    last_label: float
+    error_scale: float
+    quantile: float
+    lifetime: Lanes
+    bucket: Lanes
+    buckets: Annotated[Doubles, lambda shape: (COST_BUCKETS, LANES)]
+
+
+@struct
+class Fit(Struct):
+    events: float
+    mean_label: float
+    cost: float
+    sgd_cost: float
+    gap: float
+    r2: float
+    theta: PerColumn
+    """The intercept comes first. NaN is unidentified."""
+    errors: PerColumn
+
+
+@struct
+class Window(Struct):
+    room: int
+    first: int
+    length: int
+    front: int
+    """How many of the oldest blocks are merged with all that follow them up to `back`."""
+    next_refit: int
+    tick: float
+    """Counts the slices of time that have passed. It never goes back, though `clock` may."""
+    clock: float
+    stray_time: float
+    strays: int
+    block: Comoments
+    back: Moments
+    queue: Annotated[Doubles, lambda shape: (shape.blocks, shape.packed)]
+
+
+@struct
+class Model(Struct):
+    size: FixedInt
+    stride: FixedInt
+    events: int
+    steps: int
+    """The events that had weight, and so taught the default optimizer."""
+    mean_weight: float
+    largest_label: float
+    alarm_count: int
+    last_alarms: Lanes
+    """For each kind, the event at which its latest alarm fired, or 0."""
+    pending: Pending
+    sgd: Sgd
+    preconditioner: Preconditioner
+    level: Level
+    score: Score
+    fit: Fit
+    drift: Drift
+    level_ids: PerColumn
+    """A hash of the level in each column, or -1 - category for an overflow level."""
+    level_categories: PerColumn
+    fill_means: PerColumn
+    fill_counts: PerColumn
+    window: Window
+
+
+@struct
+class PredictionRecord(Struct):
+    """What must be remembered of a prediction, to score it when its label comes."""
+
+    lanes: Lanes
+    averages: Lanes
+    without_level: float
+    level: float
+    value: float
+    half_width: float
+    error_scale: float
+    mean_label: float
+    last_label: float
+    model_events: float
+
+
+as_model = viewer(Model)
+as_record = viewer(PredictionRecord)

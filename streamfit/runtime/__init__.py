@@ -1,0 +1,1 @@
+"""The loop that runs tasks. Start at `task`, and then `loop`."""

@@ -1,1 +1,0 @@
-"""The loop that joins a source, the core and a store."""

@@ -1,0 +1,1 @@
+"""Where predictions, rejects and changed models go. Start at `sink`."""

@@ -1,0 +1,68 @@
+"""A River regressor that learns the same events, to show whether a linear model is enough."""
+
+import importlib
+import logging
+import math
+from typing import Any
+
+from streamfit.errors import StreamfitError
+from streamfit.events import Events, Predictions, Schema
+from streamfit.sinks.outputs import Sink
+
+log = logging.getLogger(__name__)
+
+MAX_KEYS = 1000
+RUNNING_EVENTS = 1000
+
+
+class Challenger(Sink):
+    def __init__(self, name: str, status: Any) -> None:
+        self._template: Any = _build(name)
+        self._models: dict[str | None, Any] = {}
+        self._status = status
+        self._count, self._cost = 0, 0.0
+        status.challenger = name
+
+    def scored(self, events: Events, predictions: Predictions) -> None:
+        if self._template is None:
+            return
+        try:
+            self._learn(events, self._status.model_sets()[0].schema)
+        except Exception as error:  # It is outside code, and must never stop the service.
+            log.error("the challenger failed, and is dropped: %r", error)
+            self._template = self._status.challenger_cost = None
+            self._models.clear()
+
+    def _learn(self, events: Events, schema: Schema) -> None:
+        for row, (values, y) in enumerate(zip(events.x.tolist(), events.y.tolist(), strict=True)):
+            key = None if events.key is None else events.key.names[events.key.codes[row]]
+            if key not in self._models and len(self._models) < MAX_KEYS:
+                self._models[key] = self._template.clone()
+            if math.isnan(y) or (model := self._models.get(key)) is None:
+                continue
+            x = {name: v for name, v in zip(schema.features, values, strict=True) if v == v}
+            for name, levels in zip(schema.categoricals, events.categories, strict=True):
+                x[f"{name}={levels.names[levels.codes[row]]}"] = 1.0
+            error = (model.predict_one(x) or 0.0) - y
+            self._count += 1
+            self._cost += (error * error / 2 - self._cost) / min(self._count, RUNNING_EVENTS)
+            if not math.isfinite(self._cost):
+                raise OverflowError("its predictions are no longer finite")
+            model.learn_one(x, y)
+        self._status.challenger_cost = self._cost if self._count else None
+
+
+def _build(name: str) -> Any:
+    from river.base import Regressor
+
+    module, _, kind = name.removeprefix("river.").rpartition(".")
+    try:
+        found = getattr(importlib.import_module(f"river.{module}"), kind)
+        if issubclass(found, Regressor):
+            return found()
+    except (ImportError, AttributeError, TypeError):
+        pass
+    raise StreamfitError(
+        f"--challenger {name} is not a River regressor that needs no arguments: name one such "
+        "as tree.HoeffdingTreeRegressor"
+    )

@@ -1,0 +1,91 @@
+"""Outputs that go to Kafka topics: predictions, dead letters and models."""
+
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamfit.batches import Reject
+from streamfit.config.service import TopicOptions
+from streamfit.events import Events, Predictions
+from streamfit.kafka.publisher import Publisher
+from streamfit.sinks.outputs import Sink, describe
+from streamfit.state.state import State
+
+_encode = msgspec.json.Encoder().encode
+_CUT = 4096
+"""The bytes that are kept of a dead letter that is too large for its topic."""
+
+
+class _Prediction(msgspec.Struct, gc=False):
+    """NaN is written as null."""
+
+    id: str | None
+    key: str | None
+    prediction: float
+    lower: float
+    upper: float
+    model_events: int
+
+
+class Topics(Sink):
+    def __init__(self, publisher: Publisher, options: TopicOptions) -> None:
+        self._publisher, self._options = publisher, options
+
+    def create(self) -> None:
+        for topic in vars(self._options).values():
+            if topic:
+                self._publisher.ensure_topic(topic, compacted=topic == self._options.models_topic)
+
+    def scored(self, events: Events, predictions: Predictions) -> None:
+        if not (topic := self._options.predictions_topic):
+            return
+        if events.id is not None:  # A label is scored by a prediction that went out before.
+            asked = np.isnan(events.y)
+            events, predictions = events[asked], predictions[asked]
+        ids = None if events.id is None else events.id.tolist()
+        keys = (
+            None
+            if events.key is None
+            else np.array(events.key.names, object)[events.key.codes].tolist()
+        )
+        trained = predictions.model_events > 0
+        numbers = (predictions.value, predictions.lower, predictions.upper)
+        rows = map(
+            _Prediction,
+            ids or repeat(None),
+            keys or repeat(None),
+            *(np.where(trained, column, np.nan).tolist() for column in numbers),
+            np.maximum(predictions.model_events, 0).tolist(),
+        )
+        names = ids or keys
+        self._publisher.send(
+            topic, list(map(_encode, rows)), names and list(map(str.encode, names))
+        )
+
+    def rejected(self, rejects: Sequence[Reject]) -> None:
+        if topic := self._options.dead_letter_topic:
+            too_large = [rejects[row] for row in self._send_rejects(topic, rejects)]
+            cut = [r._replace(value=r.value[:_CUT], key=r.key and r.key[:_CUT]) for r in too_large]
+            if cut:
+                self._send_rejects(topic, cut, truncated="true")
+
+    def _send_rejects(self, topic: str, rejects: Sequence[Reject], **more: str) -> list[int]:
+        headers = [
+            [(name, str(value).encode()) for name, value in (describe(reject) | more).items()]
+            for reject in rejects
+        ]
+        return self._publisher.send(
+            topic, [r.value for r in rejects], [r.key for r in rejects], headers
+        )
+
+    def flush(self, state: State, changed: Iterable[dict[str, Any]]) -> None:
+        if topic := self._options.models_topic:
+            latest = {(model["key"] or "").encode(): _encode(model) for model in changed}
+            self._publisher.send(topic, list(latest.values()), list(latest))
+        self._publisher.flush()
+
+    def close(self) -> None:
+        self._publisher.close()

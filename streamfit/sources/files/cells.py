@@ -1,0 +1,91 @@
+"""The cells of strict CSV, as columns: floats where that is safe, and else text.
+
+A column whose first cells are mostly numbers is parsed straight to floats. What fails there is
+null, and only those cells get a closer look.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from streamfit.events import Ints
+from streamfit.sources.files.layout import Layout
+from streamfit.sources.files.numbers import DecimalMark, looks_like_code, looks_like_number
+
+
+class Cells:
+    def __init__(self, layout: Layout, decimal: DecimalMark) -> None:
+        self._layout = layout
+        self._decimal = decimal
+        places = (f'"{column}"' for column in range(len(layout.names)))
+        self.header = (layout.separator.join(places) + "\n").encode()
+        """Goes first, or polars would try to decompress rows that happen to begin with x^."""
+        samples = enumerate(zip(*layout.sample, strict=True))
+        numeric = {
+            i: cells for i, cells in samples if not layout.wanted.get(i) and _are_numbers(cells)
+        }
+        decimal.look_at(itertools.chain(*numeric.values()))
+        self._numeric = [i for i in numeric if i in layout.wanted]
+
+    def parse(self, strict: bytes, lines: Ints) -> pl.DataFrame:
+        wanted, has_commas = self._layout.wanted, self._decimal.mark == ","
+        floats = self._numeric if has_commas or self._decimal.reads_points else []
+        if has_commas:
+            # Told of decimal commas, polars would still take 1.234 for a little over one.
+            columns = self._read(strict.replace(b".", b"_"), floats, floats, decimal_comma=True)
+            columns |= self._read(strict, [i for i in wanted if i not in floats], [])
+        else:
+            columns = self._read(strict, list(wanted), floats)
+        doubtful = [i for i in floats if columns[i].has_nulls()]
+        texts = self._read(strict, doubtful, [])
+        for i, cells in columns.items():
+            if i in texts:
+                columns[i] = self._look_closer(cells, texts[i], lines, has_commas)
+            elif cells.dtype == pl.String:
+                cells = _stripped(cells)
+                columns[i] = cells if wanted[i] else self._decimal.respell(cells, lines)
+        return pl.DataFrame([columns[i] for i in wanted])
+
+    def _look_closer(
+        self, floats: pl.Series, text: pl.Series, lines: Ints, has_commas: bool
+    ) -> pl.Series:
+        """Mend the cells that were no plain floats. If some are no numbers, the column is text."""
+        if text.null_count() == floats.null_count():
+            return floats
+        rows = np.flatnonzero(floats.is_null().to_numpy())
+        odd = self._decimal.respell(_stripped(text[rows]), lines[rows])
+        numbers = odd.cast(pl.Float64, strict=False)
+        if numbers.null_count() == odd.null_count():
+            return floats.scatter(rows, numbers)
+        if has_commas:
+            text = text.str.replace(",", ".", literal=True)
+        return text.str.strip_chars_start().scatter(rows, odd)
+
+    def _read(
+        self, strict: bytes, columns: list[int], floats: list[int], decimal_comma: bool = False
+    ) -> dict[int, pl.Series]:
+        if not columns:
+            return {}
+        names = self._layout.names
+        schema: dict[str, pl.DataType] = {str(i): pl.String() for i in range(len(names))}
+        frame = pl.read_csv(
+            strict,
+            separator=self._layout.separator,
+            schema=schema | {str(i): pl.Float64() for i in floats},
+            columns=columns,
+            decimal_comma=decimal_comma,
+            ignore_errors=True,
+            encoding="utf8-lossy",
+        )
+        return {i: frame[str(i)].alias(names[i]) for i in columns}
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    is_mostly = 2 * sum(map(looks_like_number, cells)) > sum(map(bool, cells))
+    return is_mostly and not any(map(looks_like_code, cells))
+
+
+def _stripped(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_chars().replace("", None)

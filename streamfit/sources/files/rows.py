@@ -1,0 +1,123 @@
+"""Finding the rows of a table among its lines, and which of them a strict CSV reader can take.
+
+polars parses cells quickly, but knows no line numbers, pads short rows in silence and gives up on
+a whole piece for one stray quote. So rows are found and sorted here first.
+
+A quoted cell may span lines. But a quote that someone forgot to close must not swallow the rows
+after it, so such a row counts only if it closes properly and has the right number of cells.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamfit.events import Ints
+from streamfit.native.jit import kernel, subroutine
+from streamfit.sources.files.text import line_spans
+
+REGULAR, BLANK, IRREGULAR, UNCLOSED, UNFINISHED = range(5)
+MOST_LINES_IN_A_ROW = 1000
+QUOTE, SPACE = b'" '
+
+
+class Rows(NamedTuple):
+    """Each row's span in the text without its line end, its first line from 0, and its kind.
+
+    Only the last can be `UNFINISHED`: its quote may yet be closed by text that is still to come.
+    """
+
+    starts: Ints
+    ends: Ints
+    lines: Ints
+    kinds: Ints
+    line_count: int
+
+
+def find_rows(text: bytes, separator: str, width: int, is_final: bool) -> Rows:
+    starts, ends = line_spans(text)
+    found = np.empty((3, len(starts)), np.int64)
+    codes = np.frombuffer(text, np.uint8)
+    count = _find_rows(codes, starts, ends, ord(separator), width, is_final, found)
+    first, last, kinds = found[:, :count]
+    return Rows(starts[first], ends[last], first, kinds, len(starts))
+
+
+@kernel
+def _find_rows(
+    codes: NDArray[np.uint8],
+    starts: Ints,
+    ends: Ints,
+    separator: int,
+    width: int,
+    is_final: bool,
+    found: Ints,
+) -> int:
+    count = line = 0
+    while line < len(starts):
+        text = codes[starts[line] : ends[line]]
+        last = line
+        separators, quotes = _count(text, separator)
+        if _is_blank(text, separator):
+            kind = BLANK
+        elif quotes == 0:
+            kind = REGULAR if separators + 1 == width else IRREGULAR
+        else:
+            kind, last = _walk_quotes(codes, starts, ends, line, separator, width)
+            if kind == UNFINISHED and is_final:
+                kind, last = UNCLOSED, line
+        found[0, count], found[1, count], found[2, count] = line, last, kind
+        count += 1
+        line = last + 1
+    return count
+
+
+@subroutine
+def _count(text: NDArray[np.uint8], separator: int) -> tuple[int, int]:
+    separators = quotes = 0
+    for i in range(len(text)):
+        separators += text[i] == separator
+        quotes += text[i] == QUOTE
+    return separators, quotes
+
+
+@subroutine
+def _is_blank(text: NDArray[np.uint8], separator: int) -> bool:
+    i = 0
+    while i < len(text) and (text[i] <= SPACE or text[i] == separator or text[i] == QUOTE):
+        i += 1
+    return i == len(text)
+
+
+@subroutine
+def _walk_quotes(
+    codes: NDArray[np.uint8], starts: Ints, ends: Ints, first: int, separator: int, width: int
+) -> tuple[int, int]:
+    """The kind and the last line of a row that has quotes."""
+    cells = 1
+    is_inside = is_closed = is_loose = is_stray = False
+    may_open = True
+    for line in range(first, min(first + MOST_LINES_IN_A_ROW, len(starts))):
+        for i in range(starts[line], ends[line]):
+            code = codes[i]
+            if is_inside:
+                is_inside, is_closed = code != QUOTE, code == QUOTE
+            elif code == separator:
+                cells += 1
+                may_open, is_closed = True, False
+            elif code == QUOTE and (may_open or (is_closed and codes[i - 1] == QUOTE)):
+                is_loose |= may_open and i > starts[line] and codes[i - 1] != separator
+                is_inside, may_open = True, False
+            else:
+                is_loose |= is_closed or code == QUOTE
+                is_stray |= is_closed and code != SPACE
+                may_open &= code == SPACE
+        if (is_inside or line > first) and (is_stray or cells > width):
+            return UNCLOSED, first
+        if not is_inside:
+            if line > first and cells != width:
+                return UNCLOSED, first
+            return (IRREGULAR if is_loose or cells != width else REGULAR), line
+    if first + MOST_LINES_IN_A_ROW <= len(starts):
+        return UNCLOSED, first
+    return UNFINISHED, len(starts) - 1

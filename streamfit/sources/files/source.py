@@ -1,0 +1,182 @@
+"""Files and pipes as a source of batches. A file's content tells its format, not its name."""
+
+import contextlib
+import dataclasses
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from streamfit.batches import Batch, Messages, Table
+from streamfit.config.files import FileOptions
+from streamfit.errors import StoppedError, StreamfitError
+from streamfit.sources.files import row_hashes, text
+from streamfit.sources.files.fingerprints import Fingerprints
+from streamfit.sources.files.inputs import Input
+from streamfit.sources.files.layout import Wanted
+
+log = logging.getLogger(__name__)
+
+_PARQUET = b"PAR1\x15"
+_RECORDING = b"\xff\xff\xff\xff"
+_UNREADABLE = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook: unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
+    b"BZh91AY": "compressed with bzip2: pipe it through bzcat",
+    b"\xfd7zXZ": "compressed with xz: pipe it through xzcat",
+    b"\x1f\x8b": "compressed twice: pipe it through zcat",
+    b"ARROW1": "an Arrow file: save it as Parquet",
+}
+
+Piece = tuple[Messages | Table | None, bytes]
+"""Some rows, and the content that is used up with them."""
+
+
+class Reader(NamedTuple):
+    """The two ways to read one file."""
+
+    contents: Callable[[], Iterator[bytes]]
+    """The bytes by which it is remembered."""
+    payloads: Callable[[int], Iterator[Piece]]
+    """Its rows, but for those within a known length of content."""
+
+
+class FileSource:
+    """Reads files in turn, resuming each that `position` remembers, unless `again`.
+
+    `columns` chooses among a table's columns. Without it all are read. Where no position will be
+    saved, `remember=False` spares the work of knowing files by their content.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        options: FileOptions,
+        position: dict[str, Any] | None = None,
+        again: bool = False,
+        columns: Wanted | None = None,
+        remember: bool = True,
+    ) -> None:
+        self._paths = paths
+        self._options = options
+        self._fingerprints = Fingerprints(position)
+        self._again = again
+        self._remember = remember
+        self._columns = columns
+        self._sizes = [_size(path) for path in paths]
+        self.schemas: dict[Any, Any] = {}
+        """The schemas that recordings keep, filled in before the messages that need them."""
+
+    def batches(self, stop: threading.Event) -> Iterator[Batch]:
+        with contextlib.suppress(StoppedError):
+            for index, path in enumerate(self._paths):
+                with contextlib.closing(Input(path, stop)) as file:
+                    for payload in self._payloads(file):
+                        progress = self._progress(index, file.share_read)
+                        yield Batch(payload, self._fingerprints.position(), progress=progress)
+                        if stop.is_set():
+                            return
+                self._fingerprints.next_file()
+
+    def _progress(self, index: int, share: float) -> float | None:
+        if not all(self._sizes):
+            return None
+        return (sum(self._sizes[:index]) + share * self._sizes[index]) / sum(self._sizes)
+
+    def _payloads(self, file: Input) -> Iterator[Messages | Table | None]:
+        for head in text.head_of(file.blocks(), is_file=file.is_file):
+            if not head:
+                yield None
+        if not head:
+            log.warning("%s is empty", file.name)
+            return
+        with contextlib.ExitStack() as resources:
+            reader = self._reader(file, head, resources)
+            known = 0
+            if not self._again:
+                for known in self._fingerprints.recognise(reader.contents()):  # noqa: B007
+                    yield None
+            if known:
+                log.info("%s was read before: only rows beyond that are learned", file.name)
+            for payload, content in reader.payloads(known):
+                if self._remember:
+                    self._fingerprints.extend(content)
+                yield payload
+
+    def _reader(self, file: Input, head: bytes, resources: contextlib.ExitStack) -> Reader:
+        for magic, cure in _UNREADABLE.items():
+            if head.startswith(magic):
+                raise StreamfitError(f"{file.name} is {cure}")
+        if head.startswith(_PARQUET):
+            return self._parquet_reader(file, resources.enter_context(file.seekable(_PARQUET)))
+        if head.startswith(_RECORDING):
+            return self._recording_reader(file, resources.enter_context(file.seekable(_RECORDING)))
+        return self._text_reader(file, head)
+
+    def _parquet_reader(self, file: Input, opened: IO[bytes]) -> Reader:
+        from streamfit.sources.files.parquet import parquet_contents, read_parquet
+
+        def payloads(known: int) -> Iterator[Piece]:
+            pieces = read_parquet(opened, file.name, known, self._columns, self._remember)
+            for table, content, file.share_read in pieces:
+                yield table, content
+
+        return Reader(lambda: parquet_contents(opened, file.name), payloads)
+
+    def _recording_reader(self, file: Input, opened: IO[bytes]) -> Reader:
+        from streamfit.sources.files.recording import Recording
+
+        recording = Recording(opened, file.name)
+        recording.schemas = self.schemas
+
+        def payloads(known: int) -> Iterator[Piece]:
+            to_skip = known // row_hashes.HASH_BYTES
+            for messages in recording.messages():
+                file.share_read = recording.share_read
+                content = row_hashes.of_messages(messages) if self._remember else b""
+                yield _from_row(messages, to_skip), content
+                to_skip = max(to_skip - len(messages), 0)
+
+        return Reader(lambda: map(row_hashes.of_messages, recording.messages()), payloads)
+
+    def _text_reader(self, file: Input, head: bytes) -> Reader:
+        encoding = self._options.encoding or text.encoding_of(head, file.name)
+        # One byte more, so that a short file's last line joins the others even without a line end.
+        head_size = len(next(text.as_utf8(iter([head]), encoding))) + file.is_file
+
+        def pieces(last_time: bool = False) -> Iterator[bytes]:
+            blocks = text.as_utf8(file.blocks(last_time=last_time), encoding)
+            return text.whole_lines(blocks, file.name, head_size)
+
+        if text.is_json(head):
+            from streamfit.sources.files.json_lines import read_json_lines
+
+            return Reader(pieces, lambda known: read_json_lines(pieces(True), file.name, known))
+        from streamfit.sources.files.delimited import read_delimited
+
+        return Reader(
+            pieces,
+            lambda known: read_delimited(
+                pieces(True), file.name, known, self._options, self._columns
+            ),
+        )
+
+
+def _from_row(messages: Messages, row: int) -> Messages | None:
+    if row >= len(messages):
+        return None
+    columns = ("values", "keys", "headers", "timestamps", "partitions", "offsets", "sources")
+    return dataclasses.replace(messages, **{c: getattr(messages, c)[row:] for c in columns})
+
+
+def _size(path: str) -> int:
+    """A file's size, or 0 for a pipe. A wrong path is refused before any file is learned."""
+    if path == "-":
+        return 0
+    try:
+        if Path(path).is_dir():
+            raise StreamfitError(f"{path} is a folder: name the files in it, as in {path}/*.csv")
+        return Path(path).stat().st_size
+    except OSError as error:
+        raise StreamfitError(f"cannot read {path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Reading topics in one fixed order. Start at `source`."""

@@ -1,0 +1,119 @@
+"""The one order in which the records of several partitions are learned, live or recorded.
+
+The rule is to take the head with the least (timestamp, partition), and never to reorder a
+partition. A record that is older than one before it in its partition is then taken straight after
+that one. So the rule is the same as a stable sort by *rank*, the latest timestamp so far in the
+record's partition, and whole columns can be merged at once.
+
+A partition that has more to come may yet bring any rank from its last one on. The least such last
+rank is the horizon, and only records up to it are taken. To bound the copy that a merge makes, a
+partition that holds many records shows only its first ones, as if the rest were still to come.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from streamfit.batches import Messages
+from streamfit.events import Ints
+from streamfit.kafka.wire.records import HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, Records, joined
+
+STEP_MESSAGES = 16_384
+STEP_BYTES = 4 << 20
+
+
+def lane_bytes(lanes: int) -> int:
+    """How much each lane should hold before a merge."""
+    return max(1, min(2 << 20, (24 << 20) // max(lanes, 1)))
+
+
+class Lane:
+    """The records of one partition that wait for their turn."""
+
+    def __init__(self, source: int, partition: int, offset: int = 0) -> None:
+        self.source = source
+        self.partition = partition
+        self.offset = offset
+        """The offset after the last record that has been handed out."""
+        self.more = True
+        """Whether the partition is known to have records beyond those held."""
+        self.held_bytes = 0
+        self._held: deque[tuple[Records, Ints]] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    @property
+    def last_rank(self) -> int:
+        return int(self._held[-1][1][-1])
+
+    def horizon(self, rows: int) -> int | None:
+        """The rank after `rows` records, or else the last. None if that ends the partition."""
+        for _, ranks in self._held:
+            if rows < len(ranks):
+                return int(ranks[rows])
+            rows -= len(ranks)
+        return self.last_rank if self.more else None
+
+    def add(self, records: Records) -> None:
+        if len(records):
+            times = records.table[:, TIMESTAMP].copy()
+            if self:
+                times[0] = max(times[0], self.last_rank)
+            self._held.append((records, np.maximum.accumulate(times)))
+            self.held_bytes += records.size()
+
+    def take(self, rank: int | None) -> Iterator[tuple[Records, Ints]]:
+        """Remove the records up to a rank, or all."""
+        while self and (rank is None or int(self._held[0][1][0]) <= rank):
+            records, ranks = self._held.popleft()
+            self.held_bytes -= records.size()
+            if rank is not None and int(ranks[-1]) > rank:
+                cut = int(ranks.searchsorted(rank, "right"))
+                self._held.appendleft((records[cut:], ranks[cut:]))
+                self.held_bytes += records[cut:].size()
+                records, ranks = records[:cut], ranks[:cut]
+            yield records, ranks
+
+
+def merge(lanes: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Messages]:
+    """Hand out a few steps' worth of what can be put in order now. Ties go to the earlier lane."""
+    if any(lane.more and not lane for lane in lanes):
+        return
+    # Producers fill one partition at a time, so the rows that one shows may be all that is taken.
+    each = 2 * STEP_MESSAGES // max(sum(map(bool, lanes)), 1)
+    shown = max(each, min(6 * each, STEP_MESSAGES // 2), 256)
+    limits = ((lane.horizon(shown), i) for i, lane in enumerate(lanes))
+    horizon = min(((rank, i) for rank, i in limits if rank is not None), default=None)
+    taken = [
+        (i, records, ranks)
+        for i, lane in enumerate(lanes)
+        for records, ranks in lane.take(horizon and horizon[0] - (i > horizon[1]))
+    ]
+    if not taken:
+        return
+    indices, pieces, ranks = zip(*taken, strict=True)
+    whole = pieces[0] if len(pieces) == 1 else joined(pieces)
+    lane_of = np.repeat(indices, [len(piece) for piece in pieces])
+    order = np.frombuffer(b"".join(ranks), np.int64).argsort(kind="stable")
+    sources = np.array([lane.source for lane in lanes], np.int64)
+    partitions = np.array([lane.partition for lane in lanes], np.int64)
+    steps = max(-(-len(order) // STEP_MESSAGES), -(-whole.size() // STEP_BYTES))
+    for rows in np.array_split(order, min(steps, len(order))):
+        table, where = whole.table.take(rows, axis=0), lane_of[rows]
+        last = np.full(len(lanes), -1)
+        np.maximum.at(last, where, table[:, OFFSET])
+        for i in np.flatnonzero(last >= 0).tolist():
+            lanes[i].offset = int(last[i]) + 1
+        yield Messages(
+            data=whole.data,
+            values=table[:, VALUE : VALUE + 2].copy(),
+            keys=table[:, KEY : KEY + 2].copy(),
+            headers=table[:, HEADERS : HEADERS + 2].copy(),
+            timestamps=table[:, TIMESTAMP].copy(),
+            partitions=partitions[where],
+            offsets=table[:, OFFSET].copy(),
+            sources=sources[where],
+            source_names=source_names,
+        )

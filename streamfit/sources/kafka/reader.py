@@ -1,0 +1,155 @@
+"""Reading a set of partitions in merged order, in memory that does not grow with their number.
+
+Each partition has a share of one budget, and is fetched only while it holds less than half of it.
+A batch cannot be fetched in part, so one far beyond the share is cut down, and its tail is fetched
+again later.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+
+from kafka import TopicPartition
+
+from streamfit.batches import Messages
+from streamfit.kafka.clients import BatchConsumer
+from streamfit.kafka.wire.record_batch import RecordBatches
+from streamfit.kafka.wire.records import OFFSET, joined
+from streamfit.sources.kafka.merge import Lane, lane_bytes, merge
+
+BUDGET_BYTES = 48 << 20
+_LARGEST_FETCH = 4 << 20
+_NO_STOP = 1 << 63
+
+
+class _Partition(Lane):
+    def __init__(self, source: int, partition: int, offset: int, end: int, stop: int) -> None:
+        super().__init__(source, partition, offset)
+        self.packed: deque[RecordBatches] = deque()
+        self.fetched = offset
+        """The offset that the next fetch starts at."""
+        self.end = end
+        self.stop = stop
+        self.growth = 16.0
+        """How many times larger its batches have lately been once unpacked."""
+
+    @property
+    def behind(self) -> bool:
+        return self.fetched < min(self.end, self.stop)
+
+    @property
+    def all_bytes(self) -> int:
+        return self.held_bytes + sum(batches.unread_bytes for batches in self.packed)
+
+
+class MergedReader:
+    """Reads those of a consumer's partitions that it has been told to `start`.
+
+    With `apart`, only partitions of the same number are merged, and so is every step of one number.
+    """
+
+    def __init__(
+        self, consumer: BatchConsumer, topics: tuple[str, ...], apart: bool = False
+    ) -> None:
+        self.consumer = consumer
+        self._topics = topics
+        self._apart = apart
+        self._lanes: dict[TopicPartition, _Partition] = {}
+
+    def start(
+        self, partition: TopicPartition, offset: int, end: int, stop: int | None = None
+    ) -> None:
+        """Read an assigned partition from `offset` up to `stop`, or for ever.
+
+        `end` is its end just now. The merge waits for the partition until it has got there.
+        """
+        self.consumer.seek(partition, offset)
+        source, stop = self._topics.index(partition.topic), _NO_STOP if stop is None else stop
+        self._lanes[partition] = _Partition(source, partition.partition, offset, end, stop)
+
+    def rewind(self, partition: TopicPartition, offset: int) -> None:
+        """Go back to where a log that was cut short still agrees with what was read."""
+        lane = self._lanes[partition]
+        self.start(partition, min(offset, lane.offset), offset, lane.stop)
+
+    def drop(self, partition: TopicPartition) -> None:
+        self._lanes.pop(partition, None)
+
+    def note_ends(self, ends: dict[TopicPartition, int]) -> None:
+        for partition in ends.keys() & self._lanes.keys():
+            self._lanes[partition].end = max(self._lanes[partition].end, ends[partition])
+
+    @property
+    def offsets(self) -> dict[TopicPartition, int]:
+        """Where to resume after the messages that have been handed out."""
+        return {partition: lane.offset for partition, lane in self._lanes.items()}
+
+    @property
+    def lag(self) -> dict[tuple[str, int], int]:
+        return {name: max(0, lane.end - lane.offset) for name, lane in self._lanes.items()}
+
+    @property
+    def finished(self) -> bool:
+        return all(lane.offset >= lane.stop for lane in self._lanes.values())
+
+    @property
+    def caught_up(self) -> bool:
+        return all(lane.offset >= lane.end for lane in self._lanes.values())
+
+    def read(self, timeout_ms: int) -> Iterator[Messages]:
+        """Fetch once, and hand out what is then in order. Use it up before reading again."""
+        if self._fetch(timeout_ms) and any(lane.behind for lane in self._lanes.values()):
+            self._fetch(0)  # So that the next answer comes while this one is worked on.
+        for partition, lane in self._lanes.items():
+            self._unpack(partition, lane)
+            lane.more = bool(lane.packed) or lane.behind
+        lanes = sorted(self._lanes.values(), key=lambda lane: (lane.source, lane.partition))
+        groups: dict[int, list[_Partition]] = {}
+        for lane in lanes:
+            groups.setdefault(lane.partition if self._apart else 0, []).append(lane)
+        for group in groups.values():
+            yield from merge(group, self._topics)
+        for lane in lanes:
+            if not lane and not lane.packed:  # Step over markers and aborted records.
+                lane.offset = max(lane.offset, min(lane.fetched, lane.stop))
+
+    @property
+    def _share(self) -> int:
+        return BUDGET_BYTES // max(len(self._lanes), 1)
+
+    def _fetch(self, timeout_ms: int) -> bool:
+        size = min(self._share // 2, _LARGEST_FETCH)
+        lanes = self._lanes
+        full = {p for p, lane in lanes.items() if lane.all_bytes > size}
+        wanted = {p for p, lane in lanes.items() if lane.fetched < lane.stop} - full
+        holding = any(lane or lane.packed for lane in lanes.values())
+        starved = any(lane.behind and not (lane or lane.packed) for lane in lanes.values())
+        busy = bool(full) or any(lane.behind for lane in lanes.values())
+        wait_ms = 0 if holding and not starved else timeout_ms
+        arrived = self.consumer.fetch(wanted, size, wait_ms, busy)
+        for partition, (batches, end) in arrived.items():
+            if (lane := self._lanes.get(partition)) is not None:
+                lane.fetched, lane.end = batches.next_offset, max(lane.end, end)
+                if batches.unread_bytes:
+                    lane.packed.append(batches)
+        return bool(arrived)
+
+    def _unpack(self, partition: TopicPartition, lane: _Partition) -> None:
+        size, share = lane_bytes(len(self._lanes)), self._share
+        while lane.packed and (lane.held_bytes < size or lane.packed[0].unread_bytes > share):
+            before = lane.packed[0].unread_bytes
+            records = lane.packed[0].unpack(int(size / lane.growth))
+            if len(records):
+                lane.growth = records.size() / (before - lane.packed[0].unread_bytes)
+            if not lane.packed[0].unread_bytes:
+                lane.packed.popleft()
+            if lane.fetched > lane.stop:
+                records = records[: int(records.table[:, OFFSET].searchsorted(lane.stop))]
+            if len(records) > 1 and records.size() > 2 * share:
+                kept = max(1, len(records) * share // records.size())
+                lane.fetched = int(records.table[kept, OFFSET])
+                lane.packed.clear()
+                self.consumer.seek(partition, lane.fetched)
+                records = records[:kept]
+            if len(records) and len(records.data) > 2 * share:
+                records = joined([records])
+            lane.add(records)

@@ -1,0 +1,105 @@
+"""Looking at the cluster from the side, once a second.
+
+A consumer that has lost its broker, or whose topic is gone, only sees empty polls. So a thread with
+a connection of its own asks for the topics and their ends, and never holds up a fetch.
+"""
+
+import contextlib
+import logging
+import sys
+import threading
+from typing import Any, NamedTuple
+
+import kafka
+from kafka import OffsetAndMetadata, OffsetSpec, TopicPartition, errors
+
+from streamfit.config.kafka import KafkaOptions
+from streamfit.errors import StreamfitError
+from streamfit.kafka.clients import Topic, connect, describe, log_offsets, trouble
+
+_INTERVAL = 1.0
+_PATIENCE_MS = 3_000
+
+log = logging.getLogger(__name__)
+
+
+class View(NamedTuple):
+    """The topics as last seen, and why they cannot be seen now, if so."""
+
+    topics: dict[str, Topic]
+    ends: dict[TopicPartition, int]
+    problem: str | None = None
+
+
+def look(consumer: Any, names: tuple[str, ...], timeout_ms: int) -> View:
+    topics = describe(consumer, names, timeout_ms)
+    partitions = [TopicPartition(name, p) for name in names for p in range(topics[name].partitions)]
+    return View(topics, log_offsets(consumer, partitions, OffsetSpec.LATEST, timeout_ms))
+
+
+class Watcher:
+    """Keeps `view` up to date, and commits offsets for lag tools."""
+
+    def __init__(self, options: KafkaOptions, names: tuple[str, ...], view: View) -> None:
+        self.view = view
+        self._options = options
+        self._names = names
+        self._to_commit: dict[TopicPartition, int] = {}
+        self._committed: dict[TopicPartition, int] = {}
+        self._warned = False
+        self._closing = threading.Event()
+        threading.Thread(target=self._watch, name="kafka-watcher", daemon=True).start()
+
+    def commit(self, offsets: dict[TopicPartition, int]) -> None:
+        """Commit at the next look. After `close`, try now, but wait only briefly."""
+        self._to_commit = offsets
+        if self._closing.is_set() and not self.view.problem and offsets != self._committed:
+            last = threading.Thread(target=self._commit_last, name="kafka-commit", daemon=True)
+            last.start()
+            last.join(_PATIENCE_MS / 1000)
+
+    def close(self) -> None:
+        """Let the thread end. It may be waiting for a dead broker, so it is not joined."""
+        self._closing.set()
+        if not sys.is_finalizing():
+            self.commit(self._to_commit)
+
+    def _connect(self) -> Any:
+        defaults = {"group_id": f"streamfit-{self._names[0]}", "isolation_level": "read_committed"}
+        return connect(kafka.KafkaConsumer, self._options, defaults, enable_auto_commit=False)
+
+    def _watch(self) -> None:
+        consumer = None
+        while not self._closing.wait(_INTERVAL):
+            try:
+                consumer = consumer or self._connect()
+                view = look(consumer, self._names, _PATIENCE_MS)
+            except StreamfitError as error:
+                view = self.view._replace(problem=str(error))
+            except errors.KafkaError:
+                view = self.view._replace(problem=trouble(consumer))
+            if view.problem != self.view.problem and not self._closing.is_set():
+                log.warning("%s", view.problem or "Kafka can be read again")
+            self.view = view
+            if not view.problem:
+                self._commit(consumer)
+        if consumer:
+            consumer.close(timeout_ms=_PATIENCE_MS)
+
+    def _commit_last(self) -> None:
+        with contextlib.suppress(StreamfitError), self._connect() as consumer:
+            self._commit(consumer)
+
+    def _commit(self, consumer: Any) -> None:
+        if (offsets := self._to_commit) == self._committed:
+            return
+        try:
+            entries = {p: OffsetAndMetadata(offset, "", -1) for p, offset in offsets.items()}
+            consumer.commit(entries, timeout_ms=_PATIENCE_MS)
+            self._committed = offsets
+        except (errors.RetriableError, errors.KafkaTimeoutError):
+            pass
+        except errors.KafkaError as error:
+            if not self._warned:
+                log.warning("lag tools will see no progress, as commits are refused: %s", error)
+            self._warned = True

@@ -1,0 +1,183 @@
+"""A Schema Registry's client, which waits for as long as the registry is down.
+
+An outage is no reason to reject an event, so `get` returns only with an answer or when it is told
+to stop. A registry that has never answered properly is taken for a mistake in the options.
+"""
+
+import base64
+import http.client
+import json
+import logging
+import os
+import ssl
+import threading
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from streamfit.config.registry import AUTH_VARIABLE, RegistryOptions
+from streamfit.decoding.schemas import SchemaDocument, SchemaId
+from streamfit.decoding.values import printable
+from streamfit.errors import StoppedError, StreamfitError
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 3
+_LONGEST_PAUSE_SECONDS = 2
+_UNKNOWN_SECONDS = 10
+"""How long "no such schema" is believed, so that a run of such messages makes few requests."""
+_MOST_UNKNOWN = 10_000
+_LARGEST_ANSWER = 16 * 2**20
+_DEEPEST_REFERENCE = 32
+
+
+class _Failure(Exception):
+    """A request got no answer. `is_mistake` if waiting is unlikely to help."""
+
+    def __init__(self, cause: str, is_mistake: bool = False) -> None:
+        super().__init__(cause)
+        self.is_mistake = is_mistake
+
+
+class Registry:
+    """`Schemas` over HTTP. `on_wait` is called before each pause, as a sign of life."""
+
+    def __init__(
+        self,
+        options: RegistryOptions,
+        stop: threading.Event,
+        on_wait: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.problem: str | None = None
+        """Why the registry is being waited for, if it is."""
+        self._options = options
+        self._url = (options.schema_registry or "").rstrip("/")
+        self._stop = stop
+        self._on_wait = on_wait
+        self._opener = urllib.request.build_opener(
+            urllib.request.HTTPSHandler(context=_tls(options))
+        )
+        self._authorization = _authorization(options)
+        self._has_answered = False
+        self._known: dict[SchemaId, SchemaDocument] = {}
+        self._unknown_until: dict[SchemaId, float] = {}
+
+    def get(self, schema_id: SchemaId, /) -> SchemaDocument | None:
+        if schema_id in self._known or time.monotonic() < self._unknown_until.get(schema_id, 0):
+            return self._known.get(schema_id)
+        kind = "ids" if isinstance(schema_id, int) else "guids"
+        # The registry's ids are signed 32-bit numbers, and it gives no proper answer for others.
+        is_valid = isinstance(schema_id, str) or schema_id < 2**31
+        document = self._resolved(f"schemas/{kind}/{schema_id}") if is_valid else None
+        if document is None:
+            if len(self._unknown_until) >= _MOST_UNKNOWN:
+                self._unknown_until.clear()
+            self._unknown_until[schema_id] = time.monotonic() + _UNKNOWN_SECONDS
+        else:
+            self._known[schema_id] = document
+        return document
+
+    def _resolved(self, path: str, depth: int = 0) -> SchemaDocument | None:
+        """A schema, with the schemas that it refers to inside it."""
+        document = self._wait_for(path)
+        if document is None or depth > _DEEPEST_REFERENCE:
+            return None
+        for reference in document.get("references") or ():
+            subject, version = (
+                quote(str(reference[key]), safe="") for key in ("subject", "version")
+            )
+            path = f"subjects/{subject}/versions/{version}?deleted=true"
+            reference["resolved"] = self._resolved(path, depth + 1)
+        return document
+
+    def _wait_for(self, path: str) -> SchemaDocument | None:
+        pause = 0.1
+        while True:
+            try:
+                document = self._request(path)
+            except _Failure as failure:
+                self._note(failure)
+            else:
+                if self.problem:
+                    log.info("The Schema Registry answers again")
+                self.problem, self._has_answered = None, True
+                return document
+            self._on_wait()
+            if self._stop.wait(pause):
+                raise StoppedError
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _note(self, failure: _Failure) -> None:
+        problem = printable(f"the Schema Registry at {self._url} {failure}")
+        if failure.is_mistake and not self._has_answered:
+            raise StreamfitError(problem) from None
+        if problem != self.problem:
+            log.warning("Waiting, because %s", problem)
+        self.problem = problem
+        if failure.is_mistake:  # The credentials may have been renewed.
+            self._authorization = _authorization(self._options)
+
+    def _request(self, path: str) -> SchemaDocument | None:
+        request = urllib.request.Request(f"{self._url}/{path}")
+        request.add_header("Accept", "application/vnd.schemaregistry.v1+json, application/json")
+        if self._authorization:
+            request.add_unredirected_header("Authorization", self._authorization)
+        try:
+            try:
+                response = self._opener.open(request, timeout=_TIMEOUT_SECONDS)
+            except urllib.error.HTTPError as error:
+                response = error
+            with response:
+                return _document(response.status, response.read(_LARGEST_ANSWER))
+        except (OSError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                cure = "name its authority with --registry-ca-file"
+                raise _Failure(f"is not trusted ({cause.verify_message}): {cure}", True) from None
+            raise _Failure(f"cannot be reached: {cause}") from None
+
+
+def _document(status: int, body: bytes) -> SchemaDocument | None:
+    if status in (401, 403):
+        cure = f"put USER:PASSWORD or a token in {AUTH_VARIABLE} or in --registry-auth-file"
+        raise _Failure(f"refused the credentials (HTTP {status}): {cure}", is_mistake=True)
+    if status >= 500 or status in (408, 429):
+        raise _Failure(f"is failing with HTTP {status}")
+    try:
+        answer: dict[str, Any] = dict(json.loads(body))
+    except (TypeError, ValueError):
+        answer = {}
+    if status == 200 and isinstance(answer.get("schema"), str):
+        return answer
+    # A plain 404 comes from a proxy or a wrong path, and says nothing about the schema.
+    if answer.get("error_code") in (40401, 40402, 40403):
+        return None
+    raise _Failure(f"does not answer as a registry (HTTP {status}): check the URL", is_mistake=True)
+
+
+def _authorization(options: RegistryOptions) -> str | None:
+    secret = os.environ.get(AUTH_VARIABLE, "")
+    if options.registry_auth_file:
+        try:
+            secret = Path(options.registry_auth_file).read_text("utf-8-sig", "replace")
+        except OSError as error:
+            raise StreamfitError(f"cannot read --registry-auth-file: {error.strerror}") from None
+    secret = secret.strip()
+    if ":" in secret:
+        return f"Basic {base64.b64encode(secret.encode()).decode()}"
+    if not (secret.isascii() and secret.isprintable()):
+        raise StreamfitError(
+            "the registry's credentials must be USER:PASSWORD or a token, on one line"
+        )
+    return f"Bearer {secret}" if secret else None
+
+
+def _tls(options: RegistryOptions) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=options.registry_ca_file)
+    except OSError as error:
+        raise StreamfitError(f"cannot use --registry-ca-file: {error.strerror}") from None

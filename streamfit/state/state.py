@@ -1,0 +1,161 @@
+"""All that survives a restart, as named parts of bytes.
+
+The part `metadata` is JSON: the options, the counts and where to read on. Each model is a part
+`model/<key as JSON>`, and events that wait for a label are in parts `join/...`. A checkpoint file
+holds every part; a state topic is sent only those that changed.
+"""
+
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from streamfit.config.fields import FieldOptions
+from streamfit.config.model import ModelOptions
+from streamfit.errors import StreamfitError
+from streamfit.events import Schema
+from streamfit.model.models import Models
+from streamfit.state.checkpoint import VERSION, Part, check_version
+from streamfit.transforms.join import Join
+
+METADATA = "head"
+Options = TypeVar("Options", ModelOptions, FieldOptions)
+
+_ADJUSTABLE = {"time", "time_format", "na", "id", "max_models", "max_memory", "min_change"}
+"""Options that may change between runs, since what a model has learned keeps its meaning."""
+
+
+@dataclass
+class Metadata:
+    model: ModelOptions
+    fields: FieldOptions
+    schema: Schema | None = None
+    """None until an event has fixed the features."""
+    outcomes: dict[str, int] = field(default_factory=dict)
+    rejects: dict[str, int] = field(default_factory=dict)
+    dead_letters_dropped: int = 0
+    decoder: dict[str, Any] = field(default_factory=dict)
+    """What the data has settled, such as whether dates put the day first."""
+    position: dict[str, Any] = field(default_factory=dict)
+    output_sizes: dict[str, int] = field(default_factory=dict)
+    """The length of each output file, by path. What lies beyond was written before a crash."""
+    version: int = VERSION
+
+
+@dataclass
+class State:
+    metadata: Metadata
+    models: Models | None = None
+    join: Join | None = None
+
+    def start_models(self, schema: Schema) -> Models:
+        self.metadata.schema = schema
+        self.models = Models(self.metadata.model, schema)
+        if self.join is not None:
+            self.join.expect(schema)
+        return self.models
+
+    def open_join(self) -> Join:
+        if self.join is None:
+            self.join = Join(self.metadata.schema)
+        return self.join
+
+    def parts(self, changed: Iterable[str | None] | None = None) -> Iterator[Part]:
+        """Every part or, given the keys of the models that changed, only the changed parts."""
+        yield METADATA, msgspec.json.encode(self.metadata)
+        if self.models is not None:
+            for key in self.models.keys() if changed is None else changed:
+                yield f"model/{json.dumps(key)}", self.models.export(key)
+        if self.join is not None:
+            for name, data in self.join.parts(changed_only=changed is not None):
+                yield f"join/{name}", data
+
+    @classmethod
+    def from_parts(
+        cls, parts: Iterable[Part], requested: "RequestedOptions | None" = None
+    ) -> "State":
+        """Restore a state from its parts, of which `metadata` comes first."""
+        rest = iter(parts)
+        saved = next(rest)[1]
+        check_version(json.loads(saved)["version"])
+        metadata = msgspec.json.decode(saved, type=Metadata)
+        if requested and requested.starts_over(metadata):
+            return requested.fresh()
+        state = cls(requested.resume(metadata) if requested else metadata)
+        if metadata.schema:
+            state.start_models(metadata.schema)
+        for name, data in rest:
+            kind, _, label = name.partition("/")
+            if kind == "model" and state.models is not None:
+                state.models.restore(json.loads(label), data)
+            else:
+                state.open_join().restore(label, data)
+        return state
+
+
+@dataclass(frozen=True)
+class RequestedOptions:
+    """The options of this run. Those that the user did not give come from the saved state."""
+
+    model: ModelOptions
+    fields: FieldOptions
+    given: frozenset[str]
+
+    def fresh(self) -> State:
+        return State(Metadata(self.model, self.fields))
+
+    def starts_over(self, saved: Metadata) -> bool:
+        """A state that took in no event, often for a mistyped name, gives way to new options."""
+        return saved.schema is None and (self.model, self.fields) != (saved.model, saved.fields)
+
+    def resume(self, saved: Metadata) -> Metadata:
+        model = self._merge(self.model, saved.model, saved)
+        fields = self._merge(self.fields, saved.fields, saved)
+        return dataclasses.replace(saved, model=model, fields=fields)
+
+    def _merge(self, requested: Options, saved: Options, metadata: Metadata) -> Options:
+        changes = {}
+        for name in sorted(self.given & vars(saved).keys()):
+            old, new = getattr(saved, name), getattr(requested, name)
+            if name in _ADJUSTABLE or (name == "key" and _renames_key(old, new)):
+                changes[name] = new
+                continue
+            if name == "features" and metadata.schema and not old:
+                old = metadata.schema.features
+            if _spelled(old) != _spelled(new):
+                raise StreamfitError(
+                    f"the state was made with {name.replace('_', ' ')} {_spelled(old)}, not "
+                    f"{_spelled(new)}: leave the option out, or start a new model in a new state"
+                )
+        return dataclasses.replace(saved, **changes)
+
+
+def _renames_key(old: tuple[str, ...], new: tuple[str, ...]) -> bool:
+    """Whether a file's key column goes on as the message key, or the other way round."""
+    return len(old) == len(new) == 1 and "@key" in old + new
+
+
+def _spelled(value: object) -> str:
+    return str(sorted(value) if isinstance(value, tuple) else value)
+
+
+def summarise(states: Sequence[State], models: bool = True) -> dict[str, Any]:
+    """The summary that `--json`, `inspect --json` and `/api/models` share."""
+    outcomes = Counter({"learned": 0, "rejected": 0})
+    rejects: Counter[str] = Counter()
+    for state in states:
+        outcomes.update(state.metadata.outcomes)
+        rejects.update(state.metadata.rejects)
+        if state.join is not None:
+            outcomes.update(waiting=len(state.join))
+    model_sets = [state.models for state in states if models and state.models is not None]
+    return {
+        "events": dict(outcomes),
+        "rejects": dict(rejects),
+        "dead_letters_dropped": sum(state.metadata.dead_letters_dropped for state in states),
+        "models": [bank.summary(key) for bank in model_sets for key in bank.keys()],  # noqa: SIM118
+    }

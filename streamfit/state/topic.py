@@ -1,0 +1,221 @@
+"""The compacted topic that holds a group's state.
+
+Partition 0 holds the group's definition, and partition p + 1 the state of partition p. Workers that
+start together may each propose a definition, under a key of their own. The first in the log stands.
+"""
+
+import contextlib
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from kafka import OffsetSpec, TopicPartition, errors
+
+from streamfit.batches import Messages
+from streamfit.config.group import GROUP_NAME, topic_of
+from streamfit.config.kafka import KafkaOptions, check_topic_name
+from streamfit.errors import LostError, StoppedError, StreamfitError
+from streamfit.kafka.clients import (
+    FETCH_BYTES,
+    BatchConsumer,
+    MissingTopicError,
+    connect,
+    describe,
+    log_offsets,
+)
+from streamfit.kafka.publisher import Destination, Publisher
+from streamfit.kafka.transactions import brisk
+from streamfit.sources.kafka.reader import MergedReader
+from streamfit.state.checkpoint import DamagedError, Part
+from streamfit.state.records import Manifest, Record, pack, unpack
+
+THREADS = 8
+"""Partitions that are read or committed at once, which is mostly waiting for Kafka."""
+_SETTINGS = {
+    "segment.bytes": str(32 << 20),
+    "segment.ms": str(3_600_000),
+    "min.cleanable.dirty.ratio": "0.3",
+}
+"""A restore reads all that has not been compacted, and the newest segment never is."""
+_ANSWER_MS = 10_000
+_SILENCE_SECONDS = 30
+_SEND_BYTES = 4 << 20
+_LARGEST_RECORD = 1_000_000
+
+
+class StateTopic:
+    """Any thread may use this. Each read has a connection of its own."""
+
+    def __init__(self, kafka: KafkaOptions, name: str, stop: threading.Event) -> None:
+        self.name = name
+        self.largest_record = _LARGEST_RECORD
+        self._kafka, self._stop = brisk(kafka), stop
+
+    def ensure(self, publisher: Publisher, partitions: int) -> Destination:
+        """Make the topic, or check that it keeps what it is given."""
+        made = publisher.ensure_topic(self.name, True, partitions, _SETTINGS)
+        if made.settings.get("cleanup.policy", "compact") != "compact":
+            raise StreamfitError(
+                f"topic {self.name} would delete old state: set its cleanup.policy to compact"
+            )
+        self.largest_record = min(made.largest_record, _LARGEST_RECORD)
+        return made
+
+    def definition(self) -> bytes | None:
+        with self._reading(0) as reader:
+            for messages in self._until(reader, self._end(0, past_open=False)):
+                return bytes(unpack(messages.key(0) or b"", messages.value(0) or b""))
+        return None
+
+    def propose(self, definition: bytes) -> bytes:
+        """Offer a definition, and return the one that stands."""
+        key = f"definition/{uuid.uuid4().hex}".encode()
+        with contextlib.closing(Publisher(self._kafka, self._stop)) as publisher:
+            publisher.send(self.name, [pack(key, definition)], [key], partition=0)
+            publisher.flush()
+        if (standing := self.definition()) is None:
+            raise StreamfitError(
+                f"topic {self.name} does not take the list of features: raise max.message.bytes"
+            )
+        return standing
+
+    def read(self, partition: int, manifest: Manifest, owner: bool = True) -> Iterator[Part] | None:
+        """The parts of a partition's state, if it has one.
+
+        The owner waits for every open transaction, behind which newer state could be hidden.
+        Anyone else takes the last commit that can be seen.
+        """
+        latest: dict[bytes, bytes] = {}
+        with self._reading(partition + 1) as reader:
+            end = self._end(partition + 1, past_open=owner)
+            while True:
+                for messages in self._until(reader, end):
+                    _update(latest, messages)
+                try:
+                    return manifest.open(latest) if latest else None
+                except DamagedError:
+                    # Under a live writer, compaction may drop a record for one beyond the end.
+                    if (later := self._end(partition + 1, past_open=owner)) == end:
+                        raise
+                    end = later
+
+    def write(self, publisher: Publisher, partition: int, records: Iterable[Record]) -> None:
+        for some in _bundles(records):
+            keys, values = zip(*some, strict=True)
+            if publisher.send(self.name, values, keys, partition=partition + 1):
+                raise StreamfitError(
+                    f"topic {self.name} does not take a model's key: raise its max.message.bytes"
+                )
+
+    @contextlib.contextmanager
+    def _reading(self, index: int) -> Iterator[MergedReader]:
+        partition = TopicPartition(self.name, index)
+        consumer = self._connect("read_committed")
+        try:
+            consumer.assign([partition])
+            first = log_offsets(consumer, [partition], OffsetSpec.EARLIEST, _ANSWER_MS)[partition]
+            reader = MergedReader(consumer, (self.name,))
+            reader.start(partition, first, first)
+            yield reader
+        except DamagedError as error:
+            raise StreamfitError(
+                f"partition {index} of {self.name} is no whole state, since {error}: check the"
+                " topic's name, restore it from a copy, or start again under a new --group"
+            ) from None
+        except errors.AuthorizationError:
+            raise StreamfitError(f"this user may not read {self.name}: grant it an ACL") from None
+        except errors.KafkaError as error:
+            raise LostError(f"cannot read {self.name}: {error}") from None
+        finally:
+            consumer.close(timeout_ms=0)
+
+    def _until(self, reader: MergedReader, end: int) -> Iterator[Messages]:
+        [(partition, offset)] = reader.offsets.items()
+        reader.start(partition, offset, end, end)
+        heard = time.monotonic()
+        while not reader.finished:
+            yield from reader.read(200)
+            if self._stop.is_set():
+                raise StoppedError
+            if reader.offsets[partition] > offset:
+                offset, heard = reader.offsets[partition], time.monotonic()
+            elif time.monotonic() - heard > _SILENCE_SECONDS:
+                raise LostError(f"{self.name} does not answer, or has a transaction left open")
+
+    def _end(self, index: int, past_open: bool) -> int:
+        """A reader of committed records is told of an end at the first open transaction."""
+        partition = TopicPartition(self.name, index)
+        with self._connect("read_uncommitted" if past_open else "read_committed") as consumer:
+            return log_offsets(consumer, [partition], OffsetSpec.LATEST, _ANSWER_MS)[partition]
+
+    def _connect(self, isolation: str) -> Any:
+        fixed = {"group_id": None, "max_partition_fetch_bytes": FETCH_BYTES}
+        try:
+            return connect(BatchConsumer, self._kafka, None, isolation_level=isolation, **fixed)
+        except StreamfitError as error:
+            raise LostError(error) from None
+
+
+class StatePartition:
+    """The partition of the state topic that holds one task's state."""
+
+    def __init__(self, topic: StateTopic, number: int) -> None:
+        self._topic, self._number, self._manifest = topic, number, Manifest()
+
+    def read(self, owner: bool = True) -> Iterator[Part] | None:
+        """The parts of the state, the metadata first, if there is one."""
+        return self._topic.read(self._number, self._manifest, owner)
+
+    def write(self, publisher: Publisher, parts: Iterable[Part], whole: bool) -> None:
+        """Send one commit's parts. `whole` says that these are all, so that any other goes."""
+        records = self._manifest.records(parts, self._topic.largest_record, whole)
+        self._topic.write(publisher, self._number, records)
+
+
+def read_all(kafka: KafkaOptions, name: str) -> list[Iterator[Part]]:
+    """The parts of every partition's state, given the name of a group or of its state topic."""
+    check_topic_name(name)
+    try:
+        name, partitions = _find(kafka, name)
+        topic = StateTopic(kafka, name, threading.Event())
+        topic.definition()  # This refuses a topic of another kind.
+        with ThreadPoolExecutor(THREADS) as pool:
+            states = pool.map(
+                lambda p: topic.read(p, Manifest(), owner=False), range(partitions - 1)
+            )
+            return [parts for parts in states if parts is not None]
+    except (errors.KafkaError, LostError) as error:
+        raise StreamfitError(f"cannot read the state ({error}): check that Kafka is up") from None
+
+
+def _find(kafka: KafkaOptions, name: str) -> tuple[str, int]:
+    names = [topic_of(name, "state"), name] if GROUP_NAME.fullmatch(name) else [name]
+    with connect(BatchConsumer, kafka, group_id=None) as consumer:
+        for topic in names:
+            with contextlib.suppress(MissingTopicError):
+                return topic, describe(consumer, [topic])[topic].partitions
+    raise StreamfitError(f"there is no topic {' or '.join(names)}: check the name and --brokers")
+
+
+def _update(latest: dict[bytes, bytes], messages: Messages) -> None:
+    # The last row of each key, which spares copying the values that it replaces.
+    rows = {messages.key(row) or b"": row for row in range(len(messages))}
+    for key, row in rows.items():
+        if (value := messages.value(row)) is None:
+            latest.pop(key, None)
+        else:
+            latest[key] = value
+
+
+def _bundles(records: Iterable[Record]) -> Iterator[list[Record]]:
+    bundle, size = [], 0
+    for record in records:
+        bundle.append(record)
+        if (size := size + len(record[1] or b"")) >= _SEND_BYTES:
+            yield bundle
+            bundle, size = [], 0
+    if bundle:
+        yield bundle

@@ -1,0 +1,1 @@
+"""Steps between decoding and the models, which pair, delay or pace events."""

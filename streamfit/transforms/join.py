@@ -1,0 +1,171 @@
+"""Pairing features with labels that come apart from them.
+
+The join rewrites a batch as steps for the models: features become a request for a prediction,
+whose ticket is kept, and their label becomes an event that is learned and scored by that ticket.
+Whichever half comes first waits for the other, and the id of a finished pair is remembered, so
+that a repeat teaches nothing.
+
+The clock is the latest time that two events in a row have reached, so one wild timestamp moves
+nothing. It is read for each event, and no decision depends on how events were batched.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from streamfit.events import NO_TIME, Coded, Events, Floats, Ints, Schema
+from streamfit.model.models import Models
+from streamfit.transforms import pairing
+from streamfit.transforms.pairing import ENTRY, FEATURES, LABEL, Inputs, JoinState, Steps
+from streamfit.transforms.slots import SlotTable
+
+_BEGINNING, _END = -(2**62), 2**62
+
+
+@dataclass(frozen=True)
+class JoinLimits:
+    timeout: int
+    """Milliseconds of event time."""
+    waiting: int
+
+
+@dataclass(frozen=True)
+class Joined:
+    events: Events
+    records: Floats
+    slots: Ints
+    rows: Ints
+    """The row of the batch that caused each step."""
+    refused: Ints
+    """Rows for which there was no room to wait."""
+    outcomes: dict[str, int]
+
+
+class Join:
+    def __init__(self, schema: Schema | None) -> None:
+        self._entries = SlotTable(entry=np.empty(0, ENTRY))
+        self._index: pairing.Index | None = None
+        self._counts = np.zeros(3, np.int64)
+        self._clock = self._last_time = _BEGINNING
+        self._swept = np.array([_BEGINNING])
+        self.expect(schema or Schema(()))
+
+    def expect(self, schema: Schema) -> None:
+        """Make room for features. Labels can come, and wait, before any event has named them."""
+        self._features = SlotTable(
+            x=np.empty((0, len(schema.features))),
+            weight=np.empty(0),
+            record=np.empty((0, Models.RECORD_SIZE)),
+            texts=np.empty((0, 1 + len(schema.categoricals)), object),
+        )
+        self._tables = {"entries": self._entries, "features": self._features}
+
+    def __len__(self) -> int:
+        return int(self._counts[FEATURES] + self._counts[LABEL])
+
+    def pair(self, events: Events, limits: JoinLimits) -> Joined:
+        """The steps for a batch. Learn them before the next call, which reuses their tickets."""
+        assert events.time is not None and events.id is not None
+        count, clocks = len(events), self._tick(events.time)
+        arrivals = np.maximum(clocks, events.time)
+        inputs = Inputs(
+            hashes=_hashes(events.id),
+            y=events.y.copy(),
+            label_only=np.zeros(count, bool)
+            if events.label_only is None
+            else events.label_only.copy(),
+            clocks=clocks,
+            deadlines=np.where(arrivals == _BEGINNING, _END, arrivals + limits.timeout),
+        )
+        steps, step_count = self._steps(inputs, limits)
+        rows, slots, labels = (
+            steps.rows[:step_count],
+            steps.slots[:step_count],
+            steps.labels[:step_count],
+        )
+        asked = np.isnan(labels)
+        self._store(events, rows[asked], slots[asked])
+        times = np.where(events.time == NO_TIME, clocks, events.time)
+        return Joined(
+            replace(self._fetch(events, slots, labels), time=times[rows], id=events.id[rows]),
+            self._features.columns["record"],
+            slots,
+            rows,
+            np.flatnonzero(steps.refused),
+            dict(zip(pairing.OUTCOMES, steps.outcomes.tolist(), strict=True)),
+        )
+
+    def _tick(self, times: Ints) -> Ints:
+        """The clock at each event."""
+        timed = times != NO_TIME
+        known = np.concatenate([[self._last_time], times[timed]])
+        agreed = np.full(len(times), self._clock)
+        agreed[timed] = np.minimum(known[1:], known[:-1])
+        clocks: Ints = np.maximum(np.maximum.accumulate(agreed), self._clock)
+        self._clock, self._last_time = int(clocks[-1]), int(known[-1])
+        return clocks
+
+    def _steps(self, inputs: Inputs, limits: JoinLimits) -> tuple[Steps, int]:
+        count, entries = len(inputs.y), self._entries.columns["entry"]
+        slots = self._entries.reserve(count), self._features.reserve(count)
+        if self._index is None:
+            self._index = pairing.index_of(entries, slots[0].used)
+        state = JoinState(
+            entries, *slots, self._counts, self._swept, limits.timeout, limits.waiting
+        )
+        steps = Steps(
+            rows=np.empty(2 * count, np.int64),
+            slots=np.empty(2 * count, np.int64),
+            labels=np.empty(2 * count),
+            refused=np.zeros(count, bool),
+            outcomes=np.zeros(len(pairing.OUTCOMES), np.int64),
+        )
+        return steps, pairing.pair(self._index, state, inputs, steps)
+
+    def _store(self, events: Events, rows: Ints, slots: Ints) -> None:
+        columns = self._features.columns
+        columns["x"][slots] = events.x[rows]
+        columns["weight"][slots] = 1 if events.weight is None else events.weight[rows]
+        for place, text in enumerate((events.key, *events.categories)):
+            if text is not None:
+                columns["texts"][slots, place] = np.array(text.names, object)[text.codes[rows]]
+
+    def _fetch(self, like: Events, slots: Ints, labels: Floats) -> Events:
+        columns = self._features.columns
+        return Events(
+            x=columns["x"].take(slots, axis=0),
+            y=labels,
+            weight=None if like.weight is None else columns["weight"][slots],
+            key=None if like.key is None else _coded(columns["texts"][slots, 0]),
+            categories=tuple(_coded(texts) for texts in columns["texts"][slots, 1:].T),
+        )
+
+    def parts(self, changed_only: bool) -> Iterator[tuple[str, bytes]]:
+        numbers = [self._clock, self._last_time, *self._swept.tolist(), *self._counts.tolist()]
+        yield "clock/0", json.dumps(numbers).encode()
+        for kind, table in self._tables.items():
+            for page, data in table.pages(changed_only):
+                yield f"{kind}/{page}", data
+
+    def restore(self, name: str, data: bytes) -> None:
+        kind, _, page = name.partition("/")
+        if kind == "clock":
+            self._clock, self._last_time, self._swept[0], *self._counts[:] = json.loads(data)
+        else:
+            self._tables[kind].restore(int(page), data)
+
+
+def _hashes(ids: NDArray[np.object_]) -> Ints:
+    """128 bits for each id: so many that two ids will never share them."""
+    digests = bytearray().join(map(xxhash.xxh3_128_digest, map(str.encode, ids.tolist())))
+    return np.frombuffer(digests, np.int64).reshape(-1, 2)
+
+
+def _coded(texts: NDArray[np.object_]) -> Coded:
+    codes: dict[str, int] = {}
+    column = [codes.setdefault(text, len(codes)) for text in texts.tolist()]
+    return Coded(np.array(column, np.int32), list(codes))

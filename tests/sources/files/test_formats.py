@@ -1,0 +1,148 @@
+import gzip
+import io
+import json
+import os
+import subprocess
+import sys
+import threading
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import zstandard
+
+from streamfit.batches import NULL
+from streamfit.config.files import FileOptions
+from streamfit.errors import StreamfitError
+from streamfit.sources.files import text
+from streamfit.sources.files.source import FileSource
+from tests.support.files import batches, read, rows_of
+
+EVENTS = [b'{"x": 1, "y": 2}', b'{"x": 3, "y": 4}']
+FRAME = pl.DataFrame({"id": ["007", "8"], "x": [{"a": 1.5}, {"a": 2.5}], "y": [1, 2]})
+
+
+def parquet(frame):
+    frame.write_parquet(file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_json_lines_keep_their_bytes_and_numbers(save):
+    result = read(save(b"\xef\xbb\xbf" + EVENTS[0] + b"\r\n\n  \n\xff{\n" + EVENTS[1]))
+    assert result.rows == [EVENTS[0], b"\xff{", EVENTS[1]]
+    assert result.lines == [1, 4, 5]
+
+
+@pytest.mark.parametrize("first", [b"null", b'[{"y": 1}]', b"{", b"\xff\xff", b"// note"])
+def test_json_lines_may_begin_with_lines_that_are_no_events(save, first):
+    lines = [first] * 5 + EVENTS
+    assert read(save(b"\n".join(lines))).rows == lines
+
+
+def test_json_lines_may_be_utf16(save):
+    assert read(save(b"\r\n".join(EVENTS).decode().encode("utf-16"))).rows == EVENTS
+
+
+@pytest.mark.parametrize("document", [[{"y": 1}], {"y": 1}])
+def test_a_json_document_is_refused_with_its_cure(save, document):
+    with pytest.raises(StreamfitError, match="jq -c"):
+        read(save(json.dumps(document, indent=2)))
+
+
+def test_a_kcat_dump_gives_the_records(save):
+    place = {"topic": "t", "partition": 2, "tstype": "create", "ts": 1700000000000, "broker": 1}
+    records = [
+        {**place, "offset": 40, "key": "é", "payload": EVENTS[0].decode()},
+        {**place, "offset": 41, "key": None, "payload": None},
+        {**place, "offset": 42, "key": None, "payload": {"y": 1}},
+    ]
+    path = save("\n".join(map(json.dumps, records)) + '\n{"topic": "t", "parti\n')
+    [messages] = [batch.payload for batch in batches(path) if batch.payload]
+    assert rows_of(messages) == [EVENTS[0], None, b'{"y":1}', b'{"topic": "t", "parti']
+    assert [messages.key(0), messages.key(1)] == ["é".encode(), None]
+    assert messages.timestamps.tolist() == [1700000000000] * 3 + [NULL]
+    assert messages.partitions.tolist() == [2, 2, 2, NULL]
+    assert messages.offsets.tolist() == [40, 41, 42, 4]
+    assert [messages.source_names[i] for i in messages.sources] == ["t"] * 3 + [str(path)]
+
+
+def test_parquet_keeps_its_types(save):
+    result = read(save(parquet(FRAME)), text=["id"])
+    assert (result.rows, result.lines) == (FRAME.to_dicts(), [1, 2])
+
+
+@pytest.mark.parametrize("remember", [True, False])
+def test_parquet_from_pandas_loses_its_index_and_keeps_odd_columns_harmless(tmp_path, remember):
+    frame = pd.DataFrame({"a.b": [1.5, 2.5] * 600, "y": 1}, index=[7, 3] * 600)
+    odd = {
+        "decimal": Decimal("1.25"),
+        "bytes": b"\xff",
+        "when": pd.Timestamp("2024-01-01", tz="Europe/Berlin"),
+        "span": pd.Timedelta("1h"),
+        "month": pd.Period("2024-01"),
+        "nothing": None,
+        "list": [[1, 2], []] * 600,
+        "half": np.float16(1),
+        "level": pd.Categorical(["a", None] * 600),
+    }
+    frame.assign(**odd).to_parquet(path := tmp_path / "rows", row_group_size=100)
+    source = FileSource([str(path)], FileOptions(), remember=remember)
+    table = next(source.batches(threading.Event())).payload
+    assert (table.frame.columns, len(table)) == (["a.b", "y", *odd], 1000)
+
+
+def test_cut_off_parquet_is_refused(save):
+    with pytest.raises(StreamfitError, match="no readable Parquet"):
+        read(save(parquet(FRAME)[:-20]))
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+class TestCompression:
+    @pytest.mark.parametrize("content", [b"a,y\n1,2\n", b"\n".join(EVENTS), parquet(FRAME)])
+    def test_it_is_undone_across_members(self, save, compress, content):
+        members = compress(content[:5]) + compress(content[5:])
+        assert read(save(members)).rows == read(save(content)).rows != []
+
+    def test_a_cut_off_file_is_refused(self, save, compress):
+        with pytest.raises(StreamfitError, match="cannot be decompressed"):
+            read(save(compress(b"a,y\n" + b"1,2\n" * 1000)[:-6]))
+
+    def test_an_endless_line_is_refused(self, save, compress):
+        bomb = compress(b"1" * 2**20) * (8 * text.LONGEST_LINE // 2**20)
+        with pytest.raises(StreamfitError, match="line of over 16 MiB"):
+            read(save(compress(b"a,y\n") + bomb))
+
+
+def test_a_wrong_path_is_refused_before_any_file_is_read(save, tmp_path):
+    with pytest.raises(StreamfitError, match=r"cannot read .*absent"):
+        batches(save("a,y\n1,2\n"), tmp_path / "absent")
+
+
+def test_standard_input_is_read_by_the_command():
+    command = [sys.executable, "-m", "streamfit", "fit", "-", "--json"]
+    done = subprocess.run(command, input=gzip.compress(b"a;y\n1;2,5\n2;5\n"), capture_output=True)
+    assert json.loads(done.stdout)["coefficients"] == {"a": 2.5}
+
+
+def test_progress_spans_all_files(save):
+    progress = [batch.progress for batch in batches(save("a,y\n1,2\n"), save("a,y\n3,4\n"))]
+    assert sorted(set(progress)) == [0.5, 1.0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [(b"a,y\n1,2\n", b"3,4\n5,"), (EVENTS[0] + b"\n", EVENTS[1] + b'\n{"x')]
+)
+def test_a_slow_pipes_rows_flow_and_a_stop_completes_no_line(tmp_path, first, second):
+    os.mkfifo(path := tmp_path / "pipe")
+    pipe = os.open(path, os.O_RDWR)
+    stop = threading.Event()
+    steps = batches(path, stop=stop)
+    assert next(steps).payload is None
+    for piece in (first, second):
+        os.write(pipe, piece)
+        assert len(next(batch.payload for batch in steps if batch.payload)) == 1
+    stop.set()
+    assert not any(batch.payload for batch in steps)
+    os.close(pipe)
