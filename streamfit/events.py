@@ -1,5 +1,6 @@
 """What goes into the core and what comes out: columns, with a row for each event."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,6 +16,11 @@ LARGEST_VALUE = 1e100
 """No feature, target or weight is beyond this, so that sums of their squares stay finite."""
 NO_TIME = -(2**63)
 """The time of a label that names none."""
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """The sort key in which x2 comes before x10. The order of fields must not shape a model."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
 @dataclass(frozen=True)

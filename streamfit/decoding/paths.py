@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from streamfit.decoding.values import printable, quoted, unescaped
+from streamfit.events import natural_key
 
 Route = tuple[str | int, ...]
 
@@ -131,9 +132,4 @@ def listed(names: Iterable[str], joint: str = ", ", most: int = 12) -> str:
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sort names with x2 before x10. The order of an event's fields must not shape the model."""
-
-    def padded(name: str) -> tuple[str, str]:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
-
-    return sorted(set(names), key=padded)
+    return sorted(set(names), key=natural_key)

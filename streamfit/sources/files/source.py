@@ -57,6 +57,7 @@ class FileSource:
         again: bool = False,
         columns: Wanted | None = None,
         remember: bool = True,
+        schemas: dict[Any, Any] | None = None,
     ) -> None:
         self._paths = paths
         self._options = options
@@ -65,7 +66,7 @@ class FileSource:
         self._remember = remember
         self._columns = columns
         self._sizes = [_size(path) for path in paths]
-        self.schemas: dict[Any, Any] = {}
+        self.schemas = {} if schemas is None else schemas
         """The schemas that recordings keep, filled in before the messages that need them."""
 
     def batches(self, stop: threading.Event) -> Iterator[Batch]:
