@@ -11,12 +11,14 @@ import crc32c
 
 from streamfit.errors import StreamfitError
 
-VERSION = 1
+VERSION = 2
 SIGNATURE = b"streamfit checkpoint\n"
 _VERSION = struct.Struct("<I")
 _FRAME = struct.Struct("<IQI")
 
 Part = tuple[str, bytes]
+Change = tuple[str, bytes | None]
+"""A part as it is now, with None for the data of one that has been deleted."""
 
 
 class DamagedError(StreamfitError):

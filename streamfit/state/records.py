@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 
 import crc32c
 
-from streamfit.state.checkpoint import VERSION, DamagedError, Part, check_version
+from streamfit.state.checkpoint import VERSION, Change, DamagedError, Part, check_version
 from streamfit.state.state import METADATA
 
 Record = tuple[bytes, bytes | None]
@@ -47,7 +47,7 @@ class Manifest:
     def __init__(self) -> None:
         self._checksums: dict[str, list[int]] = {}
 
-    def records(self, parts: Iterable[Part], largest: int, whole: bool) -> Iterator[Record]:
+    def records(self, parts: Iterable[Change], largest: int, whole: bool) -> Iterator[Record]:
         """What to write for one commit, in records of at most `largest` bytes.
 
         `whole` says that these are all the parts, so that any other is removed.
@@ -55,7 +55,10 @@ class Manifest:
         others = set(self._checksums) if whole else set()
         for name, data in parts:
             others.discard(name)
-            yield from self._replace(name, data, largest)
+            if data is None:
+                yield from _tombstones(name, 0, len(self._checksums.pop(name, ())))
+            else:
+                yield from self._replace(name, data, largest)
         for name in sorted(others):
             yield from _tombstones(name, 0, len(self._checksums.pop(name)))
         yield MANIFEST, pack(MANIFEST, self._totals())

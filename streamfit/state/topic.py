@@ -29,7 +29,7 @@ from streamfit.kafka.clients import (
 from streamfit.kafka.publisher import Destination, Publisher
 from streamfit.kafka.transactions import brisk
 from streamfit.sources.kafka.reader import MergedReader
-from streamfit.state.checkpoint import DamagedError, Part
+from streamfit.state.checkpoint import Change, DamagedError, Part
 from streamfit.state.records import Manifest, Record, pack, unpack
 
 THREADS = 8
@@ -169,7 +169,7 @@ class StatePartition:
         """The parts of the state, the metadata first, if there is one."""
         return self._topic.read(self._number, self._manifest, owner)
 
-    def write(self, publisher: Publisher, parts: Iterable[Part], whole: bool) -> None:
+    def write(self, publisher: Publisher, parts: Iterable[Change], whole: bool) -> None:
         """Send one commit's parts. `whole` says that these are all, so that any other goes."""
         records = self._manifest.records(parts, self._topic.largest_record, whole)
         self._topic.write(publisher, self._number, records)

@@ -68,3 +68,10 @@ def test_records_of_a_newer_release_are_refused():
     newer = {key: value[:4] + struct.pack("<I", 99) + value[8:] for key, value in latest.items()}
     with pytest.raises(StreamfitError, match="upgrade streamfit"):
         Manifest().open(newer)
+
+
+def test_a_part_without_data_is_deleted():
+    manifest = Manifest()
+    latest = compact({}, manifest.records(PARTS, LARGEST, True))
+    compact(latest, manifest.records([(PARTS[1][0], None), ("never", None)], LARGEST, False))
+    assert dict(Manifest().open(latest)) == dict(PARTS[::2])
