@@ -1,6 +1,6 @@
 """Any number of models, one for each key. An unkeyed stream has the one key `None`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from streamfit.config.model import ModelOptions
 from streamfit.errors import DivergedError, StreamfitError
-from streamfit.events import Events, Floats, Ints, Predictions, Schema
+from streamfit.events import NO_MODEL, Events, Floats, Ints, Predictions, Schema
 from streamfit.model import buffers, learning, queries, summary
 from streamfit.model.alarms import INTERCEPT, KINDS, Alarm
 from streamfit.model.categories import OVERFLOW, CategoryLevel, level_id
@@ -16,7 +16,7 @@ from streamfit.model.context import KernelContext, sorted_order
 from streamfit.model.drift import reports
 from streamfit.model.fits import by_name, number
 from streamfit.model.jobs import KernelCall
-from streamfit.model.state import EVENTS
+from streamfit.model.state import EVENTS, MODEL_EVENTS
 from streamfit.model.summary import Overview, Surface
 from streamfit.model.table import ModelEntry, ModelTable
 from streamfit.native.structs import address
@@ -63,14 +63,23 @@ class Models:
     def index(self, key: Key) -> int | None:
         return self._table.indices.get(key)
 
+    @property
+    def serials(self) -> Ints:
+        """A number for each model, by index. They rise, and no later model gets one again."""
+        return self._table.serials[: len(self)]
+
+    def delete(self, keys: Iterable[Key]) -> None:
+        """Drop these keys' models, if they have any. The others keep their order."""
+        self._table.delete(keys)
+
     def learn(
         self, events: Events, records: Floats | None = None, slots: Ints | None = None
     ) -> Outcome:
         """Predict each event, and then learn it unless its target is NaN.
 
         A new key gets a model if there is room, and otherwise `NO_MODEL`. For late labels, `slots`
-        gives each event a row of `records`, or -1. An event without a target writes its ticket,
-        and one with a target is scored by it.
+        gives each event a row of `records`, or -1. An event without a target writes its
+        prediction record, and one with a target is scored by it.
         """
         if self.options.window_ms and events.time is None:
             raise StreamfitError("a window of time needs the events' times: give --time")
@@ -78,6 +87,9 @@ class Models:
         if records is not None and slots is not None:
             call.use_records(records, slots)
         alarms, corrections = self.finish(call, learning.run(self.context.address, call.address))
+        if records is not None and slots is not None and learning.REFUSED in call.models:
+            refused = (call.predictions.model_events == NO_MODEL) & (slots >= 0)
+            records[slots[refused], MODEL_EVENTS] = NO_MODEL
         job = call.job
         return Outcome(call.predictions, job.learned, alarms, job.level_overflows, corrections)
 
@@ -182,10 +194,8 @@ class Models:
         return wider
 
     def take_changed(self) -> list[Key]:
-        """The keys whose models have changed since the last call."""
-        changed = np.flatnonzero(self._table.changed)
-        self._table.changed[changed] = False
-        return [self._table.keys[index] for index in changed.tolist()]
+        """The keys whose models have changed, or were deleted, since the last call."""
+        return self._table.take_changed()
 
     def levels(self, key: Key) -> list[CategoryLevel]:
         return self._entry(key).levels.copy()

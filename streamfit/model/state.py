@@ -168,7 +168,11 @@ class PredictionRecord(Struct):
     mean_label: float
     last_label: float
     model_events: float
+    """`NO_MODEL` if the key had no model, or if that model has been deleted."""
 
+
+MODEL_EVENTS: int = vars(PredictionRecord)["model_events"].offset // 8
+"""The place of that field in a row of doubles."""
 
 as_model = viewer(Model)
 as_record = viewer(PredictionRecord)

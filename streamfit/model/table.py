@@ -4,15 +4,17 @@ Each model is counted at the size that it will have with a full window, so the l
 long the models go on learning. It only ever refuses growth: a trained model is never dropped.
 """
 
+import itertools
 import json
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
-from streamfit.events import Floats
+from streamfit.events import Floats, Ints
 from streamfit.model import buffers
 from streamfit.model.alarms import Alarm
 from streamfit.model.categories import CategoryLevel
@@ -75,7 +77,9 @@ class ModelTable:
         self.keys: list[str | None] = []
         self.indices: dict[str | None, int] = {}
         self.entries: list[ModelEntry] = []
-        self.addresses = self.changed = np.zeros(0, np.int64)
+        self._set_columns(np.zeros((3, 0), np.int64))
+        self._serials = itertools.count()
+        self._deleted: dict[str | None, None] = {}
         self.reserved = 0
         self.smallest = 1 + len(context.features)
         if (needed := self._full_bytes(self.smallest)) > options.max_memory * MEGABYTE:
@@ -103,19 +107,41 @@ class ModelTable:
         if index == len(self.keys):
             self.keys.append(key)
             self.entries.append(entry)
+            if index == len(self.addresses):
+                self._set_columns(np.pad(self._columns, ((0, 0), (0, index + 16))))
+            self.serials[index] = next(self._serials)
         else:
             self.reserved -= self._full_bytes(self.smallest + len(self.entries[index].levels))
             self.entries[index] = entry
-        if index == len(self.addresses):
-            more = np.zeros(index + 16, np.int64)
-            self.addresses = np.concatenate([self.addresses, more])
-            self.changed = np.concatenate([self.changed, more])
-            self._context.shared.point("addresses", self.addresses).point("changed", self.changed)
         size = self.smallest + len(entry.levels)
         self.reserved += self._full_bytes(size)
         self._context.make_room(size)
         self.addresses[index] = address(entry.buffer)
         return index
+
+    def delete(self, keys: Iterable[str | None]) -> None:
+        kept = np.ones(len(self.keys), bool)
+        for key in keys:
+            if (index := self.indices.pop(key, None)) is not None:
+                kept[index], self._deleted[key] = False, None
+                self.reserved -= self._full_bytes(self.smallest + len(self.entries[index].levels))
+        if not kept.all():
+            self.keys = list(itertools.compress(self.keys, kept))
+            self.entries = list(itertools.compress(self.entries, kept))
+            self.indices = {key: index for index, key in enumerate(self.keys)}
+            self._set_columns(self._columns.take(np.flatnonzero(kept), axis=1))
+
+    def take_changed(self) -> list[str | None]:
+        changed = np.flatnonzero(self.changed)
+        self.changed[changed] = False
+        keys, self._deleted = self._deleted, {}
+        return list(keys | dict.fromkeys(self.keys[index] for index in changed.tolist()))
+
+    def _set_columns(self, columns: Ints) -> None:
+        self._columns = columns
+        self.serials: Ints
+        self.addresses, self.changed, self.serials = columns
+        self._context.shared.point("addresses", self.addresses).point("changed", self.changed)
 
     def _full_bytes(self, size: int) -> int:
         return 8 * buffers.layout(Model, Dimensions(size, self._options.window_blocks)).length

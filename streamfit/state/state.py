@@ -10,7 +10,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import msgspec
 
@@ -64,12 +64,30 @@ class State:
             self.join = Join(self.metadata.schema)
         return self.join
 
-    def parts(self, changed: Iterable[str | None] | None = None) -> Iterator[Part]:
-        """Every part or, given the keys of the models that changed, only the changed parts."""
+    def delete_models(self, keys: Iterable[str | None]) -> None:
+        """Drop some models. Their waiting events stay, and their labels teach new models."""
+        doomed = dict.fromkeys(keys)
+        if self.models is not None:
+            self.models.delete(doomed)
+        if self.join is not None:
+            self.join.void_records(doomed)
+
+    @overload
+    def parts(self) -> Iterator[Part]: ...
+    @overload
+    def parts(self, changed: Iterable[str | None] | None) -> Iterator[tuple[str, bytes | None]]: ...
+    def parts(
+        self, changed: Iterable[str | None] | None = None
+    ) -> Iterator[tuple[str, bytes | None]]:
+        """Every part or, given the keys of the models that changed, only the changed parts.
+
+        The part of a deleted model is None.
+        """
         yield METADATA, msgspec.json.encode(self.metadata)
         if self.models is not None:
             for key in self.models.keys() if changed is None else changed:
-                yield f"model/{json.dumps(key)}", self.models.export(key)
+                deleted = self.models.index(key) is None
+                yield f"model/{json.dumps(key)}", None if deleted else self.models.export(key)
         if self.join is not None:
             for name, data in self.join.parts(changed_only=changed is not None):
                 yield f"join/{name}", data

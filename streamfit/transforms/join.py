@@ -10,18 +10,19 @@ nothing. It is read for each event, and no decision depends on how events were b
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from streamfit.events import NO_TIME, Coded, Events, Floats, Ints, Schema
+from streamfit.events import NO_MODEL, NO_TIME, Coded, Events, Floats, Ints, Schema
 from streamfit.model.models import Models
+from streamfit.model.state import MODEL_EVENTS
 from streamfit.transforms import pairing
 from streamfit.transforms.pairing import ENTRY, FEATURES, LABEL, Inputs, JoinState, Steps
-from streamfit.transforms.slots import SlotTable
+from streamfit.transforms.slots import PAGE, SlotTable
 
 _BEGINNING, _END = -(2**62), 2**62
 
@@ -38,6 +39,7 @@ class Joined:
     events: Events
     records: Floats
     slots: Ints
+    """Each step's row of `records`, or -1 for a label whose record belongs to no model."""
     rows: Ints
     """The row of the batch that caused each step."""
     refused: Ints
@@ -90,14 +92,23 @@ class Join:
         asked = np.isnan(labels)
         self._store(events, rows[asked], slots[asked])
         times = np.where(events.time == NO_TIME, clocks, events.time)
+        records = self._features.columns["record"]
         return Joined(
             replace(self._fetch(events, slots, labels), time=times[rows], id=events.id[rows]),
-            self._features.columns["record"],
-            slots,
+            records,
+            np.where(records[slots, MODEL_EVENTS] == NO_MODEL, -1, slots),
             rows,
             np.flatnonzero(steps.refused),
             dict(zip(pairing.OUTCOMES, steps.outcomes.tolist(), strict=True)),
         )
+
+    def void_records(self, keys: Collection[str | None]) -> None:
+        """Have these keys' waiting events scored afresh when their labels come."""
+        columns, (used, changed, _) = self._features.columns, self._features.slots
+        slots = np.flatnonzero(used)
+        owners = (key if isinstance(key, str) else None for key in columns["texts"][slots, 0])
+        slots = slots[np.fromiter((key in keys for key in owners), bool)]
+        columns["record"][slots, MODEL_EVENTS], changed[slots // PAGE] = NO_MODEL, True
 
     def _tick(self, times: Ints) -> Ints:
         """The clock at each event."""
@@ -128,7 +139,7 @@ class Join:
 
     def _store(self, events: Events, rows: Ints, slots: Ints) -> None:
         columns = self._features.columns
-        columns["x"][slots] = events.x[rows]
+        columns["x"][slots], columns["record"][slots, MODEL_EVENTS] = events.x[rows], 0
         columns["weight"][slots] = 1 if events.weight is None else events.weight[rows]
         for place, text in enumerate((events.key, *events.categories)):
             if text is not None:
