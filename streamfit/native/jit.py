@@ -1,15 +1,19 @@
 """Compiling kernels with numba, and keeping the machine code between runs.
 
-numba's own cache goes stale when a kernel calls one in another file, and needs a writable
-folder beside the source. So machine code is kept in the user's cache folder, under a digest of
-all the files of the kernel's layer, such as `model`, and of those that every layer uses.
+numba's own cache goes stale when a kernel calls one in another file, needs a writable folder
+beside the source, and runs whatever it finds there. So machine code is kept in the user's cache
+folder, with a checksum, under a digest of all the files of the kernel's layer, such as `model`,
+and of those that every layer uses.
 """
 
 import contextlib
 import functools
 import hashlib
+import inspect
 import logging
 import os
+import pickle
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -18,17 +22,21 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core import serialize
+from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 log = logging.getLogger(__name__)
 
+CHECK_BOUNDS = os.environ.get("STREAMFIT_CHECK_BOUNDS") == "1"
+"""Whether kernels check each index. It is slow, and meant for tests."""
+
 _ROOT = Path(__file__).parents[1]
-_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "boundscheck": CHECK_BOUNDS}
 
 
 def kernel(function: Function) -> Function:
@@ -53,24 +61,24 @@ def quick_kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call, without the cost of a wrapper for Python."""
-    return cast(Function, numba.njit(error_model="numpy", **_INTERNAL)(function))
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def step(function: Function) -> Function:
     """Compile a subroutine that allocates nothing, and whose loops are short or use `Lanes`."""
-    options = {"_nrt": False, "pipeline_class": _pipeline(_StepLibrary), **_INTERNAL}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    options = {"_nrt": False, "pipeline_class": _pipeline(_StepLibrary), **_OPTIONS}
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
 
 
 def _cached(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled = numba.njit(**_OPTIONS, **options)(function)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 
 # numba would optimise and assemble each step with all that it calls, again at every level of
-# calls, which doubles the time to compile. These classes hook its private methods to do that once.
-# Were the methods renamed, kernels would compile as they usually do.
+# calls. These classes hook its private methods to do that once. Without them the kernels give the
+# same bits, but take over twice as long to compile, and narrow models learn a third more slowly.
 
 
 class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -133,52 +141,53 @@ def _cache_root() -> Path:
     return usual
 
 
-class _Locator:
-    """Tells numba where a kernel's machine code is kept."""
+class _Cache(NullCache):  # type: ignore[misc]
+    """A file for each signature of a kernel: a checksum, and then the pickled machine code."""
 
-    def __init__(self, layer: Path) -> None:
-        self._digest = _digest(layer)
-        self._folder = _cache_root() / self._digest
+    def __init__(self, function: Callable[..., Any]) -> None:
+        layer = Path(inspect.getfile(function)).parents[max(0, function.__module__.count(".") - 2)]
+        self._folder = _cache_root() / _digest(layer)
+        self._name = f"{function.__module__}.{function.__qualname__}"
 
-    @classmethod
-    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
-        return cls(Path(file).parents[max(0, function.__module__.count(".") - 2)])
-
-    def ensure_cache_path(self) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-
-    def get_cache_path(self) -> str:
+    @property
+    def cache_path(self) -> str:
         return str(self._folder)
 
-    def get_source_stamp(self) -> str:
-        return self._digest
-
-    def get_disambiguator(self) -> str:
-        return "0"
-
-
-class _CacheImpl(CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (_Locator,)
-
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    _impl_class = _CacheImpl
+    def _file(self, signature: Any, codegen: Any) -> Path:
+        versions = numba.__version__, sys.implementation.cache_tag
+        key = repr((signature, codegen.magic_tuple(), versions, CHECK_BOUNDS))
+        return self._folder / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first import its whole compiler, which takes longer than a short replay.
-        rtsys.initialize(context)
-        loaded = None
+        """The kernel, or None if it must be compiled. A damaged file counts as a missing one."""
+        file = self._file(signature, context.codegen())
         with contextlib.suppress(OSError):
-            loaded = self._load_overload(signature, context)
-        if loaded is None:
-            _announce()
-            context.refresh()
-        return loaded
+            checksum, _, code = file.read_bytes().partition(b"\n")
+            if checksum == _checksum(file, code):
+                # numba would import its whole compiler here, which takes longer than a short run.
+                rtsys.initialize(context)
+                return CompileResult._rebuild(context, *pickle.loads(code))
+        _announce()
+        context.refresh()
+        return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:
+            return  # It holds addresses that mean nothing to another process.
+        file, code = self._file(signature, compiled.codegen), serialize.dumps(compiled._reduce())
         # A full or read-only disk costs the next run a compilation, and this one nothing.
         with contextlib.suppress(OSError):
-            super().save_overload(signature, compiled)
+            self._folder.mkdir(parents=True, exist_ok=True)
+            partial = file.with_name(f"{file.name}.{os.getpid()}")
+            try:
+                partial.write_bytes(_checksum(file, code) + b"\n" + code)
+                partial.replace(file)
+            finally:
+                partial.unlink(missing_ok=True)
+
+
+def _checksum(file: Path, code: bytes) -> bytes:
+    return hashlib.sha256(file.name.encode() + code).hexdigest().encode()
 
 
 @functools.cache
