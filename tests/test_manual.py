@@ -35,6 +35,18 @@ def test_the_commands_run(page, broker, tmp_path, monkeypatch):
             assert "4,000 learned" in result.stdout and "size rose" in result.stdout
 
 
+@pytest.mark.parametrize("page", ["docs/learner.md", "docs/fit.md"])
+def test_the_commands_on_the_example_file_run(page, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    lines = [line for line in "".join(blocks(page, "sh")).splitlines() if "examples/" in line]
+    assert lines
+    for line in lines:
+        result = streamfit(*shlex.split(line)[1:])
+        assert result.code == 0, result.stderr
+        assert "size" in result.stdout
+
+
 def test_the_readme_s_python_runs(capsys):
     [code] = blocks("README.md", "python")
     exec(code, {})
@@ -49,3 +61,15 @@ def test_links_lead_to_a_page_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text()))
+    assert linked == {page.name for page in PAGES[1:]}
+
+
+def test_the_files_and_benchmarks_that_are_cited_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    paths = re.findall(r"`((?:streamfit|benchmarks|deploy|examples|tests)/[\w./-]*)`", text)
+    paths += [f"benchmarks/{name}.py" for name in re.findall(r"-m benchmarks\.(\w+)", text)]
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
