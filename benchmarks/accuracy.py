@@ -3,9 +3,8 @@
 import numpy as np
 
 from benchmarks.measure import heading, row
-from tests.support import accuracy
+from tests.support import accuracy, scenarios
 from tests.support.accuracy import STREAMS, cost, coverage, stream, with_late_labels
-from tests.support.shared import scenarios
 
 PEERS = {
     "River": ("river",),
@@ -45,7 +44,7 @@ def real_streams():
 
 def robustness():
     late = "labels 100 late: cost / θ alone's"
-    heading("stream", "median gap", "coverage", late, "coverage, late", "cost after wild values")
+    heading("stream", "median gap", "coverage", late, "coverage, late", "cost after outliers")
     for name in STREAMS:
         x, y = stream(name)
         predictions, without_level = with_late_labels(x, y, 100)
@@ -55,7 +54,7 @@ def robustness():
             f"{coverage(with_late_labels(x, y, 1)[0], y):.1%}",
             f"{cost(predictions.value, y) / cost(without_level, y):.3f}",
             f"{coverage(predictions, y):.1%}",
-            f"{accuracy.cost_after_wild_values(x, y, seed=1):.3f}",
+            f"{accuracy.cost_after_outliers(x, y, seed=1):.3f}",
         )
 
 
@@ -85,7 +84,7 @@ def held_out():
 
 def steady():
     heading("scenario", f"cost / least squares', median of {len(SEEDS)} seeds", "coverage")
-    for name in (*scenarios().STEADY, *scenarios().DRIFTING):
+    for name in (*scenarios.STEADY, *scenarios.DRIFTING):
         ratios, covered = zip(*(accuracy.steady(name, seed) for seed in SEEDS), strict=True)
         row(name, f"{np.median(ratios):.3f}", f"{min(covered):.1%} to {max(covered):.1%}")
 

@@ -14,9 +14,8 @@ from river import drift
 
 from benchmarks.measure import heading, row
 from streamfit.model.alarms import INTERCEPT, KINDS
-from tests.support import accuracy
+from tests.support import accuracy, scenarios
 from tests.support.alarms import alarms, slow_wear, unexpected, watch
-from tests.support.shared import scenarios
 
 FIRST_SEED = 10_000
 """The detector was tuned on lower seeds."""
@@ -49,10 +48,10 @@ def delay_after(change, events):
 
 def false_alarms(seeds, events=72_000):
     heading("steady scenario", "events", *KINDS, "shifts caught", *PEERS)
-    for name in scenarios().STEADY:
+    for name in scenarios.STEADY:
         ours, theirs, caught = Counter(), Counter(), 0
         for seed in seeds:
-            made = scenarios().make(name, events, seed)
+            made = scenarios.make(name, events, seed)
             raised = alarms(made.x, made.y)
             false = unexpected(name, made, raised)
             ours.update(alarm.kind for alarm in false)
@@ -72,7 +71,7 @@ def delays(seeds):
     for name, target in TARGETS.items():
         ours, theirs, right, others = [], {peer: [] for peer in PEERS}, Counter(), 0
         for seed in seeds:
-            made = scenarios().make(name, 40_000, seed)
+            made = scenarios.make(name, 40_000, seed)
             truth = INTERCEPT if name == "intercept" else made.moved
             first, refined = watch(made.x, made.y)
             moved = [alarm.event for alarm in first if alarm.kind == "coefficients"]

@@ -3,14 +3,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests import naive
-from tests.support import accuracy
+from tests.support import accuracy, scenarios
 from tests.support.accuracy import STREAMS, cost, coverage, stream, with_late_labels
 from tests.support.models import theta, trained
-from tests.support.shared import needs_shared, scenarios
-
-pytestmark = needs_shared
+from tests.support.shared import needs_shared
 
 
+@needs_shared
 def test_the_default_beats_the_best_peer_on_every_stream():
     ratios = [
         cost(trained(*stream(name))[1], stream(name)[1]) / accuracy.best_peer_cost(name)
@@ -20,6 +19,7 @@ def test_the_default_beats_the_best_peer_on_every_stream():
     assert np.exp(np.log(ratios).mean()) <= 0.35
 
 
+@needs_shared
 @pytest.mark.parametrize("name", STREAMS)
 def test_theta_stays_near_the_window_fit_and_intervals_cover(name):
     x, y = stream(name)
@@ -27,6 +27,7 @@ def test_theta_stays_near_the_window_fit_and_intervals_cover(name):
     assert 0.88 <= coverage(with_late_labels(x, y, 1)[0], y) <= 0.92
 
 
+@needs_shared
 @pytest.mark.parametrize("name", STREAMS)
 def test_the_level_does_no_harm_when_labels_are_late(name):
     x, y = stream(name)
@@ -45,7 +46,7 @@ def test_steady_streams_cost_little_more_than_least_squares(name):
 
 
 def test_theta_converges_on_the_truth():
-    made = scenarios().make("gaussian", 100_000)
+    made = scenarios.make("gaussian", 100_000)
     best = naive.least_squares(made.x, made.y)["theta"]
     found = theta(trained(made.x, made.y)[0].summary(None)["sgd"])
     assert_allclose((found - best)[1:] * made.x.std(0), 0, atol=0.04)

@@ -9,8 +9,9 @@ import pandas as pd
 from streamfit.events import Events
 from streamfit.model.models import Models
 from streamfit.model.state import PredictionRecord
+from tests.support import scenarios
 from tests.support.models import models_for
-from tests.support.shared import DATA, scenarios
+from tests.support.shared import DATA
 
 STREAMS = ("bike", "air", "beijing", "metro", "seoul", "tetouan", "turbine")
 DIALECTS = {"air": {"sep": ";", "decimal": ","}, "seoul": {"encoding": "cp1252"}}
@@ -66,20 +67,20 @@ def median_gap(x, y):
     return np.nanmedian(gaps)
 
 
-def cost_after_wild_values(x, y, seed=0):
-    """Make one value in 2,000 rows wild. Compare the other rows' cost with the clean stream's."""
+def cost_after_outliers(x, y, seed=0):
+    """Put an outlier in one row of 2,000. Give the cost of the rest, over their cost without."""
     rng, spoiled = np.random.default_rng(seed), x.copy()
     rows = rng.choice(len(y), len(y) // 2000, replace=False)
     columns = rng.integers(x.shape[1], size=len(rows))
     spoiled[rows, columns] += x.std(0)[columns] * 10 ** rng.uniform(1, 9, len(rows))
-    tame = np.delete(np.arange(len(y)), rows)
+    clean = np.delete(np.arange(len(y)), rows)
     after, before = (models_for(x).learn(Events(v, y)).predictions.value for v in (spoiled, x))
-    return cost(after[tame], y[tame]) / cost(before[tame], y[tame])
+    return cost(after[clean], y[clean]) / cost(before[clean], y[clean])
 
 
 def steady(name, seed):
     """The second half's cost over that of whole-stream least squares, and the coverage."""
-    made = scenarios().make(name, 40_000, seed)
+    made = scenarios.make(name, 40_000, seed)
     predictions = models_for(made.x).learn(Events(made.x, made.y)).predictions
     design = np.c_[np.ones(len(made.y)), (made.x - made.x.mean(0)) / made.x.std(0)]
     best = design @ np.linalg.lstsq(design, made.y)[0]

@@ -5,7 +5,7 @@ import numpy as np
 from streamfit.config.model import ModelOptions
 from streamfit.events import Coded, Events, Schema
 from streamfit.model.models import Models
-from tests.support.shared import scenarios
+from tests.support import scenarios
 
 TURBINE_2014 = range(22_191, 29_349)
 """The turbine's events of 2014."""
@@ -35,7 +35,7 @@ def unexpected(name, made, raised):
 
 def slow_wear(seed, start=20_000, windows=40):
     """A medium change spread over many windows, as (x, y, the feature that wears)."""
-    made = scenarios().make("gaussian", start + 5000 * windows, seed)
+    made = scenarios.make("gaussian", start + 5000 * windows, seed)
     column = made.x[:, seed % 8]
     size = np.sqrt(0.5) * np.maximum(np.arange(len(column)) - start, 0) / (5000 * windows)
     return made.x, made.y + size * (column - column.mean()) / column.std(), f"f{seed % 8}"
