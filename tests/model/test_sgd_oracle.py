@@ -1,0 +1,78 @@
+"""The default optimizer's kernels beside its plain definition, `naive.AutoSgd`."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from streamfit.model.preconditioner import CACHED_SIZE
+from tests import naive
+from tests.support import scenarios
+from tests.support.accuracy import with_late_labels
+from tests.support.models import linear, theta, trained
+
+TOLERANCE = 1e-9
+"""In standard deviations of the label. The two differ only in how they round."""
+OPTIONS = [
+    {},
+    {"loss": "huber"},
+    {"l2": 0.3},
+    {"intercept": False},
+    {"loss": "huber", "l2": 0.05, "intercept": False},
+]
+
+
+def assert_agree(x, y, weights=None, **options):
+    models, predictions = trained(x, y, weights, **options)
+    expected, last = naive.auto_sgd(x, y, weights, **options)
+    assert_allclose(predictions, expected, rtol=TOLERANCE, atol=TOLERANCE * y.std())
+    found = theta(models.summary(None)["sgd"])
+    units = np.r_[1, x.std(0)][-len(found) :]
+    assert_allclose(found * units, last[-len(found) :] * units, rtol=0, atol=TOLERANCE * y.std())
+
+
+def eventful(count=3000):
+    """A stream with all that the optimizer has a rule for."""
+    x, y = linear(count, width=5)
+    x[700:1500, 0] *= 1e-2  # goes quiet, while it matters more
+    y[700:1500] += 400 * x[700:1500, 0]
+    x[:900, 1] = 0  # is constant at first
+    x[2000:, 2] += 40  # moves for good
+    y[1700:] += 8 * x[1700:, 3]  # gets another slope
+    y += 3 * np.sin(np.arange(count) / 40)  # has errors that persist
+    x[[300, 1100, 2600], [3, 4, 3]] = 50, -1e3, 1e4
+    y[[500, 1300]] += 500
+    return x, y
+
+
+@pytest.mark.parametrize("width", [1, 2, 7, 8, 23, CACHED_SIZE - 1, *range(CACHED_SIZE, 64, 3), 72])
+def test_every_width_agrees(width):
+    assert_agree(*linear(1200, width, seed=width))
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_outliers_quiet_features_and_changes_agree(options, weighted):
+    x, y = eventful()
+    weights = np.random.default_rng(1).choice([0, 0.5, 1, 3, 40], len(y)) if weighted else None
+    assert_agree(x, y, weights, **options)
+
+
+@pytest.mark.parametrize("options", OPTIONS[1:], ids=str)
+def test_wide_streams_agree_under_every_option(options):
+    x, y = linear(800, CACHED_SIZE + 5)
+    x[400, 9] = 100
+    assert_agree(x, y, np.random.default_rng(1).uniform(0, 2, len(y)), **options)
+
+
+@pytest.mark.parametrize("name", ["autocorrelated", "gradual"])
+def test_long_streams_in_any_units_agree(name):
+    made = scenarios.make(name, 12_000)
+    assert_agree(made.x, made.y)
+
+
+@pytest.mark.parametrize("delay", [2, 100])
+def test_late_labels_agree(delay):
+    x, y = eventful()
+    expected = naive.auto_sgd(x, y, delay=delay)[0]
+    found = with_late_labels(x, y, delay)[0].value
+    assert_allclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE * y.std())
