@@ -35,6 +35,13 @@ def check_version(version: int) -> None:
         )
 
 
+def part_name(stored: bytes) -> str:
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        raise DamagedError("a part's name is not text") from None
+
+
 def encode(parts: Iterable[Part]) -> Iterator[bytes]:
     """The file in pieces, so that a large state is never in memory twice."""
     yield SIGNATURE + _VERSION.pack(VERSION)
@@ -60,6 +67,6 @@ def decode(read: Callable[[int], bytes], size: int) -> Iterator[Part]:
         label, data = take(frame[0]), take(frame[1])
         if crc32c.crc32c(data, crc32c.crc32c(label)) != frame[2]:
             raise DamagedError("a checksum does not match")
-        yield label.decode(), data
+        yield part_name(label), data
     if read(1):
         raise DamagedError("it goes on past its end")

@@ -5,6 +5,7 @@ start together may each propose a definition, under a key of their own. The firs
 """
 
 import contextlib
+import sys
 import threading
 import time
 import uuid
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 from kafka import OffsetSpec, TopicPartition, errors
 
 from streamfit.batches import Messages
@@ -19,7 +21,6 @@ from streamfit.config.group import GROUP_NAME, topic_of
 from streamfit.config.kafka import KafkaOptions, check_topic_name
 from streamfit.errors import LostError, StoppedError, StreamfitError
 from streamfit.kafka.clients import (
-    FETCH_BYTES,
     BatchConsumer,
     MissingTopicError,
     connect,
@@ -30,7 +31,8 @@ from streamfit.kafka.publisher import Destination, Publisher
 from streamfit.kafka.transactions import brisk
 from streamfit.sources.kafka.reader import MergedReader
 from streamfit.state.checkpoint import Change, DamagedError, Part
-from streamfit.state.records import Manifest, Record, pack, unpack
+from streamfit.state.records import MANIFEST, Manifest, pack, unpack
+from streamfit.state.restore import Restore
 
 THREADS = 8
 """Partitions that are read or committed at once, which is mostly waiting for Kafka."""
@@ -42,8 +44,8 @@ _SETTINGS = {
 """A restore reads all that has not been compacted, and the newest segment never is."""
 _ANSWER_MS = 10_000
 _SILENCE_SECONDS = 30
-_SEND_BYTES = 4 << 20
-_LARGEST_RECORD = 1_000_000
+_FETCH_BYTES = 1 << 20
+"""Small, since each of the threads holds a few fetches beside the state."""
 
 
 class StateTopic:
@@ -51,7 +53,7 @@ class StateTopic:
 
     def __init__(self, kafka: KafkaOptions, name: str, stop: threading.Event) -> None:
         self.name = name
-        self.largest_record = _LARGEST_RECORD
+        self.largest_record = sys.maxsize
         self._kafka, self._stop = brisk(kafka), stop
 
     def ensure(self, publisher: Publisher, partitions: int) -> Destination:
@@ -61,13 +63,13 @@ class StateTopic:
             raise StreamfitError(
                 f"topic {self.name} would delete old state: set its cleanup.policy to compact"
             )
-        self.largest_record = min(made.largest_record, _LARGEST_RECORD)
+        self.largest_record = made.largest_record
         return made
 
     def definition(self) -> bytes | None:
-        with self._reading(0) as reader:
-            for messages in self._until(reader, self._end(0, past_open=False)):
-                return bytes(unpack(messages.key(0) or b"", messages.value(0) or b""))
+        with self.reading(0) as reader:
+            for messages in self.until(reader, self.end(0, past_open=False)):
+                return unpack(messages.key(0) or b"", messages.value(0) or b"")[1]
         return None
 
     def propose(self, definition: bytes) -> bytes:
@@ -82,36 +84,8 @@ class StateTopic:
             )
         return standing
 
-    def read(self, partition: int, manifest: Manifest, owner: bool = True) -> Iterator[Part] | None:
-        """The parts of a partition's state, if it has one.
-
-        The owner waits for every open transaction, behind which newer state could be hidden.
-        Anyone else takes the last commit that can be seen.
-        """
-        latest: dict[bytes, bytes] = {}
-        with self._reading(partition + 1) as reader:
-            end = self._end(partition + 1, past_open=owner)
-            while True:
-                for messages in self._until(reader, end):
-                    _update(latest, messages)
-                try:
-                    return manifest.open(latest) if latest else None
-                except DamagedError:
-                    # Under a live writer, compaction may drop a record for one beyond the end.
-                    if (later := self._end(partition + 1, past_open=owner)) == end:
-                        raise
-                    end = later
-
-    def write(self, publisher: Publisher, partition: int, records: Iterable[Record]) -> None:
-        for some in _bundles(records):
-            keys, values = zip(*some, strict=True)
-            if publisher.send(self.name, values, keys, partition=partition + 1):
-                raise StreamfitError(
-                    f"topic {self.name} does not take a model's key: raise its max.message.bytes"
-                )
-
     @contextlib.contextmanager
-    def _reading(self, index: int) -> Iterator[MergedReader]:
+    def reading(self, index: int) -> Iterator[MergedReader]:
         partition = TopicPartition(self.name, index)
         consumer = self._connect("read_committed")
         try:
@@ -132,7 +106,7 @@ class StateTopic:
         finally:
             consumer.close(timeout_ms=0)
 
-    def _until(self, reader: MergedReader, end: int) -> Iterator[Messages]:
+    def until(self, reader: MergedReader, end: int) -> Iterator[Messages]:
         [(partition, offset)] = reader.offsets.items()
         reader.start(partition, offset, end, end)
         heard = time.monotonic()
@@ -145,14 +119,14 @@ class StateTopic:
             elif time.monotonic() - heard > _SILENCE_SECONDS:
                 raise LostError(f"{self.name} does not answer, or has a transaction left open")
 
-    def _end(self, index: int, past_open: bool) -> int:
+    def end(self, index: int, past_open: bool) -> int:
         """A reader of committed records is told of an end at the first open transaction."""
         partition = TopicPartition(self.name, index)
         with self._connect("read_uncommitted" if past_open else "read_committed") as consumer:
             return log_offsets(consumer, [partition], OffsetSpec.LATEST, _ANSWER_MS)[partition]
 
     def _connect(self, isolation: str) -> Any:
-        fixed = {"group_id": None, "max_partition_fetch_bytes": FETCH_BYTES}
+        fixed = {"group_id": None, "max_partition_fetch_bytes": _FETCH_BYTES}
         try:
             return connect(BatchConsumer, self._kafka, None, isolation_level=isolation, **fixed)
         except StreamfitError as error:
@@ -163,16 +137,35 @@ class StatePartition:
     """The partition of the state topic that holds one task's state."""
 
     def __init__(self, topic: StateTopic, number: int) -> None:
-        self._topic, self._number, self._manifest = topic, number, Manifest()
+        self._topic, self._index, self._manifest = topic, number + 1, Manifest()
 
     def read(self, owner: bool = True) -> Iterator[Part] | None:
-        """The parts of the state, the metadata first, if there is one."""
-        return self._topic.read(self._number, self._manifest, owner)
+        """The parts of the state, the metadata first, if there is one.
+
+        The owner waits for every open transaction, behind which newer state could be hidden.
+        Anyone else takes the last commit that can be seen.
+        """
+        topic, restore, reached = self._topic, Restore(self._manifest), None
+        with topic.reading(self._index) as reader:
+            # Under a live writer, compaction may drop a record for one beyond the end.
+            while (end := topic.end(self._index, past_open=owner)) != reached:
+                for messages in topic.until(reader, reached := end):
+                    restore.add(messages)
+                if restore.is_whole():
+                    break
+            return restore.parts()
 
     def write(self, publisher: Publisher, parts: Iterable[Change], whole: bool) -> None:
         """Send one commit's parts. `whole` says that these are all, so that any other goes."""
-        records = self._manifest.records(parts, self._topic.largest_record, whole)
-        self._topic.write(publisher, self._number, records)
+        name, manifest = self._topic.name, self._manifest
+        for count, pages in enumerate(manifest.records(parts, self._topic.largest_record, whole)):
+            if count:
+                publisher.flush()  # Or the queues of all the threads' producers would fill.
+            if publisher.send_records(name, pages, np.full(len(pages), self._index)):
+                raise StreamfitError(
+                    f"topic {name} does not take a model's key: raise its max.message.bytes"
+                )
+        publisher.send(name, [pack(MANIFEST, manifest.totals())], [MANIFEST], partition=self._index)
 
 
 def read_all(kafka: KafkaOptions, name: str) -> list[Iterator[Part]]:
@@ -183,9 +176,8 @@ def read_all(kafka: KafkaOptions, name: str) -> list[Iterator[Part]]:
         topic = StateTopic(kafka, name, threading.Event())
         topic.definition()  # This refuses a topic of another kind.
         with ThreadPoolExecutor(THREADS) as pool:
-            states = pool.map(
-                lambda p: topic.read(p, Manifest(), owner=False), range(partitions - 1)
-            )
+            logs = [StatePartition(topic, number) for number in range(partitions - 1)]
+            states = pool.map(lambda log: log.read(owner=False), logs)
             return [parts for parts in states if parts is not None]
     except (errors.KafkaError, LostError) as error:
         raise StreamfitError(f"cannot read the state ({error}): check that Kafka is up") from None
@@ -198,24 +190,3 @@ def _find(kafka: KafkaOptions, name: str) -> tuple[str, int]:
             with contextlib.suppress(MissingTopicError):
                 return topic, describe(consumer, [topic])[topic].partitions
     raise StreamfitError(f"there is no topic {' or '.join(names)}: check the name and --brokers")
-
-
-def _update(latest: dict[bytes, bytes], messages: Messages) -> None:
-    # The last row of each key, which spares copying the values that it replaces.
-    rows = {messages.key(row) or b"": row for row in range(len(messages))}
-    for key, row in rows.items():
-        if (value := messages.value(row)) is None:
-            latest.pop(key, None)
-        else:
-            latest[key] = value
-
-
-def _bundles(records: Iterable[Record]) -> Iterator[list[Record]]:
-    bundle, size = [], 0
-    for record in records:
-        bundle.append(record)
-        if (size := size + len(record[1] or b"")) >= _SEND_BYTES:
-            yield bundle
-            bundle, size = [], 0
-    if bundle:
-        yield bundle
