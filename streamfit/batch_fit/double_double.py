@@ -75,17 +75,17 @@ def exact(number: Floats) -> Fraction:
     return Fraction(number[0]) + Fraction(number[1])
 
 
-def widened(number: Fraction) -> Floats:
+def from_fraction(number: Fraction) -> Floats:
     return np.array([float(number), float(number - Fraction(float(number)))])
 
 
 def add(number: Floats, amount: float) -> None:
-    number[:] = widened(exact(number) + Fraction(amount))
+    number[:] = from_fraction(exact(number) + Fraction(amount))
 
 
 def scaled(vector: Floats, factor: Fraction) -> Floats:
     product = np.zeros((2, 1, vector.shape[1]))
-    add_outer(product, widened(factor).reshape(2, 1), vector)
+    add_outer(product, from_fraction(factor).reshape(2, 1), vector)
     return product.reshape(vector.shape)
 
 
@@ -96,4 +96,4 @@ def sweep(matrix: Floats, pivot: int) -> None:
     multiples = scaled(row, reciprocal)
     add_outer(matrix, -multiples, row)
     matrix[:, pivot] = matrix[:, :, pivot] = multiples
-    matrix[:, pivot, pivot] = widened(-reciprocal)
+    matrix[:, pivot, pivot] = from_fraction(-reciprocal)

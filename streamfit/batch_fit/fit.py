@@ -1,32 +1,25 @@
-"""The fit of a whole data set, from its events to what is reported.
+"""The batch fit of a data set, from its events to what is reported.
 
-Rows are summed as they come. They are also kept, in a store that the caller gives, only if they
-will be needed again: to step through them, or to fill their gaps with means that are not yet known.
+Rows are summed as they come. They are also kept, in a spool that the caller gives, only if they
+will be needed again: for SGD, or to fill their missing values with means that are not yet known.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from streamfit.batch_fit.descent import Descent, descend
 from streamfit.batch_fit.design import CONSTANT, TARGET, Design
 from streamfit.batch_fit.least_squares import Solution, Sums
+from streamfit.batch_fit.spool import Spool
 from streamfit.config.fit import FitOptions
-from streamfit.errors import StreamfitError
 from streamfit.events import Events, Floats, Schema
 from streamfit.model.alarms import INTERCEPT
 from streamfit.model.fits import describe_fit
 
 SAMPLE_ROWS = 2000
-
-
-class RowStore(Protocol):
-    def add(self, rows: Floats) -> None: ...
-
-    def blocks(self, random: np.random.Generator | None = None) -> Iterator[Floats]:
-        """The rows in blocks that don't depend on how they were added, shuffled by `random`."""
 
 
 @dataclass(frozen=True)
@@ -66,21 +59,20 @@ class Result:
 
 
 class WholeFit:
-    def __init__(self, options: FitOptions, store: RowStore) -> None:
+    def __init__(self, options: FitOptions, spool: Spool) -> None:
         self._options = options
-        self._store = store
+        self._spool = spool
         self._design: Design | None = None
         self._sums = Sums(options.intercept)
-        self._fill: Floats | float | None = None
-        if options.fill not in (None, "mean"):
-            self._fill = float(options.fill or 0)
+        has_value = options.fill not in (None, "mean")
+        self._fill: Floats | float | None = float(options.fill or 0) if has_value else None
         self._sample = _Sample()
 
     def add(self, schema: Schema, events: Events) -> None:
         self._design = self._design or Design(schema, self._options.max_levels)
         rows = self._design.rows(events)
         if self._options.fill == "mean" or self._options.method in ("minibatch", "sgd"):
-            self._store.add(rows)
+            self._spool.add(rows)
         if self._options.fill != "mean":
             self._sum(self._design, self._filled(rows))
 
@@ -89,13 +81,9 @@ class WholeFit:
         design, options = self._design, self._options
         assert design
         if options.fill == "mean":
-            self._fill = _means(self._store.blocks())
+            self._fill = _means(self._spool.blocks())
             for rows in self._blocks():
                 self._sum(design, rows)
-        if not self._sums.has_weight:
-            raise StreamfitError(
-                "every row has a weight of 0: check the column that --weight names"
-            )
         solution = self._sums.solve(options.l2)
         descent = None
         if options.method != "normal":
@@ -103,7 +91,7 @@ class WholeFit:
         return Result(design, solution, descent, self._sample.rows)
 
     def _blocks(self, random: np.random.Generator | None = None) -> Iterator[Floats]:
-        return map(self._filled, self._store.blocks(random))
+        return map(self._filled, self._spool.blocks(random))
 
     def _filled(self, rows: Floats) -> Floats:
         return rows if self._fill is None else np.where(np.isnan(rows), self._fill, rows)

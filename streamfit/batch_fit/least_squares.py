@@ -13,6 +13,7 @@ import numpy as np
 
 from streamfit.batch_fit import double_double
 from streamfit.batch_fit.design import CONSTANT, FIRST_FEATURE, TARGET, Design
+from streamfit.errors import StreamfitError
 from streamfit.events import Bools, Floats
 
 WORST_CONDITION = 1e22
@@ -73,12 +74,12 @@ class Sums:
         self._counted += len(rows)
         double_double.add_rows(self._sums, rows, self._origin, np.zeros((2, design.size)))
 
-    @property
-    def has_weight(self) -> bool:
-        return bool(self._sums[0, CONSTANT, CONSTANT] > TINY)
-
     def solve(self, l2: float = 0.0) -> Solution:
         """Minimise J + l2·Σθ²/2, where the sum leaves the intercept out."""
+        if not self._sums[0, CONSTANT, CONSTANT] > TINY:
+            raise StreamfitError(
+                "every row has a weight of 0: check the column that --weight names"
+            )
         products, centred = self._moments()
         matrix = centred.copy() if self._intercept else products
         means, moments = centred[0, CONSTANT], matrix[0].copy()

@@ -31,7 +31,7 @@ class Move:
         if self.measure != "coefficient":
             subject = f"the {self.measure} of {subject}"
         verb = "rose" if self.after > self.before else "fell"
-        before, after = _told_apart(self.before, self.after)
+        before, after = _rounded_apart(self.before, self.after)
         return f"{subject} {verb} from {before} to {after}"
 
 
@@ -68,7 +68,7 @@ class Alarm:
         return "; ".join(parts)
 
 
-def _told_apart(before: float, after: float) -> tuple[str, str]:
+def _rounded_apart(before: float, after: float) -> tuple[str, str]:
     """Round both to three digits, or to as many more as it takes to show their difference."""
     for digits in range(3, 18):
         rounded = [float(f"{value:.{digits}g}") for value in (before, after)]

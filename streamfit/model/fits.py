@@ -46,10 +46,8 @@ def describe_fit(
     }
 
 
-def _dependencies(
-    names: Sequence[str], unidentified: list[int], swept: Floats
-) -> dict[str, list[str]]:
-    """For each unidentified feature, those that explain it. A constant one has none."""
+def _dependencies(names: Sequence[str], rows: list[int], swept: Floats) -> dict[str, list[str]]:
+    """For the feature in each of these rows, those that explain it. A constant one has none."""
     explains = (np.abs(swept) > SMALLEST_DEPENDENCE) & (swept.diagonal() < 0)
     explains[:, 0] = False
-    return {names[j]: [*itertools.compress(names, explains[j])] for j in unidentified}
+    return {names[j]: [*itertools.compress(names, explains[j])] for j in rows}

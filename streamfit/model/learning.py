@@ -10,7 +10,7 @@ import math
 
 from streamfit.events import NO_MODEL
 from streamfit.model import inputs, level, pending, preconditioner, score, sgd, window
-from streamfit.model.drift.detector import watch
+from streamfit.model.drift.detector import detect
 from streamfit.model.inputs import Job, Shared, as_job, as_shared
 from streamfit.model.normal_equations import solve
 from streamfit.model.shapes import PANEL
@@ -28,7 +28,7 @@ UNKNOWN, REFUSED = -1, -2
 WEIGHT_MEMORY = 1000
 """SGD takes a weight relative to the mean of about this many."""
 DIVERGENCE = 1e6
-"""The plain rule has blown up when its prediction is this many times the largest label."""
+"""The plain rule has diverged when its prediction is this many times the largest label."""
 
 
 @stepped_kernel
@@ -36,11 +36,11 @@ def run(shared_address: int, job_address: int) -> int:
     """Go through a job from `next`, and say why it stopped."""
     shared, job = as_shared(shared_address), as_job(job_address)
     settings, work = shared.settings, as_workspace(shared.work)
-    fetched, holed = -PANEL, False
+    fetched, has_missing = -PANEL, False
     for i in range(job.next, job.count):
         job.next = i
         if i >= fetched + PANEL:
-            fetched, holed = i, inputs.fetch(job, shared, work)
+            fetched, has_missing = i, inputs.fetch(job, shared, work)
         index = job.models[job.keys[i] if job.keyed else 0]
         if index < 0:
             if index == UNKNOWN and not job.only_predict:
@@ -52,19 +52,19 @@ def run(shared_address: int, job_address: int) -> int:
         learns = not job.only_predict and not math.isnan(job.y[i])
         if learns and model.window.length == model.window.room < settings.window_blocks:
             return FULL_QUEUE
-        inputs.read_features(model, i - fetched, holed, settings, work)
+        inputs.read_features(model, i - fetched, has_missing, settings, work)
         if settings.categories and not inputs.read_levels(model, job, learns, settings, work.row):
             return NEW_LEVEL
         slot = job.slots[i] if job.has_records else -1
-        given = work.record if slot < 0 else as_record(job.records + slot * RECORD_SIZE)
-        _predict(model, work.record if learns else given, work)
-        job.values[i], job.model_events[i] = given.value, int(given.model_events)
-        job.lowers[i] = given.value - given.half_width
-        job.uppers[i] = given.value + given.half_width
+        issued = work.record if slot < 0 else as_record(job.records + slot * RECORD_SIZE)
+        _predict(model, work.record if learns else issued, work)
+        job.values[i], job.model_events[i] = issued.value, int(issued.model_events)
+        job.lowers[i] = issued.value - issued.half_width
+        job.uppers[i] = issued.value + issued.half_width
         if learns:
             shared.changed[index] = 1
             job.learned += 1
-            reason = _learn(model, given, job, shared, work)
+            reason = _learn(model, issued, job, shared)
             if reason != DONE:
                 job.next = i + 1
                 return reason
@@ -87,59 +87,62 @@ def _predict(model: Model, record: PredictionRecord, work: Workspace) -> None:
 
 
 @step
-def _learn(model: Model, given: PredictionRecord, job: Job, shared: Shared, work: Workspace) -> int:
-    """Learn `work.row`. `work.record` is what the model says now, and `given` what it said then."""
-    settings, label, now = shared.settings, work.row[0], work.record
-    weight = job.weights[job.next] if job.weighted else 1.0
+def _learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared) -> int:
+    """Learn `work.row`. `work.record` is its prediction now, and `issued` the one that was made."""
+    settings, work = shared.settings, as_workspace(shared.work)
+    label, weight = work.row[0], job.weights[job.next] if job.weighted else 1.0
     if settings.block_ms:
         window.advance_to(model, job.times[job.next], settings, work)
     model.events += 1
-    score.record(model, label, weight, given)
+    score.record(model, label, weight, issued)
     robust_weight = 1.0
     if settings.optimizer == PLAIN:
         model.largest_label = max(model.largest_label, abs(label))
-        if not abs(now.value) <= DIVERGENCE * model.largest_label:
+        if not abs(work.record.value) <= DIVERGENCE * model.largest_label:
             return DIVERGED
-        sgd.plain_step(model, label - now.value, weight, settings, work)
+        sgd.plain_step(model, weight, settings, work)
     elif weight > 0.0:
-        robust_weight = _learn_auto(model, given, weight, settings, work)
+        robust_weight = _learn_auto(model, issued, weight, shared)
     if settings.fill_with_mean and weight > 0.0:
         inputs.track_means(model, job, shared, robust_weight)
-    pending.hold(model, weight, robust_weight, work)
+    pending.append(model, weight, robust_weight, work)
     if model.steps > model.preconditioner.next_refresh:
         preconditioner.refresh(model, settings, work)
     if model.events == model.window.next_refit:
         _refit(model, settings, work)
-    job.signal = watch(model, weight, settings, work)
+    job.signal = detect(model, weight, settings, work)
     return ALARM if job.signal else DONE
 
 
 @step
-def _learn_auto(
-    model: Model, given: PredictionRecord, weight: float, settings: Settings, work: Workspace
-) -> float:
-    label, now = work.row[0], work.record
+def _learn_auto(model: Model, issued: PredictionRecord, weight: float, shared: Shared) -> float:
+    """Take the default optimizer's SGD step, and return the event's robust weight."""
+    settings, work, relative = shared.settings, as_workspace(shared.work), 1.0
     model.steps += 1
-    relative = 1.0
     if weight != model.mean_weight:
         model.mean_weight += (weight - model.mean_weight) / min(model.steps, WEIGHT_MEMORY)
         relative = weight / model.mean_weight
     robust_weight = preconditioner.robust_weight(model, work)
-    sgd.auto_step(model, label - now.lanes, relative, settings, work)
-    sgd.update_costs(model, given, robust_weight * relative, settings, work)
-    level.follow(model, label - now.without_level, given, min(robust_weight * relative, 1.0), work)
+    sgd.auto_step(model, relative, settings, work)
+    errors = work.row[0] - issued.lanes
+    sgd.update_costs(model, errors, robust_weight * relative, settings.huber, work)
+    if model.steps % sgd.BLEND_EVERY == 0:
+        sgd.blend(model)
+        if settings.l2:
+            sgd.apply_penalty(model, settings.l2, work)
+    level.learn(model, issued, min(robust_weight * relative, 1.0), work)
     return robust_weight
 
 
 @step
 def _refit(model: Model, settings: Settings, work: Workspace) -> None:
     """Solve the normal equations on the window as it stands, and compare SGD with them."""
-    into_block = model.events % settings.refit_every
-    if not into_block and not settings.block_ms:
+    in_block = model.events % settings.refit_every
+    if not in_block and not settings.block_ms:
         window.close_block(model, work)
     window.gather(model, work)
     sgd.coefficients(model, work.theta)
     solve(model.fit, model.size, model.stride, settings, work)
-    regular = model.events - into_block + settings.refit_every
-    young = model.events < settings.refit_every
-    model.window.next_refit = min(2 * model.events, regular) if young else regular
+    regular = model.events - in_block + settings.refit_every
+    is_early = model.events < settings.refit_every
+    model.window.next_refit = min(2 * model.events, regular) if is_early else regular

@@ -3,7 +3,7 @@
 Seven averages of the error are kept, from the last error alone to the last few hundred. The level
 is a weighted sum of them, with weights fitted by ridge regression on how earlier forecasts would
 have done. The weights may be negative, which lets it follow a trend. Where errors do not persist,
-or labels come too late to help, they fit to nothing and the level fades.
+or labels come too late to help, the weights go to 0, and so does the level.
 """
 
 import math
@@ -12,18 +12,9 @@ from streamfit.events import LARGEST_VALUE
 from streamfit.model.state import Level, Model, PredictionRecord
 from streamfit.model.sweep import sweep
 from streamfit.model.workspace import Workspace
+from streamfit.native import lanes
 from streamfit.native.jit import step
-from streamfit.native.lanes import (
-    LANES,
-    Lanes,
-    clipped,
-    from_tuple,
-    load,
-    repeat,
-    replaced,
-    store,
-    total,
-)
+from streamfit.native.lanes import LANES, Lanes, load, repeat, store, total
 
 GAINS = (0.0, 1.4, 1.0, 0.65, 0.35, 0.15, 0.05, 0.007)
 """Lane 0 is no average: the regression keeps its target there. A gain above 1 overshoots,
@@ -42,42 +33,38 @@ RIDGE = 5.0
 
 
 @step
-def follow(
-    model: Model, error: float, given: PredictionRecord, robust_weight: float, work: Workspace
-) -> None:
-    """Learn from θ's present `error` on `work.row`, and from the forecast that it was given."""
-    level = model.level
+def learn(model: Model, issued: PredictionRecord, weight: float, work: Workspace) -> None:
+    """Learn from θ's present error on `work.row`, and from the forecast that was issued for it."""
+    level, error = model.level, work.row[0] - work.record.without_level
     bound = min(SURPRISE_BOUND * math.sqrt(level.surprise_scale), LARGEST_VALUE)
     bound = bound if bound else LARGEST_VALUE  # There is no error yet to measure one by.
-    surprise = max(-bound, min(bound, work.row[0] - given.value))
+    surprise = max(-bound, min(bound, work.row[0] - issued.value))
     scale_before = max(level.surprise_scale, (surprise / SURPRISE_BOUND) ** 2)
-    gain = robust_weight / min(1.0 + model.steps / 4, SCALE_MEMORY)
+    gain = weight / min(1.0 + model.steps / 4, SCALE_MEMORY)
     level.surprise_scale += (surprise * surprise - level.surprise_scale) * gain
     if level.surprise_scale < 1e-280:
         level.surprise_scale = 0.0
         level.averages = repeat(0.0)
     else:
-        target = given.level + surprise
-        _record(level, given.averages, target, robust_weight, scale_before)
+        target = issued.level + surprise
+        _add_sample(level, issued.averages, target, weight, scale_before)
         # Forecasts from far back overlap, so each is less evidence against the prior.
-        delay = model.events - given.model_events
-        level.mass += robust_weight if delay <= 1.0 else robust_weight / math.sqrt(delay)
-        tamed = level.value + max(-FOLLOWED * bound, min(FOLLOWED * bound, error - level.value))
-        moves = (tamed - level.averages) * from_tuple(GAINS) * robust_weight
-        level.averages = clipped(level.averages + moves, LARGEST_VALUE)
+        delay = model.events - issued.model_events
+        level.mass += weight if delay <= 1.0 else weight / math.sqrt(delay)
+        followed = level.value + max(-FOLLOWED * bound, min(FOLLOWED * bound, error - level.value))
+        moves = (followed - level.averages) * lanes.from_tuple(GAINS) * weight
+        level.averages = lanes.clipped(level.averages + moves, LARGEST_VALUE)
     if model.steps % REFIT_EVERY == 0 or (model.steps < 2 * REFIT_EVERY and model.steps % 8 == 0):
         _refit(level, model.steps, work)
     level.value = total(level.averages * level.weights)
 
 
 @step
-def _record(
-    level: Level, averages: Lanes, target: float, robust_weight: float, scale: float
-) -> None:
-    # Samples are measured against the errors of their time, or a stormy start would outweigh
-    # all the calm that follows it.
-    sample = replaced(averages, 0, target)
-    scaled = sample * (robust_weight / (scale + total(averages * averages) * 1e-3))
+def _add_sample(level: Level, averages: Lanes, target: float, weight: float, scale: float) -> None:
+    # Samples are measured against the errors of their time, or large errors at the start would
+    # outweigh all the small ones that follow.
+    sample = lanes.replaced(averages, 0, target)
+    scaled = sample * (weight / (scale + total(averages * averages) * 1e-3))
     products = level.products
     for i in range(LANES):
         store(products, i * LANES, load(products, i * LANES) + scaled * sample[i])
@@ -85,7 +72,7 @@ def _record(
 
 @step
 def _refit(level: Level, events: int, work: Workspace) -> None:
-    """Solve for the weights, and let the sums fade, though not into slow subnormal numbers."""
+    """Solve for the weights, and let the sums decay, though not into slow subnormal numbers."""
     matrix, kept = work.matrix, 1.0 - REFIT_EVERY / min(MEMORY, 8 * REFIT_EVERY + events)
     ridge = RIDGE * level.products[0] / (level.mass + 1.0) + 1e-9
     for i in range(LANES):
@@ -97,4 +84,4 @@ def _refit(level: Level, events: int, work: Workspace) -> None:
     for i in range(1, LANES):
         sweep(matrix, i, LANES, LANES, work.spare)
     for i in range(1, LANES):
-        level.weights = replaced(level.weights, i, matrix[i * LANES])
+        level.weights = lanes.replaced(level.weights, i, matrix[i * LANES])

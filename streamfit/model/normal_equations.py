@@ -1,4 +1,4 @@
-"""The exact least-squares fit of some moments.
+"""The exact least-squares fit of some moments, by sweeping their normal equations.
 
 Features are taken in one at a time. One is left out, as unidentified, if those before it explain
 so nearly all of it that the equations would lose too many digits. The fit is then that of the
@@ -9,7 +9,7 @@ import math
 
 from streamfit.model.moments import add_products, clear, dot, start_of
 from streamfit.model.state import COUNTED, EVENTS, WEIGHT, Fit, Settings
-from streamfit.model.sweep import correlate, hold_sweep, take_column
+from streamfit.model.sweep import correlate, current_column, defer_sweep
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, load, repeat, total
@@ -24,7 +24,7 @@ EXACT = 1e-14
 def solve(fit: Fit, size: int, stride: int, settings: Settings, work: Workspace) -> None:
     """Fit `work.moments`, and compare `work.theta` with it. `work.matrix` is left swept."""
     moments, matrix, scales = work.moments, work.matrix, work.scales
-    correlate(matrix, scales, moments, size, stride, settings)
+    correlate(size, stride, settings, work)
     rank = _eliminate(size, stride, settings, work) + settings.intercept
     label_scale = 1.0 / scales[0] if scales[0] else 0.0
     fit.events, fit.mean_label = moments[EVENTS], moments[start_of(0)]
@@ -55,22 +55,22 @@ def _eliminate(size: int, stride: int, settings: Settings, work: Workspace) -> i
     """Sweep each feature that can be identified, which turns its diagonal negative."""
     matrix, features, rank = work.matrix, settings.features, 0
     most = size if settings.l2 else work.moments[COUNTED] - settings.intercept
-    swept, held = work.spare, 0
+    swept, deferred = work.spare, 0
     clear(swept, stride)
-    for turn in range(1, size):
+    for position in range(1, size):
         # Levels go newest first. The oldest is then the one left out, and the others are
         # measured from it however many more arrive.
-        pivot = turn if turn <= features else size + features - turn
-        column, squares = take_column(pivot, held, size, stride, work), repeat(0.0)
+        pivot = position if position <= features else size + features - position
+        column, squares = current_column(pivot, deferred, size, stride, work), repeat(0.0)
         for j in range(0, stride, LANES):
             squares += load(column, j) * load(column, j) * load(swept, j)
         if rank < most and column[pivot] * WORST_CONDITION > 1.0 + total(squares):
-            held = hold_sweep(pivot, held, size, stride, work)
+            deferred = defer_sweep(pivot, deferred, size, stride, work)
             swept[pivot] = 1.0
             rank += 1
         else:
             matrix[pivot * stride + pivot] = math.inf
-    add_products(matrix, work.left, work.right, held, size, stride)
+    add_products(matrix, deferred, size, stride, work)
     return rank
 
 

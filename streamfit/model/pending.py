@@ -1,10 +1,10 @@
-"""Events wait in a short chunk, and then go into the window and the spread together.
+"""Events wait in a short panel, and then join the window and the preconditioner together.
 
-Summing the products of many events in one pass keeps the sums in registers, and one pass serves
-both, unless a wild event makes their weights differ.
+Summing the products of many events in one pass keeps the sums in registers. One pass serves both,
+unless an outlier makes their weights differ.
 """
 
-from streamfit.model.moments import absorb, add_products, clear
+from streamfit.model.moments import add_products, clear, merge
 from streamfit.model.shapes import PANEL
 from streamfit.model.state import COUNTED, EVENTS, WEIGHT, Model
 from streamfit.model.workspace import Workspace
@@ -13,16 +13,14 @@ from streamfit.native.lanes import LANES, Doubles, load, repeat, store
 
 
 @step
-def hold(model: Model, weight: float, robust_weight: float, work: Workspace) -> None:
-    """Add `work.row` to the chunk."""
+def append(model: Model, weight: float, robust_weight: float, work: Workspace) -> None:
+    """Add `work.row` to the pending events."""
     pending = model.pending
     row = pending.rows + pending.count * model.stride
     for j in range(0, model.stride, LANES):
         store(row, j, load(work.row, j))
-    pending.weights[pending.count], pending.robust_weights[pending.count] = (
-        weight,
-        weight * robust_weight,
-    )
+    pending.weights[pending.count] = weight
+    pending.robust_weights[pending.count] = weight * robust_weight
     pending.has_outliers |= robust_weight < 1.0
     pending.count += 1
     if pending.count == PANEL:
@@ -34,22 +32,18 @@ def flush(model: Model, work: Workspace) -> None:
     pending = model.pending
     if pending.count:
         summarise(model, pending.weights, work)
-        absorb(model.window.block, work.comoments, model.size, model.stride, work.spare)
+        merge(model.window.block, work.comoments, model, work)
         if pending.has_outliers:
             summarise(model, pending.robust_weights, work)
-        absorb(model.preconditioner.epoch, work.comoments, model.size, model.stride, work.spare)
+        merge(model.preconditioner.epoch, work.comoments, model, work)
         pending.count = pending.has_outliers = 0
 
 
 @step
 def summarise(model: Model, weights: Doubles, work: Workspace) -> None:
-    """Write the chunk's moments to `work.comoments`."""
-    comoments, rows, count, stride = (
-        work.comoments,
-        model.pending.rows,
-        model.pending.count,
-        model.stride,
-    )
+    """Write the moments of the pending events to `work.comoments`."""
+    comoments, stride = work.comoments, model.stride
+    rows, count = model.pending.rows, model.pending.count
     mass, counted, heaviest = 0.0, 0, 0
     for r in range(count):
         mass += weights[r]
@@ -71,4 +65,4 @@ def summarise(model: Model, weights: Doubles, work: Workspace) -> None:
             centred = (load(rows, r * stride + j) - origin) - mean
             store(work.left, r * stride + j, centred * weights[r])
             store(work.right, r * stride + j, centred)
-    add_products(comoments + 3 * stride, work.left, work.right, count, model.size, stride)
+    add_products(comoments + 3 * stride, count, model.size, stride, work)

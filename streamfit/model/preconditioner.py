@@ -1,41 +1,32 @@
-"""Where the features lie and how they vary, which is what makes SGD independent of their units.
+"""The features' centre and inverse covariance, which make SGD independent of their units.
 
-The moments of the last one or two epochs give a centre, and an inverse covariance that turns the
-gradient towards the minimum. Epochs double in length up to a limit, and are then dropped whole,
-so that nothing is remembered for long.
+Both come from the moments of the last one or two epochs. Epochs double in length up to a limit,
+and are then dropped whole, so that nothing is remembered for long.
 
-An event with a feature far from the centre is wild, and is trusted the less the farther out it
-is. When wild events keep coming, the feature has moved, and they soon get full trust.
+An event with a feature far from the centre is an outlier. Its robust weight falls as its distance
+grows. When outliers keep coming, the feature has moved, and they soon get full weight.
 
-A feature that goes quiet keeps a fading floor under its variance. Otherwise its slope would be
+A feature that stops varying keeps a decaying floor under its variance. Otherwise its slope would be
 fitted to the jitter that is left, and be absurd by the time that the feature moved again.
 """
 
 import math
 
-from streamfit.model.moments import add_products, clear, dot, merge, pack, start_of
+from streamfit.model.moments import add_products, clear, dot, merge_packed, pack, start_of
 from streamfit.model.pending import flush
 from streamfit.model.shapes import PANEL
 from streamfit.model.state import WEIGHT, Model, Settings
-from streamfit.model.sweep import correlate, hold_sweep, take_column
+from streamfit.model.sweep import correlate, current_column, defer_sweep
 from streamfit.model.workspace import Workspace
+from streamfit.native import lanes
 from streamfit.native.jit import step
-from streamfit.native.lanes import (
-    LANES,
-    at_least,
-    from_tuple,
-    largest,
-    load,
-    repeat,
-    store,
-    total,
-)
+from streamfit.native.lanes import LANES, load, repeat, store, total
 
 OUTLIER_DISTANCE = 6.0**2
-"""The squared distance from the centre, in standard deviations, at which trust starts to fall."""
+"""The squared distance from the centre, in standard deviations, beyond which lie outliers."""
 OUTLIER_MEMORY = 256
-OUTLIER_PATIENCE = 10
-"""Each wild event in memory beyond this many doubles the squared distance that is trusted."""
+OUTLIER_ALLOWANCE = 10
+"""Each recent outlier beyond this many doubles the squared distance that gets full weight."""
 LONGEST_EPOCH = 2000
 REFRESH_EVERY = 200
 CACHED_SIZE = 56
@@ -47,37 +38,31 @@ FLOOR = 0.3
 FLOOR_KEPT = 0.5
 """The share of a floor that is left after each epoch."""
 FLOORS_FROM = 40
-"""By then the first events, which nothing could vet, have been forgotten."""
-WORTH_A_SLOPE = 0.15
-"""A floor sinks quickly while the quiet feature would explain this share of the error."""
+"""By then the first events, which no robust weight guarded, have been forgotten."""
+MISSED_SHARE = 0.15
+"""A floor is halved at each refresh while its feature would explain this share of the error."""
 HIGHEST_FLOOR = 1e4
 """In present variances. It limits how long a burst of nonsense can slow a slope down."""
 
 
 @step
 def robust_weight(model: Model, work: Workspace) -> float:
-    """How far to believe the event whose `work.deviation` is given: from 1 down to 0."""
-    preconditioner, distances = model.preconditioner, repeat(0.0)
+    """The weight of the event in `work.deviation`: 1, or less for an outlier."""
+    state, distances = model.preconditioner, repeat(0.0)
     for j in range(0, model.stride, LANES):
-        scaled = load(work.deviation, j) * load(preconditioner.precision, j)
-        distances = at_least(distances, scaled * scaled)
-    distance = min(largest(distances), 1e280)
-    preconditioner.recent_outliers *= 1.0 - 1.0 / OUTLIER_MEMORY
+        scaled = load(work.deviation, j) * load(state.precision, j)
+        distances = lanes.at_least(distances, scaled * scaled)
+    distance = min(lanes.largest(distances), 1e280)
+    state.recent_outliers *= 1.0 - 1.0 / OUTLIER_MEMORY
     if distance <= OUTLIER_DISTANCE:
         # Left to decay, the count would end among the subnormal numbers, which are slow.
-        preconditioner.recent_outliers = max(preconditioner.recent_outliers, 1e-9)
+        state.recent_outliers = max(state.recent_outliers, 1e-9)
         return 1.0
-    preconditioner.recent_outliers += 1.0
-    if preconditioner.recent_outliers > OUTLIER_PATIENCE:
-        preconditioner.next_refresh = min(
-            preconditioner.next_refresh, model.steps + PANEL + model.size
-        )
-    return min(
-        1.0,
-        OUTLIER_DISTANCE
-        * math.exp2(max(preconditioner.recent_outliers - OUTLIER_PATIENCE, 0.0))
-        / distance,
-    )
+    state.recent_outliers += 1.0
+    if state.recent_outliers > OUTLIER_ALLOWANCE:
+        state.next_refresh = min(state.next_refresh, model.steps + PANEL + model.size)
+    doublings = max(state.recent_outliers - OUTLIER_ALLOWANCE, 0.0)
+    return min(1.0, OUTLIER_DISTANCE * math.exp2(doublings) / distance)
 
 
 @step
@@ -96,7 +81,7 @@ def precondition(model: Model, work: Workspace) -> float:
 
 @step
 def precondition_wide(model: Model, work: Workspace) -> float:
-    """`precondition`, where loading the inverse takes the time: its lower half serves twice."""
+    """`precondition` for an inverse that outgrows the cache: it reads only the lower half."""
     stride, deviation, direction = model.stride, work.deviation, work.direction
     for i in range(0, model.size, 4):
         # Past the last row the deviation is 0, so any row will do.
@@ -106,23 +91,18 @@ def precondition_wide(model: Model, work: Workspace) -> float:
         a, b, c, d = deviation[i], deviation[i + 1], deviation[i + 2], deviation[i + 3]
         sum_a = sum_b = sum_c = sum_d = repeat(0.0)
         for j in range(0, diagonal, LANES):
-            lanes, product = load(deviation, j), load(direction, j)
-            row_a, row_b, row_c, row_d = (
-                load(first, j),
-                load(second, j),
-                load(third, j),
-                load(fourth, j),
-            )
+            values, product = load(deviation, j), load(direction, j)
+            row_a, row_b = load(first, j), load(second, j)
+            row_c, row_d = load(third, j), load(fourth, j)
             store(direction, j, product + row_a * a + row_b * b + row_c * c + row_d * d)
-            sum_a, sum_b = sum_a + row_a * lanes, sum_b + row_b * lanes
-            sum_c, sum_d = sum_c + row_c * lanes, sum_d + row_d * lanes
+            sum_a, sum_b = sum_a + row_a * values, sum_b + row_b * values
+            sum_c, sum_d = sum_c + row_c * values, sum_d + row_d * values
         one, two, three, four = total(sum_a), total(sum_b), total(sum_c), total(sum_d)
         if i == diagonal:
-            product = from_tuple((one, two, three, four, 0.0, 0.0, 0.0, 0.0))
+            product = lanes.from_tuple((one, two, three, four, 0.0, 0.0, 0.0, 0.0))
         else:
-            product = from_tuple((0.0, 0.0, 0.0, 0.0, one, two, three, four)) + load(
-                direction, diagonal
-            )
+            product = lanes.from_tuple((0.0, 0.0, 0.0, 0.0, one, two, three, four))
+            product += load(direction, diagonal)
         product += load(first, diagonal) * a + load(second, diagonal) * b
         store(direction, diagonal, product + load(third, diagonal) * c + load(fourth, diagonal) * d)
     return dot(direction, deviation, model.size)
@@ -131,21 +111,17 @@ def precondition_wide(model: Model, work: Workspace) -> float:
 @step
 def refresh(model: Model, settings: Settings, work: Workspace) -> None:
     """Bring the centre and the inverse covariance up to date, without moving θ."""
-    preconditioner, size, stride = model.preconditioner, model.size, model.stride
+    state, size, stride = model.preconditioner, model.size, model.stride
     flush(model, work)
-    pack(work.moments, preconditioner.epoch, size, stride)
-    merge(work.moments, preconditioner.last_epoch, size, work.spare)
-    if model.steps >= preconditioner.epoch_end:
-        pack(preconditioner.last_epoch, preconditioner.epoch, size, stride)
+    pack(work.moments, state.epoch, size, stride)
+    merge_packed(work.moments, state.last_epoch, size, work)
+    if model.steps >= state.epoch_end:
+        pack(state.last_epoch, state.epoch, size, stride)
         for j in range(size):
-            preconditioner.floors[j] *= FLOOR_KEPT
-        clear(preconditioner.epoch, (size + 3) * stride)
-        preconditioner.epoch_end = model.steps + min(
-            max(model.steps, 16), max(LONGEST_EPOCH, 4 * size)
-        )
-    preconditioner.next_refresh = model.steps + min(
-        model.steps // 8, max(REFRESH_EVERY, 4 * size) - 1
-    )
+            state.floors[j] *= FLOOR_KEPT
+        clear(state.epoch, (size + 3) * stride)
+        state.epoch_end = model.steps + min(max(model.steps, 16), max(LONGEST_EPOCH, 4 * size))
+    state.next_refresh = model.steps + min(model.steps // 8, max(REFRESH_EVERY, 4 * size) - 1)
     if work.moments[WEIGHT] > 0.0:
         if settings.intercept:
             _recentre(model, work)
@@ -163,45 +139,40 @@ def _recentre(model: Model, work: Workspace) -> None:
 
 @step
 def _invert(model: Model, settings: Settings, work: Workspace) -> None:
-    preconditioner, size, stride = model.preconditioner, model.size, model.stride
-    matrix, scales, inverse = work.matrix, work.scales, preconditioner.inverse
-    correlate(matrix, scales, work.moments, size, stride, settings)
+    state, size, stride = model.preconditioner, model.size, model.stride
+    matrix, scales, inverse = work.matrix, work.scales, state.inverse
+    correlate(size, stride, settings, work)
     scales[0] = 0.0
     # A covariance of few events is mostly noise, and is shrunk towards its diagonal.
-    youth = size / model.steps
+    shrinkage = size / model.steps
     for j in range(1, size):
-        floor = min(max(preconditioner.floors[j] * scales[j] * scales[j], FLOOR), HIGHEST_FLOOR)
+        floor = min(max(state.floors[j] * scales[j] * scales[j], FLOOR), HIGHEST_FLOOR)
         if scales[j] and model.steps > FLOORS_FROM:
-            preconditioner.floors[j] = floor / (scales[j] * scales[j])
+            state.floors[j] = floor / (scales[j] * scales[j])
         # Without an intercept the diagonal holds the squared mean too, which needs no shrinking.
         offset = work.moments[start_of(j)] * scales[j] * (1 - settings.intercept)
-        ridge = (RIDGE + youth * youth) * max(1.0 - offset * offset, 1e-7)
+        ridge = (RIDGE + shrinkage * shrinkage) * max(1.0 - offset * offset, 1e-7)
         matrix[j * stride + j] = max(1.0, floor) + ridge
-    held = 0
+    deferred = 0
     for j in range(1, size):
-        take_column(j, held, size, stride, work)
-        held = hold_sweep(j, held, size, stride, work)
-    add_products(matrix, work.left, work.right, held, size, stride)
-    _sink_floors(model, work)
+        current_column(j, deferred, size, stride, work)
+        deferred = defer_sweep(j, deferred, size, stride, work)
+    add_products(matrix, deferred, size, stride, work)
+    _lower_floors(model, work)
     for i in range(size):
         if i <= settings.features:
-            preconditioner.precision[i] = scales[i] if model.steps >= LANES else 0.0
+            state.precision[i] = scales[i] if model.steps >= LANES else 0.0
         for j in range(i + 1):
             value = -matrix[i * stride + j] * scales[i] * scales[j]
             inverse[i * stride + j] = inverse[j * stride + i] = value
 
 
 @step
-def _sink_floors(model: Model, work: Workspace) -> None:
+def _lower_floors(model: Model, work: Workspace) -> None:
     """Lower the floors that keep SGD from a slope that matters. `work.matrix` has been swept."""
-    preconditioner, matrix, scales, stride = (
-        model.preconditioner,
-        work.matrix,
-        work.scales,
-        model.stride,
-    )
+    floors, matrix, scales = model.preconditioner.floors, work.matrix, work.scales
     for j in range(1, model.size):
         # A coefficient times what was added to its diagonal is the covariance left in the error.
-        left = matrix[j * stride] * (preconditioner.floors[j] * scales[j] * scales[j] - 1.0)
-        if left * left > WORTH_A_SLOPE * matrix[0]:
-            preconditioner.floors[j] /= 2.0
+        left = matrix[j * model.stride] * (floors[j] * scales[j] * scales[j] - 1.0)
+        if left * left > MISSED_SHARE * matrix[0]:
+            floors[j] /= 2.0

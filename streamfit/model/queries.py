@@ -6,7 +6,7 @@ from streamfit.events import Floats, Ints
 from streamfit.model import score, sgd
 from streamfit.model.alarms import ACTIVE_EVENTS, KINDS
 from streamfit.model.inputs import as_shared
-from streamfit.model.moments import merge
+from streamfit.model.moments import merge_packed
 from streamfit.model.normal_equations import solve
 from streamfit.model.state import AUTO, Model, Settings, as_model
 from streamfit.model.window import gather
@@ -73,7 +73,7 @@ def _measure_from_oldest_levels(model: Model, theta: Doubles, settings: Settings
 
 @quick_kernel
 def gather_window(shared_address: int, address: int) -> None:
-    """Leave a model's whole window and its θ in the scratch space."""
+    """Leave a model's whole window and its θ in the workspace."""
     model, work = as_model(address), as_workspace(as_shared(shared_address).work)
     gather(model, work)
     sgd.coefficients(model, work.theta)
@@ -81,7 +81,7 @@ def gather_window(shared_address: int, address: int) -> None:
 
 @quick_kernel
 def solve_gathered(shared_address: int, size: int, stride: int) -> None:
-    """Fit the moments in the scratch space."""
+    """Fit the moments in the workspace."""
     shared = as_shared(shared_address)
     work = as_workspace(shared.work)
     solve(work.fit, size, stride, shared.settings, work)
@@ -89,9 +89,7 @@ def solve_gathered(shared_address: int, size: int, stride: int) -> None:
 
 @quick_kernel
 def merge_gathered(shared_address: int, other_address: int, size: int) -> None:
-    """Add the moments in another bank's scratch space to those in this one's."""
-    work, other = (
-        as_workspace(as_shared(shared_address).work),
-        as_workspace(as_shared(other_address).work),
-    )
-    merge(work.moments, other.moments, size, work.spare)
+    """Add the moments in another kernel context's workspace to those in this one's."""
+    other = as_workspace(as_shared(other_address).work)
+    work = as_workspace(as_shared(shared_address).work)
+    merge_packed(work.moments, other.moments, size, work)

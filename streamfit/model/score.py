@@ -3,9 +3,9 @@
 Costs are weighted sums of squared errors, in buckets that are dropped whole, so a huge error
 leaves the running cost as suddenly as it came.
 
-The interval's half-width is the recent size of errors times a factor. The factor rises on each
-miss and falls on each hit, and rests only where one event in ten misses, whatever the errors'
-distribution.
+The interval's half-width is the recent mean absolute error times a factor, `quantile`. The factor
+rises on each miss and falls on each hit, so it settles where one event in ten misses, whatever the
+errors' distribution.
 """
 
 from streamfit.model.state import COST_BUCKETS, Model, PredictionRecord, Score
@@ -21,19 +21,19 @@ MISSES = 0.1
 INTERVAL_FROM = 10
 SCALE_MEMORY = 50
 FAST_GAIN, SLOW_GAIN = 0.02, 0.005
-YOUNG_GAIN = 1.0
+EARLY_GAIN = 1.0
 FIRST_FACTOR = 2.0
 
 
 @step
-def record(model: Model, label: float, weight: float, given: PredictionRecord) -> None:
-    """Score the prediction that was given for a label."""
+def record(model: Model, label: float, weight: float, issued: PredictionRecord) -> None:
+    """Score the prediction that was issued for a label."""
     score = model.score
     errors = replaced(repeat(0.0), MASS, 1.0)
-    errors = replaced(errors, PREDICTION, label - given.value)
-    errors = replaced(errors, WITHOUT_LEVEL, label - given.without_level)
-    errors = replaced(errors, MEAN_LABEL, label - given.mean_label)
-    errors = replaced(errors, LAST_LABEL, label - given.last_label)
+    errors = replaced(errors, PREDICTION, label - issued.value)
+    errors = replaced(errors, WITHOUT_LEVEL, label - issued.without_level)
+    errors = replaced(errors, MEAN_LABEL, label - issued.mean_label)
+    errors = replaced(errors, LAST_LABEL, label - issued.last_label)
     errors = clipped(errors, LARGEST_ERROR)
     if model.events % BUCKET_EVENTS == 1:
         store(score.buckets, model.events // BUCKET_EVENTS % COST_BUCKETS * LANES, score.bucket)
@@ -43,8 +43,8 @@ def record(model: Model, label: float, weight: float, given: PredictionRecord) -
     score.lifetime += squares
     if weight > 0.0:
         score.last_label = label
-        if given.model_events:
-            _calibrate(score, abs(errors[PREDICTION]), given, model.events)
+        if issued.model_events:
+            _calibrate(score, abs(errors[PREDICTION]), issued, model.events)
 
 
 @step
@@ -57,11 +57,11 @@ def running(score: Score) -> Lanes:
 
 
 @step
-def _calibrate(score: Score, error: float, given: PredictionRecord, events: int) -> None:
-    # A late label is judged by today's factor. Judged by the one that it was given, the factor
-    # would hear of each correction late, and swing.
-    missed = error > score.quantile * given.error_scale
-    gain = max(FAST_GAIN / (events - given.model_events), SLOW_GAIN, YOUNG_GAIN / (events + 10))
+def _calibrate(score: Score, error: float, issued: PredictionRecord, events: int) -> None:
+    # A late label is judged by today's factor. Judged by the one of its prediction, the factor
+    # would get the effect of each correction late, and oscillate.
+    missed = error > score.quantile * issued.error_scale
+    gain = max(FAST_GAIN / (events - issued.model_events), SLOW_GAIN, EARLY_GAIN / (events + 10))
     score.quantile = max(0.01, min(score.quantile * (1.0 + gain * (missed - MISSES)), 100.0))
     if score.error_scale > 1e-200:
         error = min(error, 10.0 * max(score.quantile, 1.0) * score.error_scale)

@@ -1,47 +1,38 @@
-"""The SGD step: the textbook rule, and the default that needs no tuning.
+"""The SGD step: `plain_step` is the textbook rule, and `auto_step` the default.
 
-The default keeps θ in the user's units, and differs from the textbook in three ways.
+The default needs no tuning. It keeps θ in the user's units, and differs in three ways.
 
-1. The gradient is taken at the features' centre and multiplied by their inverse covariance, so
-   one step size suits every feature, whatever its units and correlations.
+1. The gradient is taken at the features' centre and multiplied by their inverse covariance (see
+   `preconditioner`), so one step size suits every feature, whatever its units and correlations.
 2. The step is implicit: it uses the error that is left after it, and so cannot overshoot.
-3. Eight step sizes run side by side, one in each lane, and θ is their blend by recent cost.
+3. Eight step sizes run side by side, one in each SIMD lane, and θ is their blend by recent cost.
    Small steps win while the stream is steady, and large ones after a change.
+
+The event is in `work.row`, and its present prediction in `work.record`. `tests/naive.py` has the
+same algorithm in plain NumPy.
 """
 
 import math
 
 from streamfit.model.moments import clear
 from streamfit.model.preconditioner import CACHED_SIZE, precondition, precondition_wide
-from streamfit.model.state import Model, PredictionRecord, Settings, Sgd
+from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
+from streamfit.native import lanes
 from streamfit.native.jit import step
-from streamfit.native.lanes import (
-    LANES,
-    Doubles,
-    Lanes,
-    at_least,
-    clipped,
-    from_tuple,
-    largest,
-    load,
-    repeat,
-    replaced,
-    store,
-    total,
-)
+from streamfit.native.lanes import LANES, Doubles, Lanes, load, repeat, store, total
 
 RATES = (1e-4, 2e-4, 3.5e-4, 6e-4, 1.1e-3, 2e-3, 4e-3, 7e-3)
-"""Larger steps would predict a little better, but θ would chase what the level is there for."""
-YOUNG_RATES = (1.0, 1.0, 1.3, 1.7, 2.2, 3.0, 4.0, 6.0)
-"""Over the number of events, floors for the rates. 1 is as in recursive least squares, which is
-best in much noise. More forgets the first guess sooner, which is best in little."""
-_ROOTS, _YOUNG_ROOTS = tuple(map(math.sqrt, RATES)), tuple(map(math.sqrt, YOUNG_RATES))
+"""Larger steps would predict a little better, but θ would follow noise that the level handles."""
+EARLY_RATES = (1.0, 1.0, 1.3, 1.7, 2.2, 3.0, 4.0, 6.0)
+"""Divided by the number of events, these are floors for the rates. 1 is as in recursive least
+squares, and is best in much noise. More forgets the starting θ sooner, and is best in little."""
+_ROOTS, _EARLY_ROOTS = tuple(map(math.sqrt, RATES)), tuple(map(math.sqrt, EARLY_RATES))
 MEMORY = 200
 """The events over which costs and the size of errors are averaged."""
 BLEND_EVERY = 16
 STEP_BOUND = 6.0
-"""The longest step, in the distances by which a lane jitters when it is at rest."""
+"""The longest step, as a multiple of the distance by which a converged lane jitters."""
 ERROR_BOUND = 20.0
 """Errors count up to this many times their root mean square, so one absurd label picks no lane."""
 HUBER_BOUND = 1.345 * math.sqrt(math.pi / 2)
@@ -69,54 +60,47 @@ def predict(model: Model, work: Workspace) -> Lanes:
 
 
 @step
-def plain_step(
-    model: Model, error: float, weight: float, settings: Settings, work: Workspace
-) -> None:
+def plain_step(model: Model, weight: float, settings: Settings, work: Workspace) -> None:
     """θ ← θ − A·(h(x) − y)·x, the same in every lane."""
-    sgd, rate = model.sgd, settings.learning_rate
+    sgd, rate, error = model.sgd, settings.learning_rate, work.row[0] - work.record.value
     if settings.huber:
         bound = _huber_bound(model, error)
         error = max(-bound, min(error, bound))
-    pull = weight * error
-    sgd.intercepts += rate * pull * settings.intercept
+    error *= weight
+    sgd.intercepts += rate * error * settings.intercept
     for j in range(1, model.size):
         slope = load(sgd.slopes, j * LANES)
-        store(sgd.slopes, j * LANES, slope + rate * (pull * work.row[j] - settings.l2 * slope))
+        store(sgd.slopes, j * LANES, slope + rate * (error * work.row[j] - settings.l2 * slope))
 
 
 @step
-def auto_step(
-    model: Model, errors: Lanes, weight: float, settings: Settings, work: Workspace
-) -> None:
-    """Move each lane against its own error."""
+def auto_step(model: Model, weight: float, settings: Settings, work: Workspace) -> None:
+    """Take one preconditioned, implicit SGD step in each lane, on that lane's own error."""
     sgd, size, slopes, direction = model.sgd, model.size, model.sgd.slopes, work.direction
     distance = precondition(model, work) if size <= CACHED_SIZE else precondition_wide(model, work)
     leverage = abs(distance) + settings.intercept
     if not 0.0 < leverage < LARGEST_ERROR**2:
         return
-
+    errors = work.row[0] - work.record.lanes
     bound = _huber_bound(model, total(errors * sgd.shares)) if settings.huber else LARGEST_ERROR
-    errors = clipped(errors, min(bound, LARGEST_ERROR))
+    errors = lanes.clipped(errors, min(bound, LARGEST_ERROR))
     roots = _root_rates(model)
-    pulls = errors * roots * weight / (1.0 + roots * roots * (weight * leverage))
-    # A lane jitters by about √rate errors, measured in the features' usual spread. A few times
-    # that can undo a slope that was only noise, but lets no wild value spoil a true one.
-    reach = (STEP_BOUND * max(weight, 1.0)) ** 2 * sgd.error_scale
-    if reach and largest(pulls * pulls) * leverage > reach:
-        pulls = clipped(pulls, math.sqrt(reach / leverage))
-    moves = pulls * roots
+    scaled = errors * roots * weight / (1.0 + roots * roots * (weight * leverage))
+    # A lane jitters by about √rate errors, measured in the features' standard deviations. A few
+    # times that can undo a slope that was only noise, but lets no outlier spoil a true one.
+    limit = (STEP_BOUND * max(weight, 1.0)) ** 2 * sgd.error_scale
+    if limit and lanes.largest(scaled * scaled) * leverage > limit:
+        scaled = lanes.clipped(scaled, math.sqrt(limit / leverage))
+    moves = scaled * roots
     sgd.intercepts += moves * float(settings.intercept)
     for j in range(1, size):
         store(slopes, j * LANES, load(slopes, j * LANES) + moves * direction[j])
 
 
 @step
-def update_costs(
-    model: Model, given: PredictionRecord, weight: float, settings: Settings, work: Workspace
-) -> None:
-    """Charge each lane for the prediction that it gave, and now and then blend them anew."""
-    sgd, errors = model.sgd, work.row[0] - given.lanes
-    error = work.row[0] - work.record.without_level
+def update_costs(model: Model, errors: Lanes, weight: float, huber: int, work: Workspace) -> None:
+    """Average each lane's squared error on the prediction that it issued."""
+    sgd, error = model.sgd, work.row[0] - work.record.without_level
     # Until an error has been seen there is nothing to measure one by.
     bound = ERROR_BOUND * math.sqrt(sgd.error_scale) if sgd.error_scale else LARGEST_ERROR
     gain = min(weight * _gain(model), 1.0)
@@ -128,14 +112,10 @@ def update_costs(
     sgd.error_scale += (size * size - sgd.error_scale) * gain
     if sgd.error_scale < 1e-280:
         sgd.error_scale = 0.0
-    if settings.huber:
+    if huber:
         bound = min(bound, 2.0 * HUBER_BOUND * sgd.typical_error)
-    errors = clipped(errors, bound)
+    errors = lanes.clipped(errors, bound)
     sgd.costs += (errors * errors - sgd.costs) * gain
-    if model.steps % BLEND_EVERY == 0:
-        _blend(sgd, model.size)
-        if settings.l2:
-            _shrink(model, settings.l2, work)
 
 
 @step
@@ -151,15 +131,15 @@ def coefficients(model: Model, theta: Doubles) -> None:
 @step
 def _root_rates(model: Model) -> Lanes:
     """The square root of each lane's step size."""
-    if model.steps * RATES[0] > YOUNG_RATES[0]:
-        return from_tuple(_ROOTS)
-    young = from_tuple(_YOUNG_ROOTS) * (1.0 / math.sqrt(model.steps - 1 + 1e-12))
-    return at_least(from_tuple(_ROOTS), young)
+    if model.steps * RATES[0] > EARLY_RATES[0]:
+        return lanes.from_tuple(_ROOTS)
+    early = lanes.from_tuple(_EARLY_ROOTS) * (1.0 / math.sqrt(model.steps - 1 + 1e-12))
+    return lanes.at_least(lanes.from_tuple(_ROOTS), early)
 
 
 @step
 def _gain(model: Model) -> float:
-    """The gain of an average over `MEMORY` events, or over the latest quarter of a short life."""
+    """The gain of an average over `MEMORY` events, or at first over a quarter of all so far."""
     return 1.0 / MEMORY if model.steps >= 4 * MEMORY else 1.0 / (1.0 + model.steps // 4)
 
 
@@ -172,32 +152,35 @@ def _huber_bound(model: Model, error: float) -> float:
 
 
 @step
-def _blend(sgd: Sgd, size: int) -> None:
-    sgd.costs = at_least(sgd.costs, repeat(1e-280))
-    best = -largest(0.0 - sgd.costs)
+def blend(model: Model) -> None:
+    """Give each lane a share of θ by its recent cost."""
+    sgd = model.sgd
+    sgd.costs = lanes.at_least(sgd.costs, repeat(1e-280))
+    best = -lanes.largest(0.0 - sgd.costs)
     # The likelihood of each lane over `MEMORY` events is about this power of its relative cost.
-    shares = at_least(best / sgd.costs, repeat(0.1))
+    shares = lanes.at_least(best / sgd.costs, repeat(0.1))
     for _ in range(7):
         shares *= shares
     sgd.shares = shares / total(shares)
     for lane in range(LANES):
         if sgd.costs[lane] > LAGGING * best:
-            sgd.costs = replaced(sgd.costs, lane, best * 1.1)
-            sgd.intercepts = replaced(sgd.intercepts, lane, total(sgd.intercepts * sgd.shares))
-            for j in range(1, size):
+            sgd.costs = lanes.replaced(sgd.costs, lane, best * 1.1)
+            blended = total(sgd.intercepts * sgd.shares)
+            sgd.intercepts = lanes.replaced(sgd.intercepts, lane, blended)
+            for j in range(1, model.size):
                 sgd.slopes[j * LANES + lane] = total(load(sgd.slopes, j * LANES) * sgd.shares)
 
 
 @step
-def _shrink(model: Model, l2: float, work: Workspace) -> None:
+def apply_penalty(model: Model, l2: float, work: Workspace) -> None:
     """Take the penalty's steps for the last `BLEND_EVERY` events at once."""
-    slopes, inverse, pulls = model.sgd.slopes, model.preconditioner.inverse, work.matrix
+    slopes, inverse, gradients = model.sgd.slopes, model.preconditioner.inverse, work.matrix
     roots = _root_rates(model)
-    rates = clipped(roots * roots * float(BLEND_EVERY), 1.0) * l2
+    rates = lanes.clipped(roots * roots * float(BLEND_EVERY), 1.0) * l2
     for i in range(1, model.size):
-        pull = repeat(0.0)
+        gradient = repeat(0.0)
         for j in range(1, model.size):
-            pull += load(slopes, j * LANES) * inverse[i * model.stride + j]
-        store(pulls, i * LANES, pull)
+            gradient += load(slopes, j * LANES) * inverse[i * model.stride + j]
+        store(gradients, i * LANES, gradient)
     for i in range(1, model.size):
-        store(slopes, i * LANES, load(slopes, i * LANES) - load(pulls, i * LANES) * rates)
+        store(slopes, i * LANES, load(slopes, i * LANES) - load(gradients, i * LANES) * rates)

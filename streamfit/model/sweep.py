@@ -43,48 +43,47 @@ def sweep(matrix: Doubles, pivot: int, size: int, stride: int, work: Doubles) ->
 
 
 @step
-def take_column(pivot: int, held: int, size: int, stride: int, work: Workspace) -> Doubles:
-    """A column of `work.matrix` as it would be, had the `held` sweeps been applied."""
-    column, matrix = work.right + held * stride, work.matrix
+def current_column(pivot: int, deferred: int, size: int, stride: int, work: Workspace) -> Doubles:
+    """A column of `work.matrix` as it would be, had the `deferred` sweeps been applied."""
+    column, matrix = work.right + deferred * stride, work.matrix
     for j in range(0, pivot, LANES):
         store(column, j, load(matrix, pivot * stride + j))
     for i in range(pivot, stride):
         column[i] = matrix[i * stride + pivot] if i < size else 0.0
     for j in range(0, stride, LANES):
         lanes = load(column, j)
-        for r in range(held):
+        for r in range(deferred):
             lanes += load(work.right, r * stride + j) * work.left[r * stride + pivot]
         store(column, j, lanes)
     return column
 
 
 @step
-def hold_sweep(pivot: int, held: int, size: int, stride: int, work: Workspace) -> int:
-    """Sweep the column that was just taken, and return how many sweeps are now held.
+def defer_sweep(pivot: int, deferred: int, size: int, stride: int, work: Workspace) -> int:
+    """Sweep the column that `current_column` just gave. Return how many sweeps are deferred.
 
     With 1 taken off its pivot, a sweep is the subtraction of the column's outer product. These are
     saved up for `add_products`, which is several times as fast as sweeping one by one.
     """
-    column = work.right + held * stride
+    column = work.right + deferred * stride
     factor = -1.0 / column[pivot]
     column[pivot] -= 1.0
     work.matrix[pivot * stride + pivot] -= 2.0
     for j in range(0, stride, LANES):
-        store(work.left, held * stride + j, load(column, j) * factor)
-    if held + 1 < PANEL:
-        return held + 1
-    add_products(work.matrix, work.left, work.right, PANEL, size, stride)
+        store(work.left, deferred * stride + j, load(column, j) * factor)
+    if deferred + 1 < PANEL:
+        return deferred + 1
+    add_products(work.matrix, PANEL, size, stride, work)
     return 0
 
 
 @step
-def correlate(
-    matrix: Doubles, scales: Doubles, moments: Doubles, size: int, stride: int, settings: Settings
-) -> None:
-    """Write the normal equations of some moments, scaled to a unit diagonal.
+def correlate(size: int, stride: int, settings: Settings, work: Workspace) -> None:
+    """Write the normal equations of `work.moments` to `work.matrix`, scaled to a unit diagonal.
 
-    `scales` gets what each column was multiplied by, which is 0 for a constant one.
+    `work.scales` gets what each column was multiplied by, which is 0 for a constant one.
     """
+    matrix, scales, moments = work.matrix, work.scales, work.moments
     per_weight = 1.0 / moments[WEIGHT] if moments[WEIGHT] > 1e-300 else 0.0
     uncentred = 1.0 - settings.intercept
     for i in range(size):

@@ -5,20 +5,21 @@ front, and `back` is the merge of the rest. So the whole window is two merges aw
 it is, and nothing is ever subtracted.
 
 In a window of events, a block is one refit interval. In a window of time it is a slice of the
-duration, by the model's clock: the latest time seen. A late event counts as on time. A time that
-is more than a window away from the clock is a stray, and moves it only if it has company.
+duration, by the model's clock: the latest time seen. A late event counts as on time. A time more
+than a window away from the clock may be a mistake, and moves it only if the next events agree.
 """
 
 import math
 
-from streamfit.model.moments import absorb, clear, merge, pack, start_of
+from streamfit.model.moments import clear, merge, merge_packed, pack, start_of
 from streamfit.model.pending import flush, summarise
 from streamfit.model.state import TICK, Model, Settings, Window
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import Doubles
 
-STRAYS_TO_GO_BACK = 100
+REWIND_AFTER = 100
+"""The clock is set back after this many events in a row from long before it."""
 
 
 @step
@@ -40,11 +41,11 @@ def gather(model: Model, work: Workspace) -> None:
     """Merge the whole window, with the block being filled, into `work.moments`."""
     window = model.window
     summarise(model, model.pending.weights, work)
-    absorb(work.comoments, window.block, model.size, model.stride, work.spare)
+    merge(work.comoments, window.block, model, work)
     pack(work.moments, work.comoments, model.size, model.stride)
-    merge(work.moments, window.back, model.size, work.spare)
+    merge_packed(work.moments, window.back, model.size, work)
     if window.front:
-        merge(work.moments, _block(window, model.size, 0), model.size, work.spare)
+        merge_packed(work.moments, _block(window, model.size, 0), model.size, work)
 
 
 @step
@@ -59,7 +60,7 @@ def _advance(model: Model, now: float, span: int) -> float:
         window.stray_time, window.strays = now, 1
     elif now < window.clock - span:
         window.strays = min(window.strays, 0) - 1
-        if window.strays == -STRAYS_TO_GO_BACK:
+        if window.strays == -REWIND_AFTER:
             window.clock, window.strays = now, 0
         reached = window.clock
     else:
@@ -84,7 +85,7 @@ def close_block(model: Model, work: Workspace) -> None:
     window.length += 1
     pack(newest, window.block, model.size, model.stride)
     newest[TICK] = window.tick
-    merge(window.back, newest, model.size, work.spare)
+    merge_packed(window.back, newest, model.size, work)
     clear(window.block, (model.size + 3) * model.stride)
 
 
@@ -93,7 +94,7 @@ def _drop_oldest(model: Model, work: Workspace) -> None:
     window, size = model.window, model.size
     if window.front == 0:
         for age in range(window.length - 1, 0, -1):
-            merge(_block(window, size, age - 1), _block(window, size, age), size, work.spare)
+            merge_packed(_block(window, size, age - 1), _block(window, size, age), size, work)
         window.front = window.length
         clear(window.back, start_of(size))
     window.first = (window.first + 1) % window.room

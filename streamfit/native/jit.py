@@ -126,19 +126,19 @@ def _digest(package: Path) -> str:
 @functools.cache
 def _cache_root() -> Path:
     """The user's cache folder or, where that cannot be written, a private temporary one."""
-    usual = Path(os.environ.get("STREAMFIT_CACHE_DIR") or platformdirs.user_cache_dir("streamfit"))
+    root = Path(os.environ.get("STREAMFIT_CACHE_DIR") or platformdirs.user_cache_dir("streamfit"))
     with contextlib.suppress(OSError):
-        usual.mkdir(parents=True, exist_ok=True)
+        root.mkdir(parents=True, exist_ok=True)
         # A read-only image may hold code that was compiled when it was built.
-        if os.access(usual, os.W_OK) or (usual / _digest(_ROOT / "model")).is_dir():
-            return usual
+        if os.access(root, os.W_OK) or (root / _digest(_ROOT / "model")).is_dir():
+            return root
     spare = Path(tempfile.gettempdir(), f"streamfit-{os.getuid()}")
     with contextlib.suppress(OSError):
         spare.mkdir(mode=0o700, exist_ok=True)
         # What is loaded from it gets run, so nobody else may have had a hand in it.
         if spare.lstat().st_uid == os.getuid() and not spare.lstat().st_mode & 0o077:
             return spare
-    return usual
+    return root
 
 
 class _Cache(NullCache):  # type: ignore[misc]
@@ -178,12 +178,9 @@ class _Cache(NullCache):  # type: ignore[misc]
         # A full or read-only disk costs the next run a compilation, and this one nothing.
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            partial = file.with_name(f"{file.name}.{os.getpid()}")
-            try:
-                partial.write_bytes(_checksum(file, code) + b"\n" + code)
-                partial.replace(file)
-            finally:
-                partial.unlink(missing_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                Path(scratch, file.name).write_bytes(_checksum(file, code) + b"\n" + code)
+                Path(scratch, file.name).replace(file)
 
 
 def _checksum(file: Path, code: bytes) -> bytes:

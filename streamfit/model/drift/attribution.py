@@ -1,8 +1,8 @@
 """Which coefficients moved, and by how much: a stepwise regression of residuals on features.
 
 Features are swept in greedily, which also measures all that new slopes could explain. Then the
-weakest are swept out again until each that remains is beyond doubt. Naming few features keeps
-their estimates sharp, and picks the right one of a set of dummies.
+weakest are swept out again until each that remains is significant. Naming few features keeps
+their estimates precise, and picks the right one of a set of dummies.
 
 Everything here works on `work.moments`, whose column 0 is a residual, and on `work.matrix`.
 """
@@ -25,7 +25,7 @@ _MOST_NAMED = 64.0
 
 @step
 def load_moments(model: Model, comoments: Doubles, earlier: bool, work: Workspace) -> None:
-    """Load a tally of residuals, or a tally of targets less what the `earlier` fit says."""
+    """Load co-moments of residuals, or of targets less what the `earlier` fit predicts."""
     moments, before = work.moments, model.drift.report.before
     pack(moments, comoments, model.size, model.stride)
     residual = moments + start_of(0)
@@ -37,13 +37,19 @@ def load_moments(model: Model, comoments: Doubles, earlier: bool, work: Workspac
         residual[0] -= before[i] * column[0]
         residual[2] = residual[2] - before[i] * (with_target + column[2])
     residual[0] -= before[0] if earlier else 0.0
-    correlate(work.matrix, work.scales, moments, model.size, model.stride, work.unpenalised)
+    correlate(model.size, model.stride, work.unpenalised, work)
 
 
 @step
 def variance(work: Workspace) -> float:
     """Of the residual, before any sweep."""
     return 1.0 / work.scales[0] ** 2 if work.scales[0] else 0.0
+
+
+@step
+def multiplicity(model: Model) -> float:
+    """The further evidence that is needed because one of many coefficients is picked."""
+    return 2.0 * math.log(1.0 + model.size / 16.0)
 
 
 @step
@@ -60,7 +66,7 @@ def _gain(matrix: Doubles, stride: int, j: int) -> float:
 
 @step
 def sweep_in(model: Model, events: float, work: Workspace) -> int:
-    """Regress the residual on as many features as the events can bear. Return how many."""
+    """Regress the residual on as many features as there are events for. Return how many."""
     matrix, stride, most = work.matrix, model.stride, int(min(events / 4.0, _MOST_NAMED))
     for swept in range(most):
         best, best_gain = 0, 0.0
@@ -74,7 +80,7 @@ def sweep_in(model: Model, events: float, work: Workspace) -> int:
 
 
 @step
-def note_before(model: Model) -> None:
+def keep_earlier_fit(model: Model) -> None:
     """Keep the reference as the fit that the coefficients moved from."""
     reference, report, stride = model.drift.reference, model.drift.report, model.stride
     report.before[0] = reference.centre[0]
@@ -82,24 +88,22 @@ def note_before(model: Model) -> None:
         report.before[j] = reference.theta[j]
         report.before[0] -= reference.theta[j] * reference.centre[j]
         offset = reference.comoments[stride + j] - reference.centre[j]
-        information = (
-            reference.comoments[(j + 3) * stride + j] + reference.comoments[WEIGHT] * offset**2
-        )
-        report.information_before[j] = information
+        squares = reference.comoments[(j + 3) * stride + j]
+        report.information_before[j] = squares + reference.comoments[WEIGHT] * offset**2
     report.noise_before, report.count_before = model.drift.baseline.noise, reference.fitted_count
 
 
 @step
-def name(model: Model, events: float, settings: Settings, work: Workspace) -> bool:
+def name_changes(model: Model, events: float, settings: Settings, work: Workspace) -> bool:
     """After `sweep_in`, write the new coefficients and their evidence. Say if any is clear."""
     report, matrix, stride = model.drift.report, work.matrix, model.stride
-    needed = CLEAR + 2.0 * math.log(1.0 + model.size / 16.0)
+    needed = CLEAR + multiplicity(model)
     # The variance of an estimate, for a feature of variance 1.
     error = max(matrix[0] * variance(work), report.noise_before**2) / events
     level_error = error * inflation(model, 0, events) * (1.0 + events / report.count_before)
     shift = work.moments[start_of(0)] * settings.intercept
-    strongest = _sweep_out(model, events, error, needed, shift * shift / level_error, work)
-    if not strongest and settings.intercept and _blame_one_slope(model, level_error, work):
+    strongest = _prune(model, events, error, shift * shift / level_error, work)
+    if not strongest and settings.intercept and _name_one_slope(model, level_error, work):
         return True
     leverage, means = 1.0, work.direction
     for i in range(1, model.size):
@@ -118,10 +122,10 @@ def name(model: Model, events: float, settings: Settings, work: Workspace) -> bo
 
 
 @step
-def _blame_one_slope(model: Model, error: float, work: Workspace) -> bool:
+def _name_one_slope(model: Model, error: float, work: Workspace) -> bool:
     """See if one slope explains a shift of the residuals better than the intercept does.
 
-    The slope of a feature that is far from 0 moves the level long before the tilt is clear.
+    A new slope on a feature that is far from 0 shifts the mean residual long before it is clear.
     """
     report, moments = model.drift.report, work.moments
     shift, best, best_move, advantage = moments[start_of(0)], 0, 0.0, _BETTER * error
@@ -141,13 +145,8 @@ def _blame_one_slope(model: Model, error: float, work: Workspace) -> bool:
 
 
 @step
-def _sweep_out(
-    model: Model, events: float, error: float, needed: float, rival: float, work: Workspace
-) -> float:
-    """Drop slopes whose evidence is not `needed`, but for a last one that beats the `rival`.
-
-    Return the strongest evidence that is left.
-    """
+def _prune(model: Model, events: float, error: float, rival: float, work: Workspace) -> float:
+    """Sweep out weak slopes, but for a last that beats the `rival`. Return the best evidence."""
     report, matrix, stride = model.drift.report, work.matrix, model.stride
     while True:
         weakest, least, strongest, named = 0, math.inf, 0.0, 0
@@ -155,12 +154,12 @@ def _sweep_out(
             report.evidence[j], known = 0.0, report.information_before[j]
             # A feature that the earlier fit never saw stays in, unnamed: it had no coefficient.
             if _is_swept(matrix, stride, j) and known > 0.0:
-                doubt = 1.0 + work.moments[WEIGHT] / (work.scales[j] ** 2 * known)
+                earlier_error = 1.0 + work.moments[WEIGHT] / (work.scales[j] ** 2 * known)
                 explained = _gain(matrix, stride, j) * variance(work)
-                evidence = explained / (error * doubt * inflation(model, j, events))
+                evidence = explained / (error * earlier_error * inflation(model, j, events))
                 report.evidence[j], strongest, named = evidence, max(strongest, evidence), named + 1
                 if evidence < least:
                     weakest, least = j, evidence
-        if least >= needed or (named == 1 and least > rival):
+        if least >= CLEAR + multiplicity(model) or (named == 1 and least > rival):
             return strongest
         sweep(matrix, weakest, model.size, stride, work.spare)

@@ -1,8 +1,8 @@
-"""The usual weight, the usual noise, and each feature's usual mean and spread.
+"""The baseline statistics: the mean weight, the noise, and each feature's mean and variance.
 
-These are the yardsticks of everything else. They average over all events since their last
-restart, each clipped to a few of the standard deviations known so far. A restart has none to go
-by, so the features' begin with short drafts, as the reference does.
+The detector measures everything against these. They average over all events since their last
+restart, each clipped to a few of the standard deviations known so far. After a restart none is
+known, so the features' begin with short drafts, each of which sets the clipping for the next.
 """
 
 import math
@@ -13,11 +13,11 @@ from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, at_least, at_most, load, repeat, replaced, store
 
-YOUNG = 4.0 * BLOCK
-"""For this many events after a restart, a yardstick is no good yet."""
+WARM_UP = 4.0 * BLOCK
+"""For this many events after a restart, a baseline is not used."""
 _SETTLED = 512.0
-_REACH = 6.0  # Wider than CLIP, or the spread of a column that is mostly 0 would wither away.
-_ERROR_REACH = 30.0
+_BOUND = 6.0  # Wider than CLIP, or the spread of a column that is mostly 0 would shrink to 0.
+_ERROR_BOUND = 30.0
 _NO_SCALE = 1e-90  # All targets so far were 0.
 _DRAFTS = 2
 _HEAVIEST = 20.0
@@ -25,7 +25,7 @@ _RANGE = 3.0  # standard deviations
 
 
 @step
-def weigh(drift: Drift, weight: float) -> bool:
+def learn_weight(drift: Drift, weight: float) -> bool:
     """Take an event's weight, and say whether it counts for anything."""
     baseline, event = drift.baseline, drift.event
     if weight == baseline.weight and weight > 0.0 and not baseline.unevenness:
@@ -36,18 +36,18 @@ def weigh(drift: Drift, weight: float) -> bool:
     baseline.heaviest = max(0.9 * baseline.heaviest, weight)
     if event.weight <= 0.0:
         return False
-    pull = 1.0 / min(drift.clock + 1, 2048)
-    baseline.weight += (event.weight - baseline.weight) * pull
+    rate = 1.0 / min(drift.clock + 1, 2048)
+    baseline.weight += (event.weight - baseline.weight) * rate
     event.share = min(event.weight / baseline.weight, _HEAVIEST)
-    baseline.unevenness += ((event.share - 1.0) ** 2 - baseline.unevenness) * pull
+    baseline.unevenness += ((event.share - 1.0) ** 2 - baseline.unevenness) * rate
     return event.share > 1e-6
 
 
 @step
-def tamed(drift: Drift, reach: float) -> float:
-    """The residual, clipped, unless large ones have become the rule: that is a change."""
+def clipped_residual(drift: Drift, bound: float) -> float:
+    """The residual, clipped, unless several recent ones were as large: that is a change."""
     event = drift.event
-    if abs(event.residual) <= reach or reach < _NO_SCALE:
+    if abs(event.residual) <= bound or bound < _NO_SCALE:
         return event.residual
     third_largest = 0.0
     for i in range(RECENT):
@@ -56,14 +56,14 @@ def tamed(drift: Drift, reach: float) -> float:
             as_large += event.recent[k] >= event.recent[i]
         if as_large >= 3:
             third_largest = max(third_largest, event.recent[i])
-    if 2.0 * third_largest > reach:
-        reach = CLIP * third_largest
-    return min(max(event.residual, -reach), reach)
+    if 2.0 * third_largest > bound:
+        bound = CLIP * third_largest
+    return min(max(event.residual, -bound), bound)
 
 
 @step
-def _is_held(drift: Drift) -> bool:
-    """The yardsticks stand still while a young trial measures by them."""
+def _is_frozen(drift: Drift) -> bool:
+    """The baseline stands still during the first part of a confirmation test."""
     settled = min(drift.baseline.input_events, drift.baseline.noise_events) >= _SETTLED
     return settled and drift.test.running > drift.test.decided and drift.test.age < 2 * _SETTLED
 
@@ -73,11 +73,11 @@ def learn_noise(drift: Drift) -> None:
     baseline, event = drift.baseline, drift.event
     event.recent[drift.clock & RECENT - 1] = abs(event.residual)
     if event.robust_weight > 0.0:
-        square, reach = event.residual**2 / (1.0 + event.leverage), _REACH * baseline.noise
-        baseline.block_errors += event.share * min(square, (_ERROR_REACH * baseline.noise) ** 2)
-        if square > reach * reach:
-            open_minded = baseline.noise_events < YOUNG or reach < _NO_SCALE
-            square = (tamed(drift, reach) if open_minded else reach) ** 2
+        square, bound = event.residual**2 / (1.0 + event.leverage), _BOUND * baseline.noise
+        baseline.block_errors += event.share * min(square, (_ERROR_BOUND * baseline.noise) ** 2)
+        if square > bound * bound:
+            is_unsure = baseline.noise_events < WARM_UP or bound < _NO_SCALE
+            square = (clipped_residual(drift, bound) if is_unsure else bound) ** 2
         baseline.block_squares += event.share * square
         baseline.block_events += event.share
 
@@ -85,42 +85,41 @@ def learn_noise(drift: Drift) -> None:
 @step
 def learn_inputs(model: Model, work: Workspace) -> None:
     baseline, event = model.drift.baseline, model.drift.event
-    if _is_held(model.drift):
+    if _is_frozen(model.drift):
         return
     baseline.input_events += event.share
-    pull = event.share / baseline.input_events
+    rate = event.share / baseline.input_events
     for j in range(0, model.stride, LANES):
         distance = load(work.row, j) - load(baseline.means, j)
         if baseline.input_drafts:
-            reach = load(baseline.reaches, j)
-            distance = at_least(at_most(distance, reach), 0.0 - reach)
-        store(baseline.means, j, load(baseline.means, j) + distance * pull)
-        variance = load(baseline.variances, j) + distance * distance * pull
-        store(baseline.variances, j, variance * (1.0 - pull))
+            bound = load(baseline.reaches, j)
+            distance = at_least(at_most(distance, bound), 0.0 - bound)
+        store(baseline.means, j, load(baseline.means, j) + distance * rate)
+        variance = load(baseline.variances, j) + distance * distance * rate
+        store(baseline.variances, j, variance * (1.0 - rate))
 
 
 @step
 def end_block(model: Model) -> None:
-    """Bring the yardsticks up to date with what has been learned."""
+    """Bring the baseline up to date with the block's events."""
     drift = model.drift
     baseline, squares = drift.baseline, drift.moving.averages + SPREAD * model.stride
-    held = _is_held(drift)
-    if baseline.block_events and not held:
+    frozen = _is_frozen(drift)
+    if baseline.block_events and not frozen:
         before, events = baseline.noise_events, baseline.noise_events + baseline.block_events
-        baseline.noise_variance = (
-            before * baseline.noise_variance + baseline.block_squares
-        ) / events
+        noise_squares = before * baseline.noise_variance + baseline.block_squares
+        baseline.noise_variance = noise_squares / events
         baseline.squared_error = (before * baseline.squared_error + baseline.block_errors) / events
         baseline.noise_events = events
     baseline.block_squares = baseline.block_errors = baseline.block_events = 0.0
-    if held:
+    if frozen:
         return
     baseline.noise = max(math.sqrt(baseline.noise_variance), drift.reference.rounding)
     for j in range(0, model.stride, LANES):
-        pulls = repeat(1.0 / max(baseline.input_events - YOUNG, BLOCK))
+        rates = repeat(1.0 / max(baseline.input_events - WARM_UP, BLOCK))
         if j == 0:
-            pulls = replaced(pulls, 0, 1.0 / max(baseline.noise_events - YOUNG, BLOCK))
-        store(baseline.squares, j, load(baseline.squares, j) + load(squares, j) * pulls)
+            rates = replaced(rates, 0, 1.0 / max(baseline.noise_events - WARM_UP, BLOCK))
+        store(baseline.squares, j, load(baseline.squares, j) + load(squares, j) * rates)
     if baseline.input_events < max(baseline.next_refresh, 3 * BLOCK):
         return
     for j in range(1, model.size):
@@ -128,7 +127,7 @@ def end_block(model: Model) -> None:
         size = math.sqrt(baseline.variances[j] + baseline.means[j] ** 2)
         baseline.scales[j] = 1.0 / spread if spread > 1e-14 * size else 0.0
         baseline.raw_scales[j] = 1.0 / size if size else 0.0
-        baseline.reaches[j] = _REACH * spread if baseline.scales[j] else 1e101
+        baseline.reaches[j] = _BOUND * spread if baseline.scales[j] else 1e101
     if baseline.input_drafts < _DRAFTS:
         baseline.input_drafts += 1
         baseline.input_events = 0.0
@@ -149,10 +148,8 @@ def restart_inputs(model: Model) -> None:
 
 
 @step
-def is_familiar(model: Model, j: int) -> bool:
+def is_in_past_range(model: Model, j: int) -> bool:
     """Whether a feature now keeps to the range that it has been in before."""
     baseline = model.drift.baseline
-    spread = math.sqrt(baseline.variances[j])
-    return baseline.lowest[j] <= baseline.means[j] <= baseline.highest[j] and (
-        2.0 * spread <= baseline.highest[j] - baseline.lowest[j]
-    )
+    low, high, spread = baseline.lowest[j], baseline.highest[j], math.sqrt(baseline.variances[j])
+    return low <= baseline.means[j] <= high and 2.0 * spread <= high - low

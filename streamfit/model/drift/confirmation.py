@@ -1,19 +1,19 @@
-"""A trial: fresh events, gathered after a channel grew loud, decide whether and what changed.
+"""The confirmation test: once an average is over its threshold, fresh events decide what changed.
 
-The events that raised the suspicion are not heard again. So the test is not biased by having
-picked the loudest channel, a short burst is over before it is judged, and nearly all the evidence
-comes from after the change.
+The events that started the test are not used again. So it is not biased by having picked the
+largest statistic, a short burst is over before it is judged, and nearly all the evidence comes
+from after the change.
 """
 
-from streamfit.model.drift.baseline import tamed
+from streamfit.model.drift.baseline import clipped_residual
 from streamfit.model.drift.state import BLOCK, CLIP
-from streamfit.model.moments import add, clear
+from streamfit.model.moments import add_row, clear
 from streamfit.model.state import WEIGHT, Model
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, load, store
 
-PATIENCE = 256
+FIRST_STAGE = 256
 _LONGEST = 4096
 
 
@@ -32,15 +32,8 @@ def begin(model: Model, trigger: int) -> None:
 def add_event(model: Model, work: Workspace) -> None:
     drift, label = model.drift, work.row[0]
     test, event = drift.test, drift.event
-    work.row[0] = tamed(drift, CLIP * drift.baseline.noise)
-    add(
-        test.comoments,
-        work.row,
-        event.weight * event.robust_weight,
-        model.size,
-        model.stride,
-        work.spare,
-    )
+    work.row[0] = clipped_residual(drift, CLIP * drift.baseline.noise)
+    add_row(test.comoments, event.weight * event.robust_weight, model, work)
     work.row[0] = label
     test.shares += event.share
     test.leverage += event.robust_weight * event.leverage
@@ -64,7 +57,7 @@ def effective_events(model: Model) -> float:
 
 @step
 def is_time_to_look(model: Model) -> bool:
-    """Looks grow rarer as a trial ages, since each is a chance of a false verdict."""
+    """Interim looks grow rarer as a test goes on, since each is a chance of a false alarm."""
     test = model.drift.test
     if test.age < test.next_look:
         return False
@@ -73,13 +66,13 @@ def is_time_to_look(model: Model) -> bool:
 
 
 @step
-def patience(model: Model) -> int:
-    """The events that new coefficients get to show themselves, before other kinds are tested."""
-    return max(PATIENCE, 2 * model.size)
+def first_stage(model: Model) -> int:
+    """The events that new coefficients are tested on, before the noise and the inputs are too."""
+    return max(FIRST_STAGE, 2 * model.size)
 
 
 @step
-def doubt(model: Model) -> float:
+def reference_error(model: Model) -> float:
     """What the reference's own error multiplies variances by."""
     drift = model.drift
     share = effective_events(model) / drift.reference.fitted_count
@@ -90,7 +83,7 @@ def doubt(model: Model) -> float:
 
 
 @step
-def is_spent(model: Model) -> bool:
-    """Whether more events would prove little more."""
+def is_futile(model: Model) -> bool:
+    """Whether more events would add little evidence."""
     age = model.drift.test.age
-    return age >= _LONGEST or (age >= 2 * patience(model) and doubt(model) > 4.0)
+    return age >= _LONGEST or (age >= 2 * first_stage(model) and reference_error(model) > 4.0)

@@ -1,20 +1,20 @@
 """The reference: a robust least-squares fit of the events since the coefficients last moved.
 
-It does not slide, so slow wear adds up against it. It is robust as a robust Kalman filter is: it
-learns each target pulled to within a few standard deviations of its own prediction, and lets no
-event outweigh all that it knows. That takes a fit to start from, so it begins with short drafts,
-each of which cleans the data for the next and is thrown away.
+It does not slide, so slow drift adds up against it. It is robust as a robust Kalman filter is: it
+clips each target to within a few standard deviations of its own prediction, and lets no event
+outweigh all earlier ones. That takes a fit to start from, so it begins with short drafts: fits
+that only serve to clip the data for the next, and are then thrown away.
 
 An event's leverage says how far the fit must extrapolate to it. An event that breaks a dependency
-among the features (a new level, a constant that starts to vary) is novel. The fit has nothing to
-say about it, so it is learned in full, and is no evidence of a change.
+among the features (a new level, a constant that starts to vary) is novel. The fit cannot predict
+it, so it is learned in full, and is no evidence of a change.
 """
 
 import math
 
-from streamfit.model.drift.baseline import tamed
+from streamfit.model.drift.baseline import clipped_residual
 from streamfit.model.drift.state import CLIP
-from streamfit.model.moments import add, clear, pack, start_of
+from streamfit.model.moments import add_row, clear, pack, start_of
 from streamfit.model.normal_equations import WORST_CONDITION, solve
 from streamfit.model.state import COUNTED, WEIGHT, Model, Settings
 from streamfit.model.sweep import ROUNDING, TINY, entry
@@ -27,7 +27,7 @@ DRAFTS = 3
 EAGER = 4096
 """After anything new, this many events are all learned. From then on a sample is enough."""
 _SAMPLE_EVERY = 11  # A prime, so as not to fall in step with a daily or weekly cycle.
-_OUTLIER_LEVERAGE = 0.25  # leverage
+_OUTLIER_LEVERAGE = 0.25
 _HUGE = 1e101
 _IDENTIFIED = -1.0
 
@@ -43,7 +43,7 @@ def restart(model: Model) -> None:
 
 
 @step
-def examine(model: Model, work: Workspace) -> bool:
+def predict(model: Model, work: Workspace) -> bool:
     """Find the event's residual and, where it matters, its leverage. Say whether to learn it."""
     drift = model.drift
     reference, event = drift.reference, drift.event
@@ -57,24 +57,20 @@ def examine(model: Model, work: Workspace) -> bool:
     event.prediction = prediction if abs(prediction) < _HUGE else _HUGE
     event.residual = work.row[0] - event.prediction
     event.leverage, event.robust_weight = 0.0, 1.0
-    due = (
-        drift.clock % _SAMPLE_EVERY == 0
-        or reference.age <= EAGER + 20 * model.size
-        or drift.clock <= reference.eager_until
-        or drift.moving.wandering > 0
-    )
+    eager = reference.age <= EAGER + 20 * model.size or drift.clock <= reference.eager_until
+    is_sampled = eager or drift.clock % _SAMPLE_EVERY == 0 or drift.moving.wandering > 0
     large = abs(event.residual) > CLIP * drift.baseline.noise
-    if reference.drafts and (due or large or drift.test.running):
+    if reference.drafts and (is_sampled or large or drift.test.running):
         _measure_leverage(model, work.deviation)
-        if event.robust_weight == 0.0 or event.leverage > max(1.0, _far(model)):
+        if event.robust_weight == 0.0 or event.leverage > max(1.0, _high_leverage(model)):
             reference.eager_until = max(reference.eager_until, drift.clock + EAGER // 4)
             reference.unfitted_leverage = math.inf
             return True
-    return due
+    return is_sampled
 
 
 @step
-def _far(model: Model) -> float:
+def _high_leverage(model: Model) -> float:
     """A leverage that is many times the average."""
     return 20.0 * model.drift.reference.rank / max(model.drift.reference.fitted_count, 1.0)
 
@@ -95,26 +91,24 @@ def _measure_leverage(model: Model, deviation: Doubles) -> None:
             novel = True
     leverage = abs(total(terms)) * event.weight
     event.leverage = leverage if leverage < _HUGE else _HUGE
-    far = _far(model)
-    event.robust_weight = (
-        0.0 if novel else far / (max(far, event.leverage) * (1.0 + event.leverage))
-    )
+    high, leverage = _high_leverage(model), event.leverage
+    event.robust_weight = 0.0 if novel else high / (max(high, leverage) * (1.0 + leverage))
 
 
 @step
 def learn(model: Model, work: Workspace) -> None:
     drift, label = model.drift, work.row[0]
     reference, event = drift.reference, drift.event
-    reach = CLIP * drift.baseline.noise * math.sqrt(1.0 + event.leverage)
-    if event.robust_weight > 0.0 and abs(event.residual) > reach:
-        allowed = tamed(drift, reach)
-        if abs(allowed) == reach and event.leverage > max(_OUTLIER_LEVERAGE, _far(model)):
-            return  # Far out, far off and alone: a wild feature value.
-        # A finished reference holds firm even against a run of large residuals.
-        firm = reference.drafts == DRAFTS
-        work.row[0] = event.prediction + (math.copysign(reach, allowed) if firm else allowed)
-    weight = event.weight / max(1.0, event.leverage / max(1.0, _far(model)))
-    add(reference.comoments, work.row, weight, model.size, model.stride, work.spare)
+    bound = CLIP * drift.baseline.noise * math.sqrt(1.0 + event.leverage)
+    if event.robust_weight > 0.0 and abs(event.residual) > bound:
+        allowed = clipped_residual(drift, bound)
+        if abs(allowed) == bound and event.leverage > max(_OUTLIER_LEVERAGE, _high_leverage(model)):
+            return  # A lone large residual at high leverage: a feature is an outlier.
+        # After its drafts, the reference clips even a run of large residuals.
+        is_final = reference.drafts == DRAFTS
+        work.row[0] = event.prediction + (math.copysign(bound, allowed) if is_final else allowed)
+    weight = event.weight / max(1.0, event.leverage / max(1.0, _high_leverage(model)))
+    add_row(reference.comoments, weight, model, work)
     work.row[0] = label
     reference.unfitted_leverage += event.leverage
 
@@ -134,7 +128,7 @@ def end_block(model: Model, settings: Settings, work: Workspace) -> None:
         return
     stale = count > 1.125 * reference.fitted_count
     stale |= reference.unfitted_leverage > 1.0 + 0.15 * reference.rank
-    # A trial is held against one fit, unless that fit is lost among new inputs.
+    # A test is made against one fit, unless new inputs are beyond what that fit has seen.
     wanted = reference.unfitted_leverage == math.inf if drift.test.running else stale
     # A fit costs the cube of the width, so a wide model waits between fits.
     if wanted and drift.clock - reference.fitted_at >= model.size // 2:
