@@ -12,6 +12,8 @@ from streamfit.errors import StreamfitError
 from streamfit.events import LARGEST_VALUE, Schema
 from streamfit.model.models import Models
 from streamfit.model.single import Single
+from streamfit.state.layouts import LAYOUTS, readers
+from streamfit.state.state import refusing_damage
 
 
 class Regressor(base.Regressor):
@@ -104,13 +106,15 @@ class Regressor(base.Regressor):
     def __getstate__(self) -> dict[str, Any]:
         # Kernels hold addresses, so a copy must be made from the exported state.
         saved = self._models.export(None) if len(self._models) else None
-        return {"parameters": self._get_params(), "names": [*self._zeros], "model": saved}
+        parameters, names = self._get_params(), [*self._zeros]
+        return {"parameters": parameters, "names": names, "layouts": LAYOUTS, "model": saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state["parameters"])
         self._start(state["names"])
         if state["model"]:
-            self._models.restore(None, state["model"])
+            with refusing_damage("the pickled model"):
+                self._models.restore(None, state["model"], readers(state.get("layouts")).models)
             self._single.aim(None)
 
 

@@ -1,73 +1,21 @@
-"""Making, growing and checking the buffers that hold a struct and its arrays."""
+"""Making, growing and checking the buffer that holds a model and its arrays."""
 
-import ctypes
 import functools
-import math
-from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple, get_origin, get_type_hints
 
 import numpy as np
 
-from streamfit.events import Floats, Ints
-from streamfit.model.score import FIRST_FACTOR
+from streamfit.events import Floats
 from streamfit.model.shapes import PANEL, Dimensions
-from streamfit.model.state import Model
-from streamfit.native.lanes import LANES, Doubles
-from streamfit.native.structs import Struct, aligned_zeros
+from streamfit.model.state import EVENTS, Model
+from streamfit.native.layouts import arrangement, declaration
+from streamfit.native.migration import Copier
+from streamfit.native.structs import aligned_copy
 
-QUEUE = "window.queue"
-FIRST_ROOM = 1
 NEW_LEVEL_PRECISION = 100.0
-
-
-class Layout(NamedTuple):
-    length: int
-    arrays: dict[str, tuple[slice, tuple[int, int]]]
-    """The place and shape of each array, by a path such as `sgd.slopes`."""
-    pointers: Ints
-    distances: Ints
-
-    def blank(self) -> Floats:
-        buffer = aligned_zeros(self.length)
-        buffer.view(np.int64)[self.pointers] = self.distances
-        return buffer
-
-    def array(self, buffer: Floats, path: str) -> Floats:
-        place, shape = self.arrays[path]
-        return buffer[place].reshape(shape)
-
-
-@functools.cache
-def _array_fields(cls: type[Struct]) -> list[tuple[str, int, Any]]:
-    """The path, the pointer's place and the shape rule of each array in a struct."""
-
-    def walk(owner: type[Struct], prefix: str, start: int) -> Iterator[tuple[str, int, Any]]:
-        for name, hint in get_type_hints(owner, include_extras=True).items():
-            place = start + getattr(owner, name).offset // 8
-            if get_origin(hint) is Annotated and hint.__origin__ is Doubles:
-                yield prefix + name, place, hint.__metadata__[0]
-            elif isinstance(hint, type) and issubclass(hint, Struct):
-                yield from walk(hint, f"{prefix}{name}.", place)
-
-    return list(walk(cls, "", 0))
-
-
-@functools.lru_cache(maxsize=4096)
-def layout(cls: type[Struct], shape: Dimensions) -> Layout:
-    end, arrays, pointers, distances = ctypes.sizeof(cls) // 8, {}, [], []
-    end += -end % LANES
-
-    def rank(field: tuple[str, int, Any]) -> tuple[bool, bool]:
-        # Arrays of whole `Lanes` go first, where they all start on a cache line. The queue goes
-        # last, where it can grow.
-        return field[0] == QUEUE, field[2](shape)[1] % LANES > 0
-
-    for path, pointer, rule in sorted(_array_fields(cls), key=rank):
-        start, end = end, end + math.prod(rule(shape))
-        arrays[path] = slice(start, end), rule(shape)
-        pointers.append(pointer)
-        distances.append(8 * (start - pointer))
-    return Layout(end, arrays, np.array(pointers), np.array(distances))
+_LARGEST_COUNT = 2**53
+_INTEGERS = np.array(
+    [place.start // 8 for place in declaration(Model).scalars.values() if place.type == "int64"]
+)
 
 
 def dimensions_of(buffer: Floats) -> Dimensions:
@@ -75,86 +23,74 @@ def dimensions_of(buffer: Floats) -> Dimensions:
     return Dimensions(model.size, model.window.room)
 
 
-def copied(numbers: Floats, length: int) -> Floats:
-    """A slab that starts with these numbers."""
-    buffer = aligned_zeros(length)
-    buffer[: len(numbers)] = numbers
-    return buffer
+def array(buffer: Floats, path: str) -> Floats:
+    """A view of one of a model's arrays, by a path such as `sgd.slopes`."""
+    return arrangement(Model, dimensions_of(buffer)).places[path](buffer)
 
 
 def new_model(size: int) -> Floats:
-    return copied(_untrained(size), len(_untrained(size)))
+    return aligned_copy(_untrained(Dimensions(size, 1)))
 
 
 @functools.lru_cache(maxsize=4)
-def _untrained(size: int) -> Floats:
-    shape = Dimensions(size, FIRST_ROOM)
-    plan = layout(Model, shape)
-    buffer = plan.blank()
-    model: Any = Model.from_buffer(buffer.data)
-    model.size, model.stride, model.window.room = size, shape.stride, shape.blocks
-    model.window.next_refit = 1
-    model.sgd.shares[:] = [1 / LANES] * LANES
-    model.score.quantile = FIRST_FACTOR
-    model.fit.cost = model.fit.sgd_cost = model.fit.gap = model.fit.r2 = math.nan
-    plan.array(buffer, "fit.theta")[:] = plan.array(buffer, "fit.errors")[:] = math.nan
+def _untrained(shape: Dimensions) -> Floats:
+    return _with_dimensions(arrangement(Model, shape).blank(), shape)
+
+
+def _with_dimensions(buffer: Floats, shape: Dimensions) -> Floats:
+    model = Model.from_buffer(buffer.data)
+    model.size, model.stride, model.window.room = shape.size, shape.stride, shape.blocks
     return buffer
+
+
+@functools.lru_cache(maxsize=1024)
+def _copier(old: Dimensions, new: Dimensions) -> Copier:
+    return Copier(arrangement(Model, old).places, arrangement(Model, new))
 
 
 def with_room(buffer: Floats, blocks: int) -> Floats:
     """The same model with room for more blocks in its queue."""
-    shape = dimensions_of(buffer)
-    plan = layout(Model, Dimensions(shape.size, blocks))
-    longer = copied(buffer, plan.length)
+    old = dimensions_of(buffer)
+    new = Dimensions(old.size, blocks)
+    longer = _with_dimensions(aligned_copy(buffer, arrangement(Model, new).bytes // 8), new)
+    longer.view(np.int64)[arrangement(Model, new).pointers] = arrangement(Model, new).distances
     window = Model.from_buffer(longer.data).window
     if window.first:
-        ring = plan.array(longer, QUEUE)[: shape.blocks]
-        ring[:] = np.roll(ring, -window.first, axis=0)
-    window.room, window.first = blocks, 0
+        ring = array(longer, "window.queue")[: old.blocks]
+        ring[:], window.first = np.roll(ring, -window.first, axis=0), 0
     return longer
 
 
 def with_columns(buffer: Floats, count: int) -> Floats:
     """The same model with more columns, which were 0 so far."""
-    size, blocks = dimensions_of(buffer)
-    shape = Dimensions(size + count, blocks)
-    old, new = layout(Model, Dimensions(size, blocks)), layout(Model, shape)
-    wider = copied(buffer[: ctypes.sizeof(Model) // 8], new.length)
-    wider.view(np.int64)[new.pointers] = new.distances
-    for path, (_, (rows, columns)) in old.arrays.items():
-        new.array(wider, path)[:rows, :columns] = old.array(buffer, path)
-    for path in "fit.theta", "fit.errors":
-        new.array(wider, path)[0, size:] = math.nan
-    model = Model.from_buffer(wider.data)
-    model.size, model.stride = shape.size, shape.stride
-    return wider
+    old = dimensions_of(buffer)
+    new = Dimensions(old.size + count, old.blocks)
+    return _with_dimensions(_copier(old, new)(buffer), new)
 
 
 def with_level(buffer: Floats, category: int, level_id: float) -> Floats:
     """The same model with a column for one more level."""
     bigger, column = with_columns(buffer, 1), dimensions_of(buffer).size
-    plan = layout(Model, dimensions_of(bigger))
-    plan.array(bigger, "level_ids")[0, column] = level_id
-    plan.array(bigger, "level_categories")[0, column] = category
-    # Until its spread has been measured, the level learns as one seen once in a hundred events.
-    plan.array(bigger, "preconditioner.inverse")[column, column] = NEW_LEVEL_PRECISION
+    array(bigger, "level_ids")[0, column] = level_id
+    array(bigger, "level_categories")[0, column] = category
+    # Until its variance has been measured, the level learns as one seen once in a hundred events.
+    array(bigger, "preconditioner.inverse")[column, column] = NEW_LEVEL_PRECISION
     return bigger
 
 
-def is_sound(buffer: Floats) -> bool:
-    """Whether kernels that are given this slab will stay inside it."""
-    if buffer.nbytes < ctypes.sizeof(Model):
-        return False
-    model, shape = Model.from_buffer(buffer.data), dimensions_of(buffer)
-    if not (0 < shape.size < len(buffer) and 0 < shape.blocks < len(buffer)):
-        return False
-    plan, window = layout(Model, shape), model.window
+def is_sound(buffer: Floats, shape: Dimensions) -> bool:
+    """Whether the indices and counts in a saved model can be relied on."""
+    model, places = Model.from_buffer(buffer.data), arrangement(Model, shape).places
+    window, test = model.window, model.drift.test
+    counts = [model.events, model.steps, model.fit.events]
+    for path in "window.block", "window.back", "window.queue":
+        counts += places[path](buffer)[: 1 if path == "window.block" else None, EVENTS].tolist()
     return (
-        len(buffer) == plan.length
-        and np.array_equal(buffer.view(np.int64)[plan.pointers], plan.distances)
-        and model.stride == shape.stride
-        and model.events >= 0
+        (model.size, model.stride, window.room) == (shape.size, shape.stride, shape.blocks)
+        and all(0 <= count < _LARGEST_COUNT for count in counts)
+        and all(abs(n) < _LARGEST_COUNT for n in buffer.view(np.int64)[_INTEGERS].tolist())
         and 0 <= model.pending.count < PANEL
         and 0 <= window.first < window.room
         and 0 <= window.front <= window.length <= window.room
+        and all(0 <= statistic < 3 * shape.stride for statistic in (test.trigger, test.strongest))
     )

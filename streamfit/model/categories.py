@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Collection
 from typing import NamedTuple
 
 OVERFLOW = "(other)"
@@ -15,6 +16,11 @@ class CategoryLevel(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.category}={self.name}"
+
+
+def admitted(name: str, known: Collection[str], max_levels: int) -> str:
+    """The level that a name is learned as, in a category that has these levels so far."""
+    return name if name in known or len(known) < max_levels else OVERFLOW
 
 
 @functools.lru_cache(maxsize=1 << 14)

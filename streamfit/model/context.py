@@ -1,28 +1,22 @@
 """The settings and the scratch space that kernels work with, seen from Python."""
 
 import ctypes
-import re
 
 import numpy as np
 
 from streamfit.config.model import ModelOptions
-from streamfit.events import Floats, Schema
-from streamfit.model.buffers import layout
+from streamfit.events import Floats, Schema, natural_key
 from streamfit.model.inputs import Shared
 from streamfit.model.shapes import Dimensions
 from streamfit.model.state import AUTO, PLAIN, Settings
 from streamfit.model.workspace import Workspace
+from streamfit.native.layouts import arrangement
 from streamfit.native.structs import address
 
 
 def sorted_order(names: tuple[str, ...]) -> list[int]:
     """The positions of some names in their natural order, in which x2 comes before x10."""
-
-    def rank(position: int) -> tuple[str, str]:
-        name = names[position]
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
-
-    return sorted(range(len(names)), key=rank)
+    return sorted(range(len(names)), key=lambda position: natural_key(names[position]))
 
 
 def _settings(options: ModelOptions, schema: Schema) -> Settings:
@@ -48,6 +42,7 @@ class KernelContext:
 
     def __init__(self, options: ModelOptions, schema: Schema) -> None:
         self.columns = np.array(sorted_order(schema.features), np.int64)
+        self.category_order = sorted_order(schema.categoricals)
         self.features = [schema.features[column] for column in self.columns]
         self.shared = Shared(settings=_settings(options, schema)).point("columns", self.columns)
         self.address = ctypes.addressof(self.shared)
@@ -58,8 +53,8 @@ class KernelContext:
         """Have scratch space for a model with this many columns."""
         if size > self.largest:
             self.largest = Dimensions(size, 0).stride
-            self._layout = layout(Workspace, Dimensions(self.largest, 0))
-            self._buffer = self._layout.blank()
+            self._plan = arrangement(Workspace, Dimensions(self.largest, 0))
+            self._buffer = self._plan.blank()
             self.work = Workspace.from_buffer(self._buffer.data)
             self.work.unpenalised = self.shared.settings
             self.work.unpenalised.l2 = 0.0
@@ -67,4 +62,4 @@ class KernelContext:
 
     def scratch(self, path: str) -> Floats:
         """One of the arrays of `Workspace`, flat."""
-        return self._buffer[self._layout.arrays[path][0]]
+        return self._plan.places[path](self._buffer).ravel()

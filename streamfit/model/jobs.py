@@ -60,7 +60,9 @@ class KernelCall:
     def use_records(self, records: Floats, slots: Ints) -> None:
         fits = records.shape[1:] == (RECORD_SIZE,) and slots.max(initial=-1) < len(records)
         if not (fits and records.dtype == np.float64 and records.flags.c_contiguous):
-            raise ValueError("tickets must be contiguous doubles, with a row for every slot")
+            raise ValueError(
+                "prediction records must be contiguous doubles, with a row for every slot"
+            )
         self.job.has_records = True
         self._attach("records", records)
         self._column("slots", slots, np.int64)

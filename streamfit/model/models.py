@@ -1,29 +1,27 @@
 """Any number of models, one for each key. An unkeyed stream has the one key `None`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
-from streamfit.config.model import ModelOptions
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.events import NO_MODEL, Events, Floats, Ints, Predictions, Schema
 from streamfit.model import buffers, learning, queries, summary
-from streamfit.model.alarms import INTERCEPT, KINDS, Alarm
-from streamfit.model.categories import OVERFLOW, CategoryLevel, level_id
-from streamfit.model.context import KernelContext, sorted_order
+from streamfit.model.alarms import INTERCEPT, Alarm
+from streamfit.model.categories import CategoryLevel, admitted, level_id
 from streamfit.model.drift import reports
-from streamfit.model.fits import by_name, number
+from streamfit.model.entry import ModelEntry
+from streamfit.model.fits import number
 from streamfit.model.jobs import KernelCall
 from streamfit.model.state import EVENTS, MODEL_EVENTS
 from streamfit.model.summary import Overview, Surface
-from streamfit.model.table import ModelEntry, ModelTable
+from streamfit.model.table import Key, ModelTable
 from streamfit.native.structs import address
 
 __all__ = ["Alarms", "Models", "Outcome", "Overview", "Surface"]
 
-Key = str | None
 Alarms = list[tuple[Key, Alarm]]
 QUEUE_GROWTH = 4
 FIGURES = len(fields(Overview))
@@ -40,37 +38,10 @@ class Outcome:
     """Earlier alarms whose refinement names something else first."""
 
 
-class Models:
+class Models(ModelTable):
     """Not safe to use from two threads at once, even to read: they share scratch space."""
 
     RECORD_SIZE = learning.RECORD_SIZE
-
-    def __init__(self, options: ModelOptions, schema: Schema) -> None:
-        self.options, self.schema = options, schema
-        self.context = KernelContext(options, schema)
-        self._table = ModelTable(options, self.context)
-        self._category_order = sorted_order(schema.categoricals)
-        self.neighbours: list[Models] = []
-        """Others whose models count towards the limits on models and memory."""
-
-    def __len__(self) -> int:
-        return len(self._table.keys)
-
-    def keys(self) -> list[Key]:
-        """The keys, in order of index."""
-        return self._table.keys.copy()
-
-    def index(self, key: Key) -> int | None:
-        return self._table.indices.get(key)
-
-    @property
-    def serials(self) -> Ints:
-        """A number for each model, by index. They rise, and no later model gets one again."""
-        return self._table.serials[: len(self)]
-
-    def delete(self, keys: Iterable[Key]) -> None:
-        """Drop these keys' models, if they have any. The others keep their order."""
-        self._table.delete(keys)
 
     def learn(
         self, events: Events, records: Floats | None = None, slots: Ints | None = None
@@ -102,13 +73,13 @@ class Models:
 
     def prepare(self, events: Events) -> KernelCall:
         """Lay out events for the kernel."""
-        shape = len(events), len(self.schema.features)
-        if events.x.shape != shape or len(events.categories) != len(self._category_order):
+        shape, order = (len(events), len(self.schema.features)), self.context.category_order
+        if events.x.shape != shape or len(events.categories) != len(order):
             raise ValueError("the events do not have the columns of the schema")
-        return KernelCall(events, [events.categories[c] for c in self._category_order], self._find)
+        return KernelCall(events, [events.categories[c] for c in order], self._find)
 
     def finish(self, call: KernelCall, stop: int) -> tuple[Alarms, Alarms]:
-        """Give the kernel what it stops for, until it has been through the task.
+        """Give the kernel what it stops for, until it has been through the job.
 
         Return the new alarms, and the corrected ones.
         """
@@ -123,9 +94,8 @@ class Models:
             elif stop == learning.FULL_QUEUE:
                 self._lengthen_queue(int(call.models[code]))
             elif stop == learning.ALARM:
-                (alarms if call.job.signal > 0 else corrections).extend(
-                    self._read_alarm(call, code)
-                )
+                found = alarms if call.job.signal > 0 else corrections
+                found += self._read_alarm(call, code)
             elif stop == learning.DIVERGED:
                 call.job.next = 0
                 raise DivergedError(
@@ -136,7 +106,7 @@ class Models:
         return alarms, corrections
 
     def _read_alarm(self, call: KernelCall, code: int) -> Alarms:
-        entry = self._table.entries[call.models[code]]
+        entry = self._entries[call.models[code]]
         time = None if call.times is None else int(call.times[call.job.next - 1])
         signal, features = call.job.signal, self.context.features
         if signal > 0:
@@ -145,57 +115,43 @@ class Models:
         return [(call.keys[code], corrected)] if corrected else []
 
     def _find(self, keys: Sequence[Key]) -> Ints:
-        find = self._table.indices.get
+        find = self._indices.get
         return np.array([find(key, learning.UNKNOWN) for key in keys], np.int64)
 
-    def _tables(self) -> set[ModelTable]:
-        return {models._table for models in [self, *self.neighbours]}
-
     def _add_model(self, key: Key) -> int:
-        if not self._table.has_room_for_model(self._tables()):
+        if not self._has_room(1, self._full_bytes(0)):
             return learning.REFUSED
-        index = self._table.put(key, ModelEntry(buffers.new_model(self._table.smallest)))
-        self._table.changed[index] = True
+        index = self._put(key, ModelEntry(buffers.new_model(self._smallest)))
+        self._changed[index] = True
         return index
 
     def _add_level(self, call: KernelCall, index: int) -> None:
-        job, entry = call.job, self._table.entries[index]
-        if not self._table.has_room_for_level(index, self._tables()):
+        job, entry = call.job, self._entries[index]
+        count = len(entry.levels)
+        if not self._has_room(0, self._full_bytes(count + 1) - self._full_bytes(count)):
             job.full_category = job.category + 1
             return
-        category = self.schema.categoricals[self._category_order[job.category]]
+        category = self.schema.categoricals[self.context.category_order[job.category]]
         column = call.categories[job.category]
-        full = sum(level.category == category for level in entry.levels) >= self.options.max_levels
-        name = OVERFLOW if full else column.names[column.codes[job.next]]
+        known = [level.name for level in entry.levels if level.category == category]
+        name = admitted(column.names[column.codes[job.next]], known, self.options.max_levels)
         buffer = buffers.with_level(entry.buffer, job.category, level_id(job.category, name))
         levels = [*entry.levels, CategoryLevel(category, name)]
-        self._table.put(self._table.keys[index], ModelEntry(buffer, levels, entry.alarms))
+        self._put(self._keys[index], ModelEntry(buffer, levels, entry.alarms))
 
     def _lengthen_queue(self, index: int) -> None:
-        entry = self._table.entries[index]
+        entry = self._entries[index]
         blocks = min(QUEUE_GROWTH * entry.model.window.room, self.options.window_blocks)
         longer = ModelEntry(buffers.with_room(entry.buffer, blocks), entry.levels, entry.alarms)
-        self._table.put(self._table.keys[index], longer)
-
-    def export(self, key: Key) -> bytes:
-        """The whole state of one model."""
-        return self._table.entries[self._table.indices[key]].to_bytes()
-
-    def restore(self, key: Key, saved: bytes) -> None:
-        """Take back what `export` gave. The limits on models and memory never refuse it."""
-        self._table.put(key, ModelEntry.from_bytes(saved, len(self.schema.features)))
+        self._put(self._keys[index], longer)
 
     def widened(self, features: tuple[str, ...]) -> "Models":
         """A copy with more features, which were 0 so far and must sort after the present ones."""
         wider = Models(self.options, Schema((*self.schema.features, *features)))
-        for key, entry in zip(self._table.keys, self._table.entries, strict=True):
+        for key, entry in zip(self._keys, self._entries, strict=True):
             buffer = buffers.with_columns(entry.buffer, len(features))
-            wider._table.put(key, ModelEntry(buffer, alarms=entry.alarms.copy()))
+            wider._put(key, ModelEntry(buffer, alarms=entry.alarms.copy()))
         return wider
-
-    def take_changed(self) -> list[Key]:
-        """The keys whose models have changed, or were deleted, since the last call."""
-        return self._table.take_changed()
 
     def levels(self, key: Key) -> list[CategoryLevel]:
         return self._entry(key).levels.copy()
@@ -208,21 +164,21 @@ class Models:
         return [INTERCEPT, *self.schema.features, *(level.label for level in self.levels(key))]
 
     def overview(self) -> Overview:
-        figures = self._figures(self._table.addresses[: len(self)])
+        figures = self._figures(self._addresses[: len(self)])
         events, count, active = figures[[0, -2, -1]].astype(np.int64)
         return Overview(events, *figures[1:-2], alarm_count=count, alarm_active=active)  # type: ignore[misc]
 
     def thetas(self, indices: Sequence[int] | Ints) -> Floats:
         """Shape (models, 3, widest): SGD's θ, and the last refit's θ and standard errors."""
         chosen = np.asarray(indices, np.int64)
-        levels = max((len(self._table.entries[i].levels) for i in chosen.tolist()), default=0)
-        return self._thetas(self._table.addresses[: len(self)][chosen], levels)
+        levels = max((len(self._entries[i].levels) for i in chosen.tolist()), default=0)
+        return self._thetas(self._addresses[: len(self)][chosen], levels)
 
     def gather(self, key: Key) -> int:
-        """Leave the moments of a model's window in the workshop, and give their size."""
+        """Leave the moments of a model's window in the workspace, and give their size."""
         entry = self._entry(key)
         queries.gather_window(self.context.address, address(entry.buffer))
-        return self._table.smallest + len(entry.levels)
+        return self._smallest + len(entry.levels)
 
     def surface(self, key: Key) -> Surface:
         size = self.gather(key)
@@ -238,36 +194,14 @@ class Models:
         fit, theta, errors = summary.solve(self.context, names)
         if not final:
             fit, (theta, errors) = entry.model.fit, periodic
-        active = int(figures.alarm_active)
-        return {
-            "key": key,
-            "events": int(figures.events),
-            "sgd": {
-                "intercept": number(sgd[0]),
-                "coefficients": by_name(names[1:], sgd[1:]),
-                "level": figures.level,
-            },
-            "window": summary.describe_window(self.context, names, fit, theta, errors),
-            "cost": {
-                "running": figures.running_cost,
-                "mean": figures.mean_cost,
-                "without_level": figures.cost_without_level,
-                "baselines": {
-                    "mean": figures.mean_baseline_cost,
-                    "last_label": figures.last_label_baseline_cost,
-                },
-            },
-            "gap": number(fit.gap),
-            "alarms": [alarm.as_dict() for alarm in entry.alarms],
-            "alarm_count": int(figures.alarm_count),
-            "alarm_active": [kind for bit, kind in enumerate(KINDS) if active >> bit & 1],
-        }
+        window = summary.describe_window(self.context, names, fit, theta, errors)
+        return {"key": key} | summary.describe(figures, names, sgd, window, fit.gap, entry.alarms)
 
     def _entry(self, key: Key) -> ModelEntry:
         """A key's model. An unkeyed stream has one, untrained, before its first event."""
-        if key is None and key not in self._table.indices:
-            return ModelEntry(buffers.new_model(self._table.smallest))
-        return self._table.entries[self._table.indices[key]]
+        if key is None and key not in self._indices:
+            return ModelEntry(buffers.new_model(self._smallest))
+        return self._entries[self._indices[key]]
 
     def _figures(self, addresses: Ints) -> Floats:
         figures = np.empty((FIGURES, len(addresses)))
@@ -275,6 +209,6 @@ class Models:
         return figures
 
     def _thetas(self, addresses: Ints, levels: int) -> Floats:
-        thetas = np.full((len(addresses), 3, self._table.smallest + levels), np.nan)
+        thetas = np.full((len(addresses), 3, self._smallest + levels), np.nan)
         queries.thetas(self.context.address, addresses, thetas)
         return thetas

@@ -1,4 +1,4 @@
-"""The shapes of the arrays in a model's slab."""
+"""The shapes of the arrays in a model's buffer."""
 
 from typing import Annotated, NamedTuple
 
@@ -11,7 +11,7 @@ HEADER = 4
 
 
 class Dimensions(NamedTuple):
-    """What the lengths of a model's arrays depend on."""
+    """What the shapes of a model's arrays depend on. Saved layouts use these names."""
 
     size: int
     blocks: int
@@ -28,8 +28,8 @@ class Dimensions(NamedTuple):
         return HEADER + self.size * (self.size + 5) // 2
 
 
-Vector = Annotated[Doubles, lambda shape: (1, shape.stride)]
-PerColumn = Annotated[Doubles, lambda shape: (1, shape.size)]
-Moments = Annotated[Doubles, lambda shape: (1, shape.packed)]
-Comoments = Annotated[Doubles, lambda shape: (shape.size + 3, shape.stride)]
-Panel = Annotated[Doubles, lambda shape: (PANEL, shape.stride)]
+Vector = Annotated[Doubles, (1, "stride")]
+PerColumn = Annotated[Doubles, (1, "size")]
+Moments = Annotated[Doubles, (1, "packed")]
+Comoments = Annotated[Doubles, ("size+3", "stride")]
+Panel = Annotated[Doubles, (PANEL, "stride")]

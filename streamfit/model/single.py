@@ -9,7 +9,6 @@ import numpy as np
 
 from streamfit.events import LARGEST_VALUE, Coded, Events
 from streamfit.model.categories import level_id
-from streamfit.model.context import sorted_order
 from streamfit.model.learning import UNKNOWN, run
 from streamfit.model.models import Models
 
@@ -19,7 +18,7 @@ class Single:
 
     def __init__(self, models: Models, timed: bool = False) -> None:
         self._models, self._shared = models, models.context.address
-        self._order = sorted_order(models.schema.categoricals)
+        self._order = models.context.category_order
         width = len(models.schema.features)
         values = np.zeros(width + 2)
         self._buffer, self._pack = values.data, struct.Struct(f"{width + 2}d").pack_into

@@ -1,26 +1,27 @@
-"""All that a model remembers, as one slab of doubles: a `Model`, and then its arrays.
+"""All that a model remembers, as one buffer of doubles: a `Model`, and then its arrays.
 
 Column 0 is the target. Then come the features, sorted by name so that the bits do not depend on
 the order in which they were listed, and then a 0/1 column for each level, in order of arrival.
 `size` counts all three. Arrays are laid out so that a new column only adds zeros to their ends.
 
-This layout is what checkpoints hold: a change to it needs a new `VERSION`.
+Fields are saved by name, so they may come, go and move freely. To rename one, or to change what it
+means, add a `Migration` to its struct.
 """
 
+import math
 from typing import Annotated
 
 from streamfit.model.drift.state import Drift
 from streamfit.model.shapes import HEADER, PANEL, Comoments, Moments, Panel, PerColumn, Vector
 from streamfit.native.lanes import LANES, Doubles, Lanes
-from streamfit.native.structs import FixedFloat, FixedInt, Struct, struct, viewer
-
-VERSION = 1
+from streamfit.native.layouts import HOT, LAST
+from streamfit.native.structs import FixedFloat, FixedInt, Migration, Struct, each, struct, viewer
 
 COST_BUCKETS = 9
 AUTO, PLAIN = range(2)
 """The optimizers."""
 WEIGHT, EVENTS, COUNTED, TICK = range(HEADER)
-"""The head of some moments. `COUNTED` leaves out events of no weight; `TICK` dates a block."""
+"""The header of some moments. `COUNTED` leaves out events of no weight; `TICK` dates a block."""
 
 
 @struct
@@ -47,20 +48,22 @@ class Settings(Struct):
 class Pending(Struct):
     count: int
     has_outliers: int
-    weights: Annotated[Doubles, lambda shape: (1, PANEL)]
-    robust_weights: Annotated[Doubles, lambda shape: (1, PANEL)]
+    weights: Annotated[Doubles, (1, PANEL), HOT]
+    robust_weights: Annotated[Doubles, (1, PANEL), HOT]
     rows: Panel
+
+    migrations = (Migration({"has_wild": "has_outliers", "trusted_weights": "robust_weights"}),)
 
 
 @struct
 class Sgd(Struct):
     intercepts: Lanes
     """Each step size's prediction at the centre."""
-    shares: Lanes
+    shares: Lanes = each(1 / LANES)
     costs: Lanes
     error_scale: float
     typical_error: float
-    slopes: Annotated[Doubles, lambda shape: (shape.size, LANES)]
+    slopes: Annotated[Doubles, ("size", LANES), HOT]
 
 
 @struct
@@ -71,9 +74,11 @@ class Preconditioner(Struct):
     centre: Vector
     precision: Vector
     floors: PerColumn
-    inverse: Annotated[Doubles, lambda shape: (shape.size, shape.stride)]
+    inverse: Annotated[Doubles, ("size", "stride")]
     epoch: Comoments
     last_epoch: Moments
+
+    migrations = (Migration({"wild_events": "recent_outliers"}),)
 
 
 @struct
@@ -83,30 +88,30 @@ class Level(Struct):
     mass: float
     averages: Lanes
     weights: Lanes
-    products: Annotated[Doubles, lambda shape: (LANES, LANES)]
+    products: Annotated[Doubles, (LANES, LANES), HOT]
 
 
 @struct
 class Score(Struct):
     last_label: float
     error_scale: float
-    quantile: float
+    quantile: float = 2.0
     lifetime: Lanes
     bucket: Lanes
-    buckets: Annotated[Doubles, lambda shape: (COST_BUCKETS, LANES)]
+    buckets: Annotated[Doubles, (COST_BUCKETS, LANES)]
 
 
 @struct
 class Fit(Struct):
     events: float
     mean_label: float
-    cost: float
-    sgd_cost: float
-    gap: float
-    r2: float
-    theta: PerColumn
+    cost: float = math.nan
+    sgd_cost: float = math.nan
+    gap: float = math.nan
+    r2: float = math.nan
+    theta: PerColumn = each(math.nan)
     """The intercept comes first. NaN is unidentified."""
-    errors: PerColumn
+    errors: PerColumn = each(math.nan)
 
 
 @struct
@@ -116,7 +121,7 @@ class Window(Struct):
     length: int
     front: int
     """How many of the oldest blocks are merged with all that follow them up to `back`."""
-    next_refit: int
+    next_refit: int = 1
     tick: float
     """Counts the slices of time that have passed. It never goes back, though `clock` may."""
     clock: float
@@ -124,7 +129,7 @@ class Window(Struct):
     strays: int
     block: Comoments
     back: Moments
-    queue: Annotated[Doubles, lambda shape: (shape.blocks, shape.packed)]
+    queue: Annotated[Doubles, ("blocks", "packed"), LAST]
 
 
 @struct
@@ -149,9 +154,11 @@ class Model(Struct):
     level_ids: PerColumn
     """A hash of the level in each column, or -1 - category for an overflow level."""
     level_categories: PerColumn
-    fill_means: PerColumn
-    fill_counts: PerColumn
+    fill_means: Annotated[PerColumn, HOT]
+    fill_counts: Annotated[PerColumn, HOT]
     window: Window
+
+    migrations = (Migration({"chunk": "pending", "spread": "preconditioner"}),)
 
 
 @struct

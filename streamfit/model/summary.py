@@ -10,8 +10,9 @@ import numpy as np
 
 from streamfit.events import Floats, Ints
 from streamfit.model import queries
+from streamfit.model.alarms import KINDS, Alarm
 from streamfit.model.context import KernelContext
-from streamfit.model.fits import describe_fit
+from streamfit.model.fits import by_name, describe_fit, number
 from streamfit.model.shapes import HEADER, Dimensions
 from streamfit.model.state import WEIGHT, Fit
 
@@ -80,6 +81,35 @@ def solve(context: KernelContext, names: Sequence[str]) -> tuple[Fit, list[float
     order = shown_order(context, size)
     theta, errors = context.scratch("fit.theta")[order], context.scratch("fit.errors")[order]
     return context.work.fit, theta.tolist(), errors.tolist()
+
+
+def describe(
+    figures: Any, names: list[str], sgd: list[float], window: Any, gap: float, alarms: list[Alarm]
+) -> dict[str, Any]:
+    """A model's summary. `figures` is an `Overview` of it alone, with plain numbers."""
+    active = int(figures.alarm_active)
+    return {
+        "events": int(figures.events),
+        "sgd": {
+            "intercept": number(sgd[0]),
+            "coefficients": by_name(names[1:], sgd[1:]),
+            "level": figures.level,
+        },
+        "window": window,
+        "cost": {
+            "running": figures.running_cost,
+            "mean": figures.mean_cost,
+            "without_level": figures.cost_without_level,
+            "baselines": {
+                "mean": figures.mean_baseline_cost,
+                "last_label": figures.last_label_baseline_cost,
+            },
+        },
+        "gap": number(gap),
+        "alarms": [alarm.as_dict() for alarm in alarms],
+        "alarm_count": int(figures.alarm_count),
+        "alarm_active": [kind for bit, kind in enumerate(KINDS) if active >> bit & 1],
+    }
 
 
 def describe_window(

@@ -23,11 +23,11 @@ class Workspace(Struct):
     scales: Vector
     theta: PerColumn
     moments: Moments
-    comoments: Annotated[Doubles, lambda shape: (shape.stride + 3, shape.stride)]
+    comoments: Annotated[Doubles, ("stride+3", "stride")]
     left: Panel
     right: Panel
     """With `left`, the factors of products that are yet to be added to a matrix."""
-    matrix: Annotated[Doubles, lambda shape: (shape.stride, shape.stride)]
+    matrix: Annotated[Doubles, ("stride", "stride")]
 
 
 as_workspace = viewer(Workspace)

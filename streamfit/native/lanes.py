@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from streamfit.native.bounds import PointerType, element, moved
+
 LANES = 8
 
 
@@ -43,25 +45,29 @@ class LanesType(types.Type):  # type: ignore[misc]
     pass
 
 
-class DoublesType(types.CPointer):  # type: ignore[misc]
-    pass
-
-
 LANES_TYPE = LanesType("Lanes")
-DOUBLES_TYPE = DoublesType(types.float64)
+DOUBLES_TYPE = PointerType(types.float64)
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
-register_model(DoublesType)(models.PointerModel)
 
 Build = Callable[..., Any]
 
 
 def _operation(result: Any, *parameters: Any) -> Callable[[Build], Any]:
-    """Make `build(builder, *values)` into a function of this signature that kernels can call."""
+    """Make `build(builder, *values)` into a function of this signature that kernels can call.
+
+    A pointer and the index after it reach `build` as one value: the address of those `Lanes`.
+    """
 
     def register(build: Build) -> Any:
-        typed = result(*parameters), lambda _, builder, __, values: build(builder, *values)
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            if parameters[0] == DOUBLES_TYPE:
+                first = element(context, builder, values[0], values[1], LANES)
+                values = builder.bitcast(first, VECTOR.as_pointer()), *values[2:]
+            return build(builder, *values)
+
+        typed = result(*parameters), lower
         # numba reads the number of parameters from the function that it is given.
         typers = lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed
         return intrinsic(typers[len(parameters) - 1])
@@ -99,10 +105,6 @@ def _gathered(builder: Any, values: Any) -> Any:
     return lanes
 
 
-def _address(builder: Any, pointer: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [index]), VECTOR.as_pointer())
-
-
 repeat: Callable[[float], Lanes] = _operation(LANES_TYPE, types.float64)(_repeated)
 
 from_tuple: Callable[[tuple[float, ...]], Lanes] = _operation(
@@ -110,12 +112,12 @@ from_tuple: Callable[[tuple[float, ...]], Lanes] = _operation(
 )(_gathered)
 
 load: Callable[[Doubles, int], Lanes] = _operation(LANES_TYPE, DOUBLES_TYPE, types.int64)(
-    lambda builder, pointer, index: builder.load(_address(builder, pointer, index), align=8)
+    lambda builder, address: builder.load(address, align=8)
 )
 
 store: Callable[[Doubles, int, Lanes], None] = _operation(
     types.none, DOUBLES_TYPE, types.int64, LANES_TYPE
-)(lambda builder, pointer, index, lanes: builder.store(lanes, _address(builder, pointer, index), 8))
+)(lambda builder, address, lanes: builder.store(lanes, address, 8))
 
 total: Callable[[Lanes], float] = _operation(types.float64, LANES_TYPE)(
     lambda builder, lanes: _folded(builder, lanes, builder.fadd)
@@ -178,4 +180,4 @@ def _with_integer(symbol: Any, kind: Any, result: Any, build: Build) -> None:
 
 
 _with_integer(operator.getitem, LANES_TYPE, types.float64, ir.IRBuilder.extract_element)
-_with_integer(operator.add, DOUBLES_TYPE, DOUBLES_TYPE, lambda builder, p, n: builder.gep(p, [n]))
+_with_integer(operator.add, DOUBLES_TYPE, DOUBLES_TYPE, moved)

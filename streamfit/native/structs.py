@@ -6,11 +6,22 @@ pointer: so a kernel takes a few arguments, counts no references, and is cheap t
 - an `int`, a `float`, `Lanes` or another struct, held in place; or
 - `Doubles` or `Integers`, held elsewhere. The field stores the distance to them, so a struct that
   lies in one buffer with its arrays can be copied, saved and loaded as plain bytes.
+
+A field starts at 0 unless it is given a default. A struct within another is called a component.
 """
 
 import ctypes
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, get_type_hints
+from collections.abc import Callable, Mapping
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    NamedTuple,
+    Self,
+    TypeVar,
+    get_type_hints,
+)
 
 import numpy as np
 from llvmlite import ir
@@ -21,6 +32,8 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
+from streamfit.native.bounds import ADDRESSES, PointerType, element
+from streamfit.native.jit import CHECK_BOUNDS
 from streamfit.native.lanes import DOUBLES_TYPE, LANES, LANES_TYPE, Doubles, Lanes
 
 LINE = 8 * LANES
@@ -40,16 +53,38 @@ class Integers:
         def __setitem__(self, index: int, value: int) -> None: ...
 
 
+class Migration(NamedTuple):
+    """What takes a saved struct from one of its versions to the next."""
+
+    renamed: Mapping[str, str] = {}
+    """The new name for each old one."""
+    computed: Mapping[str, Callable[[Callable[[str], NDArray[Any]]], NDArray[Any]]] = {}
+    """Fields that are worked out from the old ones: `{"variance": lambda old: old("sd") ** 2}`."""
+
+
+def each(value: float) -> Any:
+    """The default of each number in some `Lanes` or `Doubles`, new columns included."""
+    return value
+
+
 class Struct(ctypes.Structure):
     """Subclasses are decorated with `struct`."""
 
     if TYPE_CHECKING:
         kernel_type: ClassVar["StructType"]
+        defaults: ClassVar[dict[str, float]]
+        migrations: ClassVar[tuple[Migration, ...]]
+        """Oldest first. The struct's version is 1 more than their number."""
+    migrations = ()
 
     def point(self, field: str, array: NDArray[Any]) -> Self:
         """Aim a pointer field at an array, which the caller keeps alive."""
         place = ctypes.addressof(self) + getattr(type(self), field).offset
-        setattr(self, field, array.ctypes.data - place)
+        if CHECK_BOUNDS:
+            addresses = array.ctypes.data, *np.lib.array_utils.byte_bounds(array)
+            setattr(self, field, tuple(address - place for address in addresses))
+        else:
+            setattr(self, field, array.ctypes.data - place)
         return self
 
 
@@ -61,12 +96,14 @@ class StructType(types.Type):  # type: ignore[misc]
 
 register_model(StructType)(models.OpaqueModel)
 
+_POINTER = ctypes.c_int64 * ADDRESSES if CHECK_BOUNDS else ctypes.c_int64
 _FIELDS: dict[type, tuple[Any, Any]] = {
     int: (ctypes.c_int64, types.int64),
+    np.int32: (ctypes.c_int32, types.int32),
     float: (ctypes.c_double, types.float64),
     Lanes: (ctypes.c_double * LANES, LANES_TYPE),
-    Doubles: (ctypes.c_int64, DOUBLES_TYPE),
-    Integers: (ctypes.c_int64, types.CPointer(types.int64)),
+    Doubles: (_POINTER, DOUBLES_TYPE),
+    Integers: (_POINTER, PointerType(types.int64)),
 }
 
 S = TypeVar("S", bound=Struct)
@@ -83,6 +120,7 @@ def struct(cls: type[S]) -> type[S]:
     if ctypes.sizeof(stored[0][1]) % LINE == 0:
         used = sum(ctypes.sizeof(kind) for _, kind in stored)
         stored.append(("_padding", ctypes.c_char * (-used % LINE)))
+    cls.defaults = {name: vars(cls)[name] for name in kinds if name in vars(cls)}
     cls._fields_ = stored
     fields = {name: (getattr(cls, name).offset, kind) for name, (_, kind) in kinds.items()}
     fixed = {name for name, hint in cls.__annotations__.items() if hint in (FixedInt, FixedFloat)}
@@ -94,8 +132,10 @@ def viewer(cls: type[S]) -> Callable[[int | Doubles], S]:
     """Make the function by which kernels see an address, or some doubles, as this struct."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convert = builder.inttoptr if isinstance(values[0].type, ir.IntType) else builder.bitcast
-        return convert(values[0], cgutils.voidptr_t)
+        if isinstance(values[0].type, ir.IntType):
+            return builder.inttoptr(values[0], cgutils.voidptr_t)
+        first = element(context, builder, values[0], cgutils.intp_t(0), ctypes.sizeof(cls) // 8)
+        return builder.bitcast(first, cgutils.voidptr_t)
 
     view: Callable[[int | Doubles], S] = intrinsic(
         lambda context, place: (cls.kernel_type(place), build)
@@ -115,6 +155,13 @@ def aligned_zeros(count: int) -> NDArray[np.float64]:
     return spare[start : start + count]
 
 
+def aligned_copy(numbers: NDArray[np.float64], count: int = 0) -> NDArray[np.float64]:
+    """A flat copy that starts on a cache line, made up to `count` numbers with zeros."""
+    copy = aligned_zeros(max(count, numbers.size))
+    copy[: numbers.size] = numbers.ravel()
+    return copy
+
+
 @infer_getattr
 class _Fields(AttributeTemplate):  # type: ignore[misc]
     key = StructType
@@ -128,11 +175,14 @@ def _read(context: Any, builder: Any, owner: StructType, start: Any, name: str) 
     place = builder.gep(start, [cgutils.intp_t(offset)])
     if isinstance(kind, StructType):
         return place
-    value_type = context.get_value_type(kind)
-    if isinstance(kind, types.CPointer):
-        distance = builder.load(builder.bitcast(place, cgutils.intp_t.as_pointer()))
-        return builder.bitcast(builder.gep(place, [_fixed(builder, distance)]), value_type)
-    value = builder.load(builder.bitcast(place, value_type.as_pointer()), align=8)
+    if isinstance(kind, PointerType):
+        words, addresses = builder.bitcast(place, cgutils.intp_t.as_pointer()), []
+        for i in range(ADDRESSES):
+            distance = _fixed(builder, builder.load(builder.gep(words, [cgutils.intp_t(i)])))
+            bare = context.get_value_type(kind.dtype).as_pointer()
+            addresses.append(builder.bitcast(builder.gep(place, [distance]), bare))
+        return cgutils.pack_array(builder, addresses) if CHECK_BOUNDS else addresses[0]
+    value = builder.load(builder.bitcast(place, context.get_value_type(kind).as_pointer()), align=8)
     return _fixed(builder, value) if name in owner.fixed else value
 
 

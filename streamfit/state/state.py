@@ -1,10 +1,11 @@
 """All that survives a restart, as named parts of bytes.
 
-The part `metadata` is JSON: the options, the counts and where to read on. Each model is a part
+The part `head` is JSON: the layouts of the other parts, and the metadata. Each model is a part
 `model/<key as JSON>`, and events that wait for a label are in parts `join/...`. A checkpoint file
 holds every part; a state topic is sent only those that changed.
 """
 
+import contextlib
 import dataclasses
 import json
 from collections import Counter
@@ -19,7 +20,8 @@ from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
 from streamfit.events import Schema
 from streamfit.model.models import Models
-from streamfit.state.checkpoint import VERSION, Part, check_version
+from streamfit.state import layouts
+from streamfit.state.checkpoint import VERSION, Change, DamagedError, Part, check_version
 from streamfit.transforms.join import Join
 
 METADATA = "head"
@@ -75,15 +77,15 @@ class State:
     @overload
     def parts(self) -> Iterator[Part]: ...
     @overload
-    def parts(self, changed: Iterable[str | None] | None) -> Iterator[tuple[str, bytes | None]]: ...
-    def parts(
-        self, changed: Iterable[str | None] | None = None
-    ) -> Iterator[tuple[str, bytes | None]]:
+    def parts(self, changed: Iterable[str | None] | None) -> Iterator[Change]: ...
+    def parts(self, changed: Iterable[str | None] | None = None) -> Iterator[Change]:
         """Every part or, given the keys of the models that changed, only the changed parts.
 
         The part of a deleted model is None.
         """
-        yield METADATA, msgspec.json.encode(self.metadata)
+        # The layouts come first, where they stay put and a state topic need not send them again.
+        head = {"layouts": msgspec.Raw(layouts.LAYOUTS)} | vars(self.metadata)
+        yield METADATA, msgspec.json.encode(head)
         if self.models is not None:
             for key in self.models.keys() if changed is None else changed:
                 deleted = self.models.index(key) is None
@@ -96,23 +98,47 @@ class State:
     def from_parts(
         cls, parts: Iterable[Part], requested: "RequestedOptions | None" = None
     ) -> "State":
-        """Restore a state from its parts, of which `metadata` comes first."""
+        """Restore a state from its parts, the metadata first. None of them is kept."""
         rest = iter(parts)
-        saved = next(rest)[1]
-        check_version(json.loads(saved)["version"])
-        metadata = msgspec.json.decode(saved, type=Metadata)
+        _, saved = next(rest, (METADATA, b""))
+        with refusing_damage("its metadata"):
+            check_version(json.loads(bytes(saved))["version"])
+            metadata = msgspec.json.decode(saved, type=Metadata)
+            table = msgspec.json.decode(saved, type=dict[str, msgspec.Raw])
+            readers = layouts.readers(None if metadata.version == 1 else bytes(table["layouts"]))
+        metadata.version = VERSION
         if requested and requested.starts_over(metadata):
             return requested.fresh()
         state = cls(requested.resume(metadata) if requested else metadata)
         if metadata.schema:
             state.start_models(metadata.schema)
         for name, data in rest:
-            kind, _, label = name.partition("/")
-            if kind == "model" and state.models is not None:
-                state.models.restore(json.loads(label), data)
-            else:
-                state.open_join().restore(label, data)
+            with refusing_damage(f"its part {name!r}"):
+                state._restore(name, data, readers)
+        if state.join is not None and not state.join.is_sound():
+            raise DamagedError("the parts of its join do not agree")
         return state
+
+    def _restore(self, name: str, data: bytes, readers: layouts.Readers) -> None:
+        kind, _, label = name.partition("/")
+        if kind == "join":
+            self.open_join().restore(label, data, readers.join)
+        elif kind == "model" and self.models is not None:
+            key = msgspec.convert(json.loads(label), str | None)
+            self.models.restore(key, data, readers.models)
+        else:
+            raise ValueError("the state has no place for it")
+
+
+@contextlib.contextmanager
+def refusing_damage(what: str) -> Iterator[None]:
+    """Give one kind of error for all the ways in which wrong bytes fail to parse."""
+    try:
+        yield
+    except StreamfitError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise DamagedError(f"{what} cannot be read: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -175,5 +201,5 @@ def summarise(states: Sequence[State], models: bool = True) -> dict[str, Any]:
         "events": dict(outcomes),
         "rejects": dict(rejects),
         "dead_letters_dropped": sum(state.metadata.dead_letters_dropped for state in states),
-        "models": [bank.summary(key) for bank in model_sets for key in bank.keys()],  # noqa: SIM118
+        "models": [each.summary(key) for each in model_sets for key in each.keys()],  # noqa: SIM118
     }

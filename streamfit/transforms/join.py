@@ -1,18 +1,19 @@
 """Pairing features with labels that come apart from them.
 
 The join rewrites a batch as steps for the models: features become a request for a prediction,
-whose ticket is kept, and their label becomes an event that is learned and scored by that ticket.
-Whichever half comes first waits for the other, and the id of a finished pair is remembered, so
-that a repeat teaches nothing.
+whose record is kept, and their label becomes an event that is learned and scored by that record.
+Whichever of the two comes first waits for the other, and the id of a finished pair is
+remembered, so that a repeat teaches nothing.
 
-The clock is the latest time that two events in a row have reached, so one wild timestamp moves
+The clock is the latest time that two events in a row have reached, so one stray timestamp moves
 nothing. It is read for each event, and no decision depends on how events were batched.
 """
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 from streamfit.events import NO_MODEL, NO_TIME, Coded, Events, Floats, Ints, Schema
 from streamfit.model.models import Models
 from streamfit.model.state import MODEL_EVENTS
+from streamfit.native.migration import Reader
 from streamfit.transforms import pairing
 from streamfit.transforms.pairing import ENTRY, FEATURES, LABEL, Inputs, JoinState, Steps
 from streamfit.transforms.slots import PAGE, SlotTable
@@ -70,25 +72,15 @@ class Join:
         return int(self._counts[FEATURES] + self._counts[LABEL])
 
     def pair(self, events: Events, limits: JoinLimits) -> Joined:
-        """The steps for a batch. Learn them before the next call, which reuses their tickets."""
+        """The steps for a batch. Learn them before the next call, which reuses their records."""
         assert events.time is not None and events.id is not None
         count, clocks = len(events), self._tick(events.time)
         arrivals = np.maximum(clocks, events.time)
-        inputs = Inputs(
-            hashes=_hashes(events.id),
-            y=events.y.copy(),
-            label_only=np.zeros(count, bool)
-            if events.label_only is None
-            else events.label_only.copy(),
-            clocks=clocks,
-            deadlines=np.where(arrivals == _BEGINNING, _END, arrivals + limits.timeout),
-        )
-        steps, step_count = self._steps(inputs, limits)
-        rows, slots, labels = (
-            steps.rows[:step_count],
-            steps.slots[:step_count],
-            steps.labels[:step_count],
-        )
+        deadlines = np.where(arrivals == _BEGINNING, _END, arrivals + limits.timeout)
+        only = np.zeros(count, bool) if events.label_only is None else events.label_only.copy()
+        inputs = Inputs(_hashes(events.id), events.y.copy(), only, clocks, deadlines)
+        steps, end = self._steps(inputs, limits)
+        rows, slots, labels = steps.rows[:end], steps.slots[:end], steps.labels[:end]
         asked = np.isnan(labels)
         self._store(events, rows[asked], slots[asked])
         times = np.where(events.time == NO_TIME, clocks, events.time)
@@ -106,8 +98,7 @@ class Join:
         """Have these keys' waiting events scored afresh when their labels come."""
         columns, (used, changed, _) = self._features.columns, self._features.slots
         slots = np.flatnonzero(used)
-        owners = (key if isinstance(key, str) else None for key in columns["texts"][slots, 0])
-        slots = slots[np.fromiter((key in keys for key in owners), bool)]
+        slots = slots[np.fromiter((key in keys for key in columns["texts"][slots, 0]), bool)]
         columns["record"][slots, MODEL_EVENTS], changed[slots // PAGE] = NO_MODEL, True
 
     def _tick(self, times: Ints) -> Ints:
@@ -124,7 +115,7 @@ class Join:
         count, entries = len(inputs.y), self._entries.columns["entry"]
         slots = self._entries.reserve(count), self._features.reserve(count)
         if self._index is None:
-            self._index = pairing.index_of(entries, slots[0].used)
+            self._index, _ = pairing.index_of(entries, slots[0].used)
         state = JoinState(
             entries, *slots, self._counts, self._swept, limits.timeout, limits.waiting
         )
@@ -142,8 +133,8 @@ class Join:
         columns["x"][slots], columns["record"][slots, MODEL_EVENTS] = events.x[rows], 0
         columns["weight"][slots] = 1 if events.weight is None else events.weight[rows]
         for place, text in enumerate((events.key, *events.categories)):
-            if text is not None:
-                columns["texts"][slots, place] = np.array(text.names, object)[text.codes[rows]]
+            names = None if text is None else np.array(text.names, object)[text.codes[rows]]
+            columns["texts"][slots, place] = names
 
     def _fetch(self, like: Events, slots: Ints, labels: Floats) -> Events:
         columns = self._features.columns
@@ -162,12 +153,26 @@ class Join:
             for page, data in table.pages(changed_only):
                 yield f"{kind}/{page}", data
 
-    def restore(self, name: str, data: bytes) -> None:
+    def restore(self, name: str, data: bytes, readers: Mapping[str, Reader]) -> None:
+        """Take back a part. `readers` are for the structs in the columns `entry` and `record`."""
         kind, _, page = name.partition("/")
         if kind == "clock":
-            self._clock, self._last_time, self._swept[0], *self._counts[:] = json.loads(data)
+            numbers = np.array(msgspec.json.decode(data, type=list[int]), np.int64).tolist()
+            self._clock, self._last_time, self._swept[0], *self._counts[:] = numbers
         else:
-            self._tables[kind].restore(int(page), data)
+            self._tables[kind].restore(int(page), data, readers)
+
+    def is_sound(self) -> bool:
+        """Whether the restored parts agree with each other, as the kernel takes for granted."""
+        entries, used = self._entries.columns["entry"], self._entries.slots.used
+        kinds, waiting = entries["kind"][used], np.flatnonzero(self._features.slots.used)
+        self._index, ids = pairing.index_of(entries, used)
+        return (
+            ids == len(kinds) == self._counts.sum()
+            and all(np.count_nonzero(kinds == kind) == n for kind, n in enumerate(self._counts))
+            and np.array_equal(np.sort(entries["slot"][used][kinds == FEATURES]), waiting)
+            and None not in self._features.columns["texts"][waiting, 1:]
+        )
 
 
 def _hashes(ids: NDArray[np.object_]) -> Ints:

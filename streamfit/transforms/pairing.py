@@ -16,19 +16,23 @@ from numpy.typing import NDArray
 
 from streamfit.events import Bools, Floats, Ints
 from streamfit.native.jit import kernel, subroutine
+from streamfit.native.structs import Struct, struct
 from streamfit.transforms.slots import PAGE, Slots
 
-ENTRY = np.dtype(
-    [
-        ("high", "<i8"),
-        ("low", "<i8"),
-        ("deadline", "<i8"),
-        ("y", "<f8"),
-        ("slot", "<i4"),
-        ("kind", "<i4"),
-    ]
-)
-"""An id's 128-bit hash, and what is known of it. `slot` is where its features are."""
+
+@struct
+class Entry(Struct):
+    """An id's 128-bit hash, and what is known of it. `slot` is where its features are."""
+
+    high: int
+    low: int
+    deadline: int
+    y: float
+    slot: np.int32
+    kind: np.int32
+
+
+ENTRY = np.dtype(Entry)
 FEATURES, LABEL, FINISHED, ABSENT = range(4)
 
 OUTCOMES = ("expired", "orphan", "forgotten", "repeat")
@@ -77,17 +81,18 @@ class Steps(NamedTuple):
 
 
 @kernel
-def index_of(entries: Entries, used: Bools) -> Index:
+def index_of(entries: Entries, used: Bools) -> tuple[Index, int]:
+    """With its length, which Python could learn only by compiling more."""
     index: Index = Dict.empty(_HASH, int64)
     for place in range(len(used)):
         if used[place]:
             index[entries[place].high, entries[place].low] = place
-    return index
+    return index, len(index)
 
 
 @kernel
 def pair(index: Index, state: JoinState, inputs: Inputs, steps: Steps) -> int:
-    """Fill the plan, and return the number of its steps."""
+    """Fill in the steps, and return their number."""
     entries, counts = state.entries, state.counts
     step_count = entries_taken = slots_taken = 0
     for row in range(len(inputs.y)):
@@ -132,19 +137,13 @@ def pair(index: Index, state: JoinState, inputs: Inputs, steps: Steps) -> int:
         if kind != FEATURES:
             entry.slot = state.feature_slots.spare[slots_taken]
             slots_taken += 1
-            steps.rows[step_count], steps.slots[step_count], steps.labels[step_count] = (
-                row,
-                entry.slot,
-                math.nan,
-            )
+            steps.rows[step_count], steps.slots[step_count] = row, entry.slot
+            steps.labels[step_count] = math.nan
             step_count += 1
         _mark(state.feature_slots, entry.slot, becomes == FEATURES)
         if becomes == FINISHED:
-            steps.rows[step_count], steps.slots[step_count], steps.labels[step_count] = (
-                row,
-                entry.slot,
-                y,
-            )
+            steps.rows[step_count], steps.slots[step_count] = row, entry.slot
+            steps.labels[step_count] = y
             step_count += 1
     _sweep(index, state, inputs.clocks[-1], steps.outcomes)
     return step_count

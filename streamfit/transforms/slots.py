@@ -3,16 +3,18 @@
 Slots are saved in pages, so that a state topic is sent only the pages that changed.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from streamfit.events import Bools, Ints
+from streamfit.native.migration import Reader
 
 PAGE = 1024
+_MOST_PAGES = 2**31 // PAGE
 
 
 class Slots(NamedTuple):
@@ -27,7 +29,7 @@ class Slots(NamedTuple):
 
 class SlotTable:
     def __init__(self, **columns: NDArray[Any]) -> None:
-        """The columns have no rows yet. One of objects holds strings."""
+        """The columns have no rows yet. One of objects holds strings, or None."""
         self.columns = columns
         self.slots = Slots(np.zeros(0, bool), np.zeros(0, bool), np.zeros(0, np.int64))
 
@@ -44,7 +46,7 @@ class SlotTable:
 
     def _grow(self, size: int) -> None:
         if (pages := -(-size // PAGE)) > len(self.slots.changed):
-            # In place, so that a large shelf is never in memory twice. No views are kept.
+            # In place, so that a large table is never in memory twice. No views are kept.
             self.slots.changed.resize(pages, refcheck=False)
             for column in (self.slots.used, *self.columns.values()):
                 column.resize((pages * PAGE, *column.shape[1:]), refcheck=False)
@@ -58,12 +60,24 @@ class SlotTable:
             content = [r.tolist() if r.dtype == object else r.view(np.uint8).data for r in rows]
             yield page, msgspec.msgpack.encode([places.astype(np.uint16).data, *content])
 
-    def restore(self, page: int, data: bytes) -> None:
-        """Fill one page of a new shelf. Pages may come in any order."""
-        self._grow((page + 1) * PAGE)
+    def restore(self, page: int, data: bytes, readers: Mapping[str, Reader]) -> None:
+        """Fill one page of a new table, in any order. Columns of structs have a reader."""
         places, *content = msgspec.msgpack.decode(data)
-        slots = np.frombuffer(places, np.uint16).astype(np.int64) + page * PAGE
+        slots = np.frombuffer(places, np.uint16).astype(np.int64)
+        if not 0 <= page < _MOST_PAGES or slots.max(initial=0) >= PAGE:
+            raise ValueError("a slot is out of range")
+        self._grow((page + 1) * PAGE)
+        slots += page * PAGE
         self.slots.used[slots] = True
-        for column, saved in zip(self.columns.values(), content, strict=True):
-            read: Any = np.array if column.dtype == object else np.frombuffer
+        for (name, column), saved in zip(self.columns.items(), content, strict=True):
+            if name in readers:
+                rows = np.frombuffer(saved, np.uint8).reshape(len(slots), readers[name].bytes)
+                saved = readers[name].read(rows)
+            read: Any = _texts if column.dtype == object else np.frombuffer
             column[slots] = read(saved, column.dtype).reshape(len(slots), *column.shape[1:])
+
+
+def _texts(saved: Any, dtype: Any) -> NDArray[np.object_]:
+    """Version 1 wrote 0 for no text."""
+    texts = msgspec.convert(saved, list[str | Literal[0] | None])
+    return np.array([None if text == 0 else text for text in texts], dtype)

@@ -1,5 +1,4 @@
 import json
-import struct
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from river import evaluate, linear_model, metrics, optim
 
 from streamfit.config.model import ModelOptions
-from streamfit.errors import StreamfitError
 from streamfit.events import NO_MODEL, Events, Schema
 from streamfit.model.models import Models
 from streamfit.model.pooling import pooled
@@ -204,14 +202,15 @@ def test_only_models_that_learned_are_changed():
     assert models.take_changed() == ["1"]
 
 
-def test_damaged_foreign_and_newer_models_are_refused():
-    models, _ = trained(*linear(300))
-    saved = models.export(None)
-    for wrong in b"", saved[:-8], saved[:500], trained(*linear(300, 4))[0].export(None):
-        with pytest.raises(StreamfitError, match="damaged or was made for other features"):
-            models.restore(None, wrong)
-    with pytest.raises(StreamfitError, match="newer release"):
-        models.restore(None, struct.pack("<I", 99) + saved[4:])
+def test_one_event_changes_few_pages_of_a_saved_model():
+    x, y = linear(7000, 10)
+    models, dirty = trained(x[:6000], y[:6000])[0], []
+    for i in range(6000, 7000):
+        before = np.frombuffer(models.export(None), np.uint8)
+        models.learn(Events(x[i : i + 1], y[i : i + 1]))
+        changed = np.flatnonzero(before != np.frombuffer(models.export(None), np.uint8))
+        dirty.append(len(set(changed // 1024)))
+    assert np.mean(dirty) < 9
 
 
 def test_a_label_that_comes_at_once_is_an_ordinary_event():

@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamfit.events import NO_TIME, Coded, Events, Schema
+from streamfit.state.layouts import LAYOUTS, readers
 from streamfit.transforms.join import Join, JoinLimits
 
 SCHEMA = Schema(("a",), ("zone",))
+READERS = readers(LAYOUTS).join
 LIMITS = JoinLimits(timeout=100, waiting=1000)
 
 
@@ -43,7 +45,8 @@ def play(story, limits=LIMITS, cuts=(), restart=False):
             saved |= dict(join.parts(changed_only=True))
             join = Join(SCHEMA)
             for name, data in saved.items():
-                join.restore(name, data)
+                join.restore(name, data, READERS)
+            assert join.is_sound()
     return steps, refused, counts + Counter(waiting=len(join))
 
 
@@ -63,7 +66,7 @@ def test_a_label_may_come_first_or_with_its_features():
     assert steps == [("A", 2, None), ("A", 2, 7), ("B", 3, None), ("B", 3, 8)]
 
 
-def test_one_wild_timestamp_expires_nothing():
+def test_one_stray_timestamp_expires_nothing():
     story = [features("A", 0), features("B", 10**15), label("C", NO_TIME), label("A", 50)]
     steps, _, counts = play(story)
     assert steps[-1] == ("A", 1, 5) and counts == {"waiting": 2}
@@ -96,13 +99,13 @@ def test_many_pages_survive_a_restart():
     assert steps[5000:] == [(str(i), i, i + 1) for i in range(5000)]
 
 
-halves = st.tuples(
+arrivals = st.tuples(
     st.sampled_from([features, label]), st.sampled_from("ABCDEFGH"), st.integers(-20, 60)
 )
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
-@given(st.lists(halves, min_size=1, max_size=60), st.sets(st.integers(0, 60)), st.integers(1, 6))
+@given(st.lists(arrivals, min_size=1, max_size=60), st.sets(st.integers(0, 60)), st.integers(1, 6))
 def test_batches_and_restarts_change_nothing(parts, cuts, room):
     times = np.cumsum([step for _, _, step in parts]).tolist()
     story = [(kind(name, times[i], i + 1.0)) for i, (kind, name, _) in enumerate(parts)]

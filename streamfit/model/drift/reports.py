@@ -8,8 +8,7 @@ import numpy as np
 from streamfit.model import buffers
 from streamfit.model.alarms import INTERCEPT, KINDS, NOISE, Alarm, Measure, Move
 from streamfit.model.drift.state import SLOPE, SPREAD
-from streamfit.model.state import Model
-from streamfit.model.table import ModelEntry
+from streamfit.model.entry import ModelEntry
 
 KEPT = 100
 """The latest alarms that a model lists."""
@@ -42,12 +41,11 @@ def _blamed(alarm: Alarm) -> list[str]:
 
 def _moves(entry: ModelEntry, place: int, features: Sequence[str]) -> tuple[Move, ...]:
     kind, names = KINDS[place], [*features, *(level.label for level in entry.levels)]
-    plan = buffers.layout(Model, buffers.dimensions_of(entry.buffer))
     before, after, evidence = (
-        plan.array(entry.buffer, f"drift.report.{name}") for name in ("before", "after", "evidence")
+        buffers.array(entry.buffer, f"drift.report.{n}") for n in ("before", "after", "evidence")
     )
     ranked = []
-    for group, column in np.argwhere(evidence > 0).tolist():
+    for group, column in np.argwhere(evidence[:, : 1 + len(names)] > 0).tolist():
         at = group, column
         if kind == ("coefficients" if group == SLOPE else "inputs" if column else "noise"):
             name = names[column - 1] if column else NOISE if group == SPREAD else INTERCEPT

@@ -1,25 +1,26 @@
 """What a model remembers in order to raise alarms. All zeros is a fresh start.
 
-Each column has three channels: numbers that average zero while nothing changes. Features and
-residuals are measured in their usual standard deviations.
+Each column has three statistics: numbers that average zero while nothing changes. Features and
+residuals are measured in their baseline standard deviations.
 
 | group | for a feature | for column 0, the target |
 |---|---|---|
 | `SLOPE` | the feature times the residual | the residual, which stands for the intercept |
 | `MEAN` | the feature | unused |
-| `SPREAD` | its square, less the usual square | the same of the residual: the noise |
+| `SPREAD` | its square, less the baseline square | the same of the residual: the noise |
 
-Group g of column j is channel g * stride + j. This layout is part of `core.state.VERSION`.
+Group g of column j is statistic g * stride + j.
 """
 
 from typing import Annotated
 
 from streamfit.model.shapes import Comoments, PerColumn, Vector
 from streamfit.native.lanes import Doubles
-from streamfit.native.structs import Struct, struct
+from streamfit.native.layouts import HOT
+from streamfit.native.structs import Migration, Struct, struct
 
 BLOCK = 16
-"""Events between looks at the channels."""
+"""Events between looks at the statistics."""
 CLIP = 4.0
 """Standard deviations beyond which a value counts for no more."""
 RECENT = 8
@@ -31,8 +32,8 @@ SLOPE, MEAN, SPREAD = range(3)
 COEFFICIENTS, NOISE, INPUTS = range(3)
 """Places in `alarms.KINDS`."""
 
-PerStatistic = Annotated[Doubles, lambda shape: (3, shape.stride)]
-PerScale = Annotated[Doubles, lambda shape: (3 * SCALES, shape.stride)]
+PerStatistic = Annotated[Doubles, (3, "stride")]
+PerScale = Annotated[Doubles, (3 * SCALES, "stride")]
 
 
 @struct
@@ -41,17 +42,19 @@ class Event(Struct):
 
     weight: float
     share: float
-    """The weight over the usual weight."""
+    """The weight over the baseline weight."""
     prediction: float
     residual: float
     leverage: float
     robust_weight: float
     """How far the residual is evidence: 1 for an ordinary event, and 0 for a novel one."""
     duplicates: int
-    row: Vector
+    row: Annotated[Vector, HOT]
     """The last event. Its features are kept only while the target repeats."""
-    recent: Annotated[Doubles, lambda shape: (1, RECENT)]
+    recent: Annotated[Doubles, (1, RECENT), HOT]
     """The sizes of the latest residuals."""
+
+    migrations = (Migration({"trust": "robust_weight", "repeats": "duplicates"}),)
 
 
 @struct
@@ -70,11 +73,13 @@ class Reference(Struct):
     centre: Vector
     """The fit passes through this point."""
     theta: Vector
-    inverse: Annotated[Doubles, lambda shape: (shape.size, shape.stride)]
+    inverse: Annotated[Doubles, ("size", "stride")]
     """An identified column has its row of the inverse co-moments, up to the diagonal. Any other
     has its regression on those, from which it may stray by `slack`."""
     slack: PerColumn
-    comoments: Comoments
+    comoments: Annotated[Comoments, HOT]
+
+    migrations = (Migration({"tally": "comoments"}),)
 
 
 @struct
@@ -91,12 +96,12 @@ class BaselineStatistics(Struct):
     block_squares: float
     block_errors: float
     block_events: float
-    """The block's residuals count as usual only once it is known to have begun no trial."""
+    """The block's residuals join the baseline only once it is known to have begun no test."""
     input_events: float
     input_drafts: int
     next_refresh: float
-    means: Vector
-    variances: Vector
+    means: Annotated[Vector, HOT]
+    variances: Annotated[Vector, HOT]
     scales: Vector
     """One over each standard deviation."""
     raw_scales: Vector
@@ -114,11 +119,11 @@ class MovingAverages(Struct):
     calibrate_at: int
     wandering: int
     """Whether the residuals have a long memory."""
-    squares: PerStatistic
-    averages: PerScale
+    squares: Annotated[PerStatistic, HOT]
+    averages: Annotated[PerScale, HOT]
     """Of the sums over a block. The first scale is the sum over the block in hand."""
     powers: PerScale
-    variances: Annotated[Doubles, lambda shape: (3 * (SCALES - 1), shape.stride)]
+    variances: Annotated[Doubles, (3 * (SCALES - 1), "stride")]
     least: PerStatistic
     """The smallest squared shift that matters."""
 
@@ -129,9 +134,9 @@ class ConfirmationTest(Struct):
     age: int
     next_look: int
     trigger: int
-    """The channel that began it."""
+    """The statistic that began it."""
     strongest: int
-    """The channel that keeps it going."""
+    """The statistic that keeps it going."""
     urgent: int
     decided: int
     """Whether it has dealt with the noise or the inputs, and goes on for the coefficients alone."""
@@ -141,6 +146,8 @@ class ConfirmationTest(Struct):
     squares: Vector
     comoments: Comoments
     """Its column 0 is the residual."""
+
+    migrations = (Migration({"accused": "trigger", "suspect": "strongest", "tally": "comoments"}),)
 
 
 @struct
@@ -153,10 +160,12 @@ class Episode(Struct):
     repeats: int
     unannounced: int
 
+    migrations = (Migration({"sequels": "repeats"}),)
+
 
 @struct
 class Report(Struct):
-    """What the latest alarm of each kind says, by channel. One without evidence did not move."""
+    """What the latest alarm of each kind says, by statistic. One without evidence did not move."""
 
     coefficients: Episode
     noise: Episode
@@ -179,3 +188,5 @@ class Drift(Struct):
     moving: MovingAverages
     test: ConfirmationTest
     report: Report
+
+    migrations = (Migration({"usual": "baseline", "channels": "moving", "trial": "test"}),)

@@ -1,0 +1,62 @@
+"""One model as Python holds it, and as it is saved.
+
+Saved, it is a header, its buffer, and then JSON of its levels and alarms. The text comes last so
+that the numbers keep their offsets. In format version 1 it came first.
+"""
+
+import json
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+
+from streamfit.events import Floats, Schema
+from streamfit.model import buffers
+from streamfit.model.alarms import Alarm
+from streamfit.model.categories import CategoryLevel
+from streamfit.model.shapes import Dimensions
+from streamfit.model.state import Model
+from streamfit.native.migration import Reader
+
+VERSION = 2
+_HEADER = struct.Struct("<II")
+"""The version, and the length of the text."""
+_Text = tuple[list[CategoryLevel], list[Alarm]]
+
+
+@dataclass(slots=True)
+class ModelEntry:
+    buffer: Floats
+    levels: list[CategoryLevel] = field(default_factory=list)
+    alarms: list[Alarm] = field(default_factory=list)
+
+    @property
+    def model(self) -> Model:
+        return Model.from_buffer(self.buffer.data)
+
+    def to_bytes(self) -> bytes:
+        text = json.dumps([self.levels, [alarm.as_dict() for alarm in self.alarms]]).encode()
+        return b"".join((_HEADER.pack(VERSION, len(text)), self.buffer.data, text))
+
+    @classmethod
+    def from_bytes(
+        cls, saved: bytes, readers: Mapping[int, Reader], schema: Schema, most_blocks: int
+    ) -> "ModelEntry":
+        """`readers` are by version. Nothing of `saved` is kept."""
+        data = np.frombuffer(saved, np.uint8)
+        (version, length), body = data[: _HEADER.size].view("<u4").tolist(), data[_HEADER.size :]
+        text, numbers = (
+            (body[:length], body[length:]) if version == 1 else (body[-length:], body[:-length])
+        )
+        levels, alarms = msgspec.convert(json.loads(text.tobytes()), _Text)
+        reader = readers[version]
+        size, blocks = (int(reader.scalars[p](numbers).item()) for p in ("size", "window.room"))
+        known = all(level.category in schema.categoricals for level in levels)
+        if size != 1 + len(schema.features) + len(levels) or not known or blocks > most_blocks:
+            raise ValueError("it was made for other features or another window")
+        buffer = reader.read(numbers, Dimensions(size, blocks))
+        if not buffers.is_sound(buffer, Dimensions(size, blocks)):
+            raise ValueError("a count is out of range")
+        return cls(buffer, levels, alarms)
