@@ -11,7 +11,7 @@ from tests.support.accuracy import with_late_labels
 from tests.support.models import linear, theta, trained
 
 TOLERANCE = 1e-9
-"""In standard deviations of the label. The two differ only in how they round."""
+"""Relative, or in standard deviations of the label. The two differ only in how they round."""
 OPTIONS = [
     {},
     {"loss": "huber"},
@@ -27,19 +27,19 @@ def assert_agree(x, y, weights=None, **options):
     assert_allclose(predictions, expected, rtol=TOLERANCE, atol=TOLERANCE * y.std())
     found = theta(models.summary(None)["sgd"])
     units = np.r_[1, x.std(0)][-len(found) :]
-    assert_allclose(found * units, last[-len(found) :] * units, rtol=0, atol=TOLERANCE * y.std())
+    assert_allclose(found * units, last[-len(found) :] * units, TOLERANCE, TOLERANCE * y.std())
 
 
 def eventful(count=3000):
     """A stream with all that the optimizer has a rule for."""
     x, y = linear(count, width=5)
-    x[700:1500, 0] *= 1e-2  # goes quiet, while it matters more
-    y[700:1500] += 400 * x[700:1500, 0]
+    x[200:2400, [0, 4]] = 1 + (x[200:2400, [0, 4]] - 1) * [1e-3, 0.1]  # go quiet for several epochs
+    y[200:2400] += 100 * (x[200:2400, 4] - 1)  # while one of them matters more
     x[:900, 1] = 0  # is constant at first
     x[2000:, 2] += 40  # moves for good
     y[1700:] += 8 * x[1700:, 3]  # gets another slope
     y += 3 * np.sin(np.arange(count) / 40)  # has errors that persist
-    x[[300, 1100, 2600], [3, 4, 3]] = 50, -1e3, 1e4
+    x[[300, 1100, 2600], [3, 2, 3]] = 50, -1e3, 1e4
     y[[500, 1300]] += 500
     return x, y
 
@@ -53,8 +53,9 @@ def test_every_width_agrees(width):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_outliers_quiet_features_and_changes_agree(options, weighted):
     x, y = eventful()
-    weights = np.random.default_rng(1).choice([0, 0.5, 1, 3, 40], len(y)) if weighted else None
-    assert_agree(x, y, weights, **options)
+    weights = np.random.default_rng(1).choice([0, 0.5, 1, 3, 40], len(y))
+    weights[1300] = 40  # A heavy event may take a longer step, and this one's label is far off.
+    assert_agree(x, y, weights if weighted else None, **options)
 
 
 @pytest.mark.parametrize("options", OPTIONS[1:], ids=str)
