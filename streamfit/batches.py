@@ -111,7 +111,17 @@ class Decoded:
     skipped: dict[str, int]
     """Messages that are no fault and hold nothing to learn, by outcome: `tombstone`, `delete`."""
     conventions: dict[str, Any] = field(default_factory=dict)
-    """What the data has settled up to here, such as whether dates put the day first."""
+    """What the data has settled up to here, such as whether dates put the day first.
+
+    JSON values, which are never changed afterwards.
+    """
+
+
+@dataclass(frozen=True)
+class Requests(Decoded):
+    """A body of `POST /predict`. A reject's `offset` is its place in the list."""
+
+    is_list: bool = False
 
 
 def reject(payload: Messages | Table, row: int, reason: str, detail: str) -> Reject:

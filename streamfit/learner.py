@@ -174,6 +174,7 @@ class Learner:
 
     def _counted(self) -> State:
         self._state.metadata.outcomes["learned"] = int(self._models.overview().events.sum())
+        self._state.metadata.decoder = self._reader.clock.conventions
         return self._state
 
     def _count_refused(self, count: int) -> None:

@@ -144,6 +144,40 @@ def test_mistakes_are_explained(attempt, message):
         attempt(Learner(NAMES))
 
 
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ({"zone": None}, "in row 2, 'zone' is missing"),
+        ({"shop": [1]}, "in row 2, 'shop' is a list"),
+        ({"w": -1}, "'w' is '-1' in row 2: .* not negative"),
+        ({"w": None}, "'w' is missing in row 2"),
+        ({"at": "noon"}, "in row 2, 'at' is 'noon', which is not a time"),
+    ],
+)
+def test_the_first_bad_row_is_named_whatever_its_field(bad, message):
+    learner = Learner(NAMES, **EVERYTHING)
+    with pytest.raises(StreamfitError, match=message):
+        learner.learn_many([*ROWS[:2], ROWS[2] | bad, ROWS[3] | {"size": None}], Y[:4])
+    with pytest.raises(StreamfitError, match=message.replace("row 2", "row 0")):
+        learner.learn_one(ROWS[2] | bad, 1)
+    assert not learner.summary()["models"]
+
+
+def test_a_copy_knows_the_order_that_the_dates_have_settled():
+    learner = Learner(["a"], time="t")
+    learner.learn_many({"a": [1, 2], "t": ["01/02/2024", "13/02/2024"]}, [1, 2])
+    twin = copy.deepcopy(learner)
+    twin.learn_one({"a": 1, "t": "01/03/2024"}, 1)
+    assert twin.summary()["events"]["learned"] == 3
+
+
+def test_filling_predicts_a_row_that_holds_nothing():
+    learner = Learner(NAMES, key="shop", fill=7)
+    learner.learn_many(ROWS, Y)
+    filled = dict.fromkeys(NAMES, 7) | {"shop": 1}
+    assert learner.predict_many([{"shop": 1}]) == learner.predict_one(filled)
+
+
 def test_numbers_of_any_type_are_read_and_missing_ones_can_be_filled():
     odd, plain = Learner(NAMES, fill=7, na=-200), Learner(NAMES)
     odd.learn_one({"size": Decimal(2), "age": True, "rooms": np.float32(3)}, "4")

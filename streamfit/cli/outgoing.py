@@ -6,7 +6,6 @@ on the topic what `--key NAME` and `--time NAME` mean on the file.
 """
 
 import logging
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -32,11 +31,8 @@ class Outgoing:
         self._found: set[str] = set()
         self._last_time = NULL
         self._broken = self._timeless = 0
-
-    def columns(self, header: Sequence[str]) -> dict[str, bool]:
+        self.columns = paths.ColumnSelection(text=frozenset([options.key] if options.key else []))
         """All columns are sent, and the key's stays as it was written."""
-        key = self._key and paths.folded(self._key)
-        return {name: paths.folded(name) == key for name in header}
 
     def records(self, payload: Messages | Table, schemas: Schemas | None) -> Records:
         """A record's timestamp is `NULL` if it has none."""
@@ -84,7 +80,7 @@ class Outgoing:
         doubtful = stamps == times.AMBIGUOUS
         if doubtful.any() or (self._last_time == NULL and not known.any()):
             row = int(doubtful.argmax())
-            raise StreamfitError(times.describe(int(stamps[row]), name, column[row]))
+            raise StreamfitError(times.time_fault(int(stamps[row]), name, column[row]).detail)
         self._timeless += int((~known).sum())
         before = stamps[known.argmax()] if self._last_time == NULL else self._last_time
         latest = np.maximum.accumulate(np.where(known, np.arange(len(stamps)), -1))
@@ -106,12 +102,9 @@ def _require(name: str, names: list[str]) -> None:
 
 
 def _column(table: Table, name: str) -> Column:
-    from streamfit.decoding.tables import SeriesColumn
+    from streamfit.decoding.tables import SeriesColumn, header_for
 
-    header = table.frame.columns
-    if name not in header:
-        name = {paths.folded(other): other for other in header}.get(paths.folded(name), name)
-    _require(name, header)
+    _require(name := header_for(name, table.frame.columns), table.frame.columns)
     return SeriesColumn(table.frame[name])
 
 

@@ -1,4 +1,4 @@
-"""Telling a mistake in the options from bad events.
+"""Telling a mistake in the options from bad events, and pointing out what may be one.
 
 Until an event has been accepted, rejects may mean a misspelled name or a missing option. The likely
 cause is logged at once. The run stops only when the cause is plain and has held for many events,
@@ -7,78 +7,133 @@ so that a few odd ones at the start of a topic cannot stop a service.
 
 import logging
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections import defaultdict
 
-from streamfit.decoding import inference, paths, schemas, times
+import numpy as np
+
+from streamfit.batches import Decoded, Messages, Table
+from streamfit.decoding.cells import Cells
+from streamfit.decoding.documents import Documents
 from streamfit.decoding.envelopes import Document
-from streamfit.decoding.plan import Fault, Plan
-from streamfit.decoding.validation import NO_TIMESTAMP
-from streamfit.decoding.values import quoted
+from streamfit.decoding.faults import Cause, Fault
+from streamfit.decoding.paths import listed, no_such_field
+from streamfit.decoding.plan import Plan
+from streamfit.decoding.values import LONGEST_TEXT, printable, quoted
 from streamfit.errors import StreamfitError
-from streamfit.events import Ints
+from streamfit.events import Ints, natural_key
 
 log = logging.getLogger(__name__)
 
 PATIENCE = 20
+MOST_IGNORED = 1_000
 
+_MISSING = ("missing_feature", "missing_target", "missing_key", "missing_id")
 _MOST_LOOKS = 100
 _MOST_LEVELS = 10_000
 _MOST_WARNINGS = 5
-_PLAIN_CAUSES = (inference.FLAT, schemas.NEEDS_REGISTRY, schemas.PROTOBUF, NO_TIMESTAMP)
+_ROWS_TO_FORGET = 100_000
+_SAMPLES_PER_BATCH = 8
 
 
 class Advisor:
-    """Watches the rejects. `is_proven` once the options are known to fit some event."""
+    """Watches what is decoded. `is_proven` once the options are known to fit some event."""
 
-    def __init__(self, is_proven: bool, needs_target: bool, from_file: bool) -> None:
-        self.is_proven = is_proven
+    def __init__(self, documents: Documents, is_proven: bool, from_file: bool) -> None:
         self.advice: str | None = None
-        self._needs_target = needs_target
-        self._from_file = from_file
-        self._plain_causes = 0
-        self._unsettled_dates = 0
+        self.ignored: set[str] = set()
+        self._documents, self._is_proven, self._from_file = documents, is_proven, from_file
+        self._plain_causes = self._unsettled_dates = self._since_forgetting = 0
         self._logged: set[str] = set()
         self._seen: set[str] = set()
+        self._checked: tuple[Plan, list[str]] | None = None
+        self._lookalikes: defaultdict[str, _Lookalikes] = defaultdict(_Lookalikes)
+        self._is_new = np.arange(257) < 256
+        """For each signature, whether it was not seen lately. The last is for -1."""
 
-    def review(
-        self,
-        plan: Plan,
-        accepted: Ints,
-        faults: dict[int, Fault],
-        event_at: Callable[[int], Document | None],
-    ) -> None:
+    def check_header(self, plan: Plan, table: Table) -> None:
+        """A header holds for all rows, so a name that it lacks is a mistake, not a bad event."""
+        from streamfit.decoding import tables
+
+        fields = plan.fields
+        if plan.need_time and fields.time is None:
+            raise StreamfitError("a duration needs each row's time: name its column with --time")
+        if not len(table) or self._checked == (plan, table.frame.columns):
+            return
+        self._checked = plan, table.frame.columns
+        [document] = tables.sample(plan, table, 1)
+        unused = plan.unused(document)
+        for name in tables.absent(plan, table.frame):
+            is_feature = name in (*plan.features, *fields.categorical)
+            may_lack = plan.fill if is_feature else name == fields.target and plan.requests
+            if not (may_lack and self._is_proven):
+                advice, _ = no_such_field(name, unused, document)
+                raise StreamfitError(f"{printable(table.source)}: {advice}")
+        if plan.schema:
+            self._ignore(unused)
+
+    def review(self, plan: Plan, payload: Messages | Table, decoded: Decoded, cells: Cells) -> None:
         """Look at one batch, and raise `StreamfitError` if going on would only lose events."""
-        self._check_dates(accepted, faults)
-        if self.is_proven:
+
+        def event_at(row: int) -> Document | None:
+            return None if isinstance(payload, Table) else self._documents.event(payload, row)
+
+        if plan.schema and len(self.ignored) < MOST_IGNORED:
+            for row in self._novel(cells.signatures):
+                self._ignore(plan.unused(event_at(row) or {}))
+        events, rows = decoded.events, decoded.rows
+        accepted = rows if events.label_only is None else rows[~events.label_only]
+        self._check_dates(accepted, cells.faults)
+        for name, category in zip(plan.fields.categorical, events.categories, strict=True):
+            self._lookalikes[name].review(name, category.names)
+        if self._is_proven:
             return
         if len(accepted):
-            self.is_proven, self.advice = True, None
+            self._is_proven, self.advice = True, None
             if event := event_at(int(accepted[0])):
                 _warn_of_near_names(plan, event)
             return
-        for row in list(faults)[:_MOST_LOOKS]:
-            self._consider(plan, faults[row], event_at(row))
+        for row in list(cells.faults)[:_MOST_LOOKS]:
+            self._consider(plan, cells.faults[row], event_at(row))
         if self._plain_causes >= PATIENCE:
             raise StreamfitError(self.advice)
+
+    def _novel(self, signatures: Ints) -> list[int]:
+        """Rows with a signature not seen lately. Unlike events can share one, so they expire."""
+        self._since_forgetting += len(signatures)
+        if self._since_forgetting > _ROWS_TO_FORGET:
+            self._since_forgetting, self._is_new[:-1] = 0, True
+        novel: list[int] = []
+        is_new = self._is_new.take(signatures)
+        while is_new.any() and len(novel) < _SAMPLES_PER_BATCH:
+            novel.append(row := int(is_new.argmax()))
+            self._is_new[signatures[row]] = False
+            is_new &= signatures != signatures[row]
+        return novel
+
+    def _ignore(self, names: list[str]) -> None:
+        new = sorted({name[:LONGEST_TEXT] for name in names} - self.ignored, key=natural_key)
+        if new := new[: MOST_IGNORED - len(self.ignored)]:
+            self.ignored.update(new)
+            log.info("Fields that are ignored: %s", listed(new))
 
     def _check_dates(self, accepted: Ints, faults: dict[int, Fault]) -> None:
         """Dates such as 01/02 can follow accepted ones, such as 01/01, so this never ends."""
         if len(accepted):
             self._unsettled_dates = 0
         for row, fault in faults.items():
-            if fault.detail.endswith(times.ORDER_CURE):
+            if fault.cause is Cause.DATE_ORDER:
                 self._unsettled_dates += not len(accepted) or row > accepted[-1]
                 if self._from_file or self._unsettled_dates >= PATIENCE:
                     raise StreamfitError(fault.detail)
 
     def _consider(self, plan: Plan, fault: Fault, event: Document | None) -> None:
-        advice, is_plain = fault.detail, fault.detail.startswith(_PLAIN_CAUSES)
+        advice, is_plain = fault.detail, fault.cause is Cause.OPTIONS
         if not is_plain:
             if event is not None and (name := self._never_seen(plan, event)):
                 advice, is_plain = no_such_field(name, plan.unused(event), event)
             elif fault.reason == "not_a_number":
                 advice += ": if it is a category, name it with --categorical"
-            elif fault.reason.startswith("missing"):
+            elif fault.reason in _MISSING:
                 return  # An empty value is ordinary.
         if is_plain or not self._plain_causes:
             self.advice = advice
@@ -89,21 +144,20 @@ class Advisor:
 
     def _never_seen(self, plan: Plan, event: Document) -> str | None:
         absent = plan.absent(event)
-        self._seen |= {*plan.names} - {*absent}
-        excused = self._seen if self._needs_target else {*self._seen, plan.fields.target}
+        self._seen |= {name for name, _ in plan.wanted} - {*absent}
+        excused = {*self._seen, plan.fields.target} if plan.requests else self._seen
         return next((name for name in absent if name not in excused), None)
 
 
-class Lookalikes:
+class _Lookalikes:
     """Points out levels that differ only in case or punctuation, which may or may not be meant."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self) -> None:
         self._seen: set[str] = set()
         self._by_letters: dict[str, str] = {}
         self._warnings = 0
 
-    def review(self, levels: list[str]) -> None:
+    def review(self, name: str, levels: list[str]) -> None:
         if len(self._seen) > _MOST_LEVELS or self._seen.issuperset(levels):
             return
         for level in levels:
@@ -114,7 +168,7 @@ class Lookalikes:
                 log.warning(
                     "%s has both %s and %s, which are learned as two levels: if they are one, "
                     "mend the data or name a --derive field such as lower(NAME) with -c",
-                    *map(quoted, (self._name, first, level)),
+                    *map(quoted, (name, first, level)),
                 )
         self._seen.update(levels)
 
@@ -126,13 +180,3 @@ def _warn_of_near_names(plan: Plan, event: Document) -> None:
         advice, is_near = no_such_field(name, unused, event)
         if is_near:
             log.warning("In the first event %s", advice)
-
-
-def no_such_field(name: str, unused: Sequence[str], event: Document) -> tuple[str, bool]:
-    """Say that a field is absent, and whether another looks like it."""
-    start = f"there is no field {quoted(name)}"
-    if near := paths.nearest(name, unused):
-        return f"{start}: did you mean {paths.listed(near, ' or ')}?", True
-    present = dict.fromkeys(paths.name_of(route) for route, _ in paths.leaves(event))
-    cure = "name the target with --target" if name == "y" else "name another"
-    return f"{start}: {cure}, from {paths.listed(present)}" if present else start, False

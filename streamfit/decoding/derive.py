@@ -12,79 +12,71 @@ import numpy as np
 import polars as pl
 
 from streamfit.decoding import times
-from streamfit.decoding.formulas import ERRORS, TYPES, parse
-from streamfit.decoding.plan import Cells, Fault
+from streamfit.decoding.cells import Cells
+from streamfit.decoding.faults import Fault, number_fault, text_fault
+from streamfit.decoding.formulas import ERRORS, TYPES, Formula
+from streamfit.decoding.plan import Plan
 from streamfit.decoding.tables import SeriesColumn
-from streamfit.decoding.validation import number_fault
 from streamfit.decoding.values import MISSING, UNUSABLE, Column, Values, quoted
-from streamfit.errors import StreamfitError
 from streamfit.events import LARGEST_VALUE, NO_TIME, Bools, Ints
 
+_WITHOUT_NA = Values()
 
-class Derivation:
-    """One `--derive NAME=SQL`."""
 
-    def __init__(self, name: str, sql: str) -> None:
-        self.name = name
-        try:
-            self._formula = parse(sql)
-        except StreamfitError as error:
-            raise StreamfitError(f"--derive {quoted(name)} {error}") from None
-        self.inputs = self._formula.inputs
-
-    def compute(self, cells: Cells, values: Values, clock: times.Times) -> Column:
-        """The field's values. Rows for which it cannot be computed get a fault."""
-        typed = functools.cache(lambda name, kind: _typed(cells.columns[name], kind, values, clock))
-        waiting = np.ones(len(cells), np.bool_)
-        waiting[list(cells.faults)] = False
-        pieces: list[tuple[Ints, pl.Series]] = []
-        for typing in self._formula.typings():
-            inputs = list(map(typed, self.inputs, typing))
-            rows = np.logical_and.reduce([waiting, *(usable for _, usable in inputs)]).nonzero()[0]
-            if len(rows):
-                frame = pl.DataFrame(dict(zip(self.inputs, (s for s, _ in inputs), strict=True)))
-                pieces += self._evaluate(frame, rows, cells)
-                waiting[rows] = False
-            if not waiting.any():
-                break
-        for row in waiting.nonzero()[0].tolist():
-            for name, kind in zip(self.inputs, next(self._formula.typings()), strict=True):
-                if not typed(name, kind)[1][row]:
-                    fault = _unreadable(name, kind, cells.columns[name][row], values, clock)
-                    cells.faults.setdefault(row, fault)
-        return _assembled(pieces, len(cells))
-
-    def _evaluate(
-        self, frame: pl.DataFrame, rows: Ints, cells: Cells
-    ) -> Iterator[tuple[Ints, pl.Series]]:
-        """Evaluate some rows. If that fails, as a cast can, halve them to find the guilty."""
-        try:
-            result = self._formula.evaluate(frame[rows])
-        except ERRORS:
-            if len(rows) == 1:
-                detail = f"{quoted(self.name)} cannot be computed from this event's values"
-                cells.faults[int(rows[0])] = Fault("bad_derive", detail)
+def add_derived(plan: Plan, cells: Cells, clock: times.Times) -> None:
+    """Compute the plan's formulas. Rows for which one cannot be computed get a fault."""
+    for name, formula in plan.formulas.items():
+        failure = Fault("bad_derive", f"{quoted(name)} cannot be computed from this event's values")
+        pieces = []
+        for rows, result in _results(formula, cells, plan.values, clock):
+            if result is None:
+                cells.faults[int(rows[0])] = failure
             else:
-                for half in np.array_split(rows, 2):
-                    yield from self._evaluate(frame, half, cells)
+                pieces.append((rows, result))
+        cells.columns[name] = _assembled(pieces, len(cells))
+    for column in plan.is_derived.nonzero()[0].tolist():
+        cells.put_column(column, cells.columns[plan.matrix[column]], _WITHOUT_NA)
+
+
+def _results(
+    formula: Formula, cells: Cells, values: Values, clock: times.Times
+) -> Iterator[tuple[Ints, pl.Series | None]]:
+    """Evaluate each row under the first typing that fits it. If none does, it gets a fault."""
+    typed = functools.cache(lambda name, kind: _typed(cells.columns[name], kind, values, clock))
+    waiting = np.ones(len(cells), np.bool_)
+    waiting[list(cells.faults)] = False
+    for typing in formula.typings():
+        inputs = list(map(typed, formula.inputs, typing))
+        rows = np.logical_and.reduce([waiting, *(usable for _, usable in inputs)]).nonzero()[0]
+        if len(rows):
+            frame = pl.DataFrame(dict(zip(formula.inputs, (s for s, _ in inputs), strict=True)))
+            yield from _evaluate(formula, frame, rows)
+            waiting[rows] = False
+        if not waiting.any():
             return
-        if result.dtype == pl.Duration:
-            result = result.dt.total_milliseconds() / 1000
-        # A result such as ln(-1) is wrong, not missing, so it must not be filled.
-        yield rows, result.fill_nan(np.inf) if result.dtype.is_float() else result
+    first_typing = list(zip(formula.inputs, next(formula.typings()), strict=True))
+    for row in waiting.nonzero()[0].tolist():
+        name, kind = next(pair for pair in first_typing if not typed(*pair)[1][row])
+        cells.faults[row] = _unreadable(name, kind, cells.columns[name][row], values, clock)
 
 
-def derivations(formulas: dict[str, str]) -> list[Derivation]:
-    """Parse the formulas, each of which may use those before it."""
-    parsed = [Derivation(name, sql) for name, sql in formulas.items()]
-    for index, derivation in enumerate(parsed):
-        for later in parsed[index:]:
-            if later.name in derivation.inputs:
-                raise StreamfitError(
-                    f"--derive {quoted(derivation.name)} reads {quoted(later.name)} before that is "
-                    "computed: give the result a new name, or change the order"
-                )
-    return parsed
+def _evaluate(
+    formula: Formula, frame: pl.DataFrame, rows: Ints
+) -> Iterator[tuple[Ints, pl.Series | None]]:
+    """If evaluating fails, as a cast can, bisect down to the failing rows, which give None."""
+    try:
+        result = formula.evaluate(frame[rows])
+    except ERRORS:
+        if len(rows) == 1:
+            yield rows, None
+        else:
+            for half in np.array_split(rows, 2):
+                yield from _evaluate(formula, frame, half)
+        return
+    if result.dtype == pl.Duration:
+        result = result.dt.total_milliseconds() / 1000
+    # A result such as ln(-1) is wrong, not missing, so it must not be filled.
+    yield rows, result.fill_nan(np.inf) if result.dtype.is_float() else result
 
 
 def _typed(
@@ -106,9 +98,9 @@ def _typed(
 
 def _unreadable(name: str, kind: str, value: Any, values: Values, clock: times.Times) -> Fault:
     if kind == "time":
-        return Fault("bad_time", times.describe(int(clock.read(Column([value]))[0]), name, value))
+        return times.time_fault(int(clock.read(Column([value]))[0]), name, value)
     if kind == "text":
-        return Fault("bad_text", f"{quoted(name)} is {quoted(value)}, which is not a short text")
+        return text_fault(name, value)
     return number_fault(name, values.number(value), value, "missing_feature")
 
 

@@ -1,7 +1,8 @@
-"""One message as Python values. This defines what a message means; `shapes` is only a short cut."""
+"""One message as Python values. This defines its meaning; `typed_json` is only a short cut."""
 
 import codecs
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -12,16 +13,16 @@ import msgspec
 from streamfit.batches import NULL, Messages
 from streamfit.decoding import envelopes, schemas
 from streamfit.decoding.envelopes import Document
+from streamfit.decoding.faults import Fault, Unusable
 from streamfit.decoding.kernels import DEEPEST_NESTING, LARGEST_MESSAGE
-from streamfit.decoding.plan import Fault, Unusable
 
-_TOO_DEEP = f"the message is nested more than {DEEPEST_NESTING} levels deep"
+_TOO_DEEP = f"is nested more than {DEEPEST_NESTING} levels deep"
 # What Python and JavaScript write as JSON and msgspec refuses: it spoils a field, not the message.
 _LENIENT = re.compile(rb"NaN|Infinity|\\u[dD]|[eE]\+?\d{3}|\d{300}")
 _decode = msgspec.json.Decoder().decode
 
 
-def parse_json(text: bytes) -> Any:
+def parse_json(text: bytes, subject: str = "the message") -> Any:
     text = text.removeprefix(codecs.BOM_UTF8)
     try:
         try:
@@ -31,24 +32,23 @@ def parse_json(text: bytes) -> Any:
                 raise
             value = json.loads(text.decode())
     except UnicodeDecodeError:
-        raise Unusable("malformed", "the message is not UTF-8") from None
+        raise Unusable("malformed", f"{subject} is not UTF-8") from None
     except (ValueError, msgspec.DecodeError) as error:
         cause = str(error).removeprefix("JSON is malformed: ")
-        raise Unusable("malformed", f"the message is not JSON: {cause}") from None
+        raise Unusable("malformed", f"{subject} is not JSON: {cause}") from None
     except RecursionError:
-        raise Unusable("too_large", _TOO_DEEP) from None
-    if text.count(b"{") + text.count(b"[") > DEEPEST_NESTING:
-        _check_depth(value)
+        raise Unusable("too_large", f"{subject} {_TOO_DEEP}") from None
+    if text.count(b"{") + text.count(b"[") > DEEPEST_NESTING and _is_too_deep(value):
+        raise Unusable("too_large", f"{subject} {_TOO_DEEP}")
     return value
 
 
-def _check_depth(value: Any) -> None:
+def _is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(DEEPEST_NESTING):
         groups = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
         level = [child for group in groups for child in group if type(child) in (dict, list)]
-    if level:
-        raise Unusable("too_large", _TOO_DEEP)
+    return bool(level)
 
 
 def as_event(value: Any) -> Document:
@@ -62,7 +62,7 @@ class Documents:
     """Reads messages in whichever encoding each one has."""
 
     def __init__(self, registry: schemas.Schemas | None) -> None:
-        self._readers = schemas.Readers(registry, parse_json)
+        self._parser = functools.cache(functools.partial(schemas.body_parser, registry, parse_json))
 
     def read(
         self, messages: Messages, rows: Sequence[int]
@@ -95,4 +95,4 @@ class Documents:
         if body.lstrip()[:1] == b"{":
             with contextlib.suppress(Unusable):
                 return as_event(parse_json(body)), None  # JSON needs no schema to be read.
-        return as_event(self._readers[schema_id](body)), schema_id
+        return as_event(self._parser(schema_id)(body)), schema_id

@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
-from streamfit.decoding.plan import Unusable
+from streamfit.decoding.faults import Unusable
 
 Document = dict[str, Any]
 
@@ -22,8 +22,8 @@ _CHANGES = ("c", "r", "u", *_SKIPPED_CHANGES)
 _NEEDED_KEYS = (("payload", "schema"), ("op", "after"), ("op", "before"), ("__deleted",))
 
 
-def telltale_keys(document: Document) -> tuple[str, ...] | None:
-    """Keys that this document lacks and without which no other can need unwrapping, if any."""
+def absent_envelope_keys(document: Document) -> tuple[str, ...] | None:
+    """For each kind of envelope, a key that it has and this document lacks. Else None."""
     lacking = [next((key for key in keys if key not in document), "") for keys in _NEEDED_KEYS]
     return tuple(dict.fromkeys(lacking)) if all(lacking) else None
 

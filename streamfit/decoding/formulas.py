@@ -15,6 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from streamfit.decoding.values import quoted
 from streamfit.errors import StreamfitError
 
 TYPES: dict[str, pl.DataType] = {
@@ -93,7 +94,24 @@ class Formula:
             yield typing
 
 
-def parse(sql: str) -> Formula:
+def parse_all(texts: dict[str, str]) -> dict[str, Formula]:
+    """Parse each `--derive NAME=SQL`. A formula may use those before it."""
+    formulas = {}
+    for name, sql in texts.items():
+        try:
+            formulas[name] = formula = _parse(sql)
+            if later := [n for n in [*texts][len(formulas) - 1 :] if n in formula.inputs]:
+                raise StreamfitError(
+                    f"reads {quoted(later[0])} before that is computed: "
+                    "give the result a new name, or change the order"
+                )
+        except StreamfitError as error:
+            raise StreamfitError(f"--derive {quoted(name)} {error}") from None
+    return formulas
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse(sql: str) -> Formula:
     """Read a user's expression, in which a path such as `order.size` needs no quotes."""
     if _FORBIDDEN.search(re.sub(_QUOTED, " quoted ", sql)) or re.search(r"""\\['"`]""", sql):
         raise StreamfitError(

@@ -1,21 +1,30 @@
 """Python's tables as events: arrays, pandas and polars frames, and lists of rows.
 
-Values mean what they do in a file or on a topic. But a library has no dead letters, so the first
-bad value is an error, raised before any event is learned.
+They fill the same cells as files and topics, for the same validator. But a library has no dead
+letters, so the first fault is an error, raised before any event is learned. Numbers that are all in
+range need no judging, so they skip the cells: copying them there would slow learning.
 """
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streamfit.config.fields import FieldOptions
 from streamfit.decoding import times
-from streamfit.decoding.validation import MISSING_LEVEL, joined
-from streamfit.decoding.values import MISSING, Column, Values, coded, marked, quoted
+from streamfit.decoding.cells import Cells
+from streamfit.decoding.faults import Fault
+from streamfit.decoding.plan import Plan
+from streamfit.decoding.validation import validate
+from streamfit.decoding.values import Column, Values, quoted
 from streamfit.errors import StreamfitError
-from streamfit.events import LARGEST_VALUE, Coded, Events, Floats, Ints
+from streamfit.events import LARGEST_VALUE, Events, Floats, Ints, Schema
+
+_TARGET, _WEIGHT = "(target)", "(weight)"
+_ARGUMENTS = {_TARGET: "the target", _WEIGHT: "the weight"}
+"""Names for the columns that are given beside a table, and how messages speak of them."""
 
 
 class _Array(Column):
@@ -47,6 +56,8 @@ def _column(values: Any, times_too: bool = False) -> Column:
     """One column of any kind. Lists are kept from NumPy, which would turn 1 beside "a" to text."""
     if isinstance(values, list | tuple):
         return Column(list(map(_plain, values)))
+    if getattr(values, "shape", ())[1:] == (1,):
+        values = np.asarray(values)[:, 0]
     if hasattr(values, "isna") and not isinstance(values.dtype, np.dtype):
         values = values.astype(object).where(values.notna(), None)
     elif hasattr(values, "null_count") and not values.dtype.is_float():
@@ -67,7 +78,8 @@ class FrameReader:
     def __init__(self, fields: FieldOptions, fill: bool, conventions: dict[str, Any]) -> None:
         self.fields, self._fill = fields, fill
         self.values = Values(fields.na)
-        self._clock = times.Times(self.values, fields.time_format, conventions)
+        self.clock = times.Times(self.values, fields.time_format, conventions)
+        self._plan = functools.cache(self._new_plan)
         self.text = functools.lru_cache(1 << 14, typed=True)(self._spell)
         others = (*fields.categorical, *fields.key, fields.weight, fields.time)
         self.names = [*dict.fromkeys(n for n in (*fields.features, *others) if n is not None)]
@@ -75,25 +87,51 @@ class FrameReader:
     def events(self, table: Any, y: Any = None, weights: Any = None) -> Events:
         """Without `y` these are requests for predictions, which need no weight or time."""
         fields = self.fields
-        if isinstance(table, Sequence):
-            table = self._by_name(table)
-        if isinstance(table, np.ndarray):
-            table = self._matrix(table)
-        x = self._features(table)
-        if isinstance(table, np.ndarray):
+        table = self._by_name(table) if isinstance(table, Sequence) else table
+        x = None
+        if isinstance(table, np.ndarray) and isinstance(table := self._matrix(table), np.ndarray):
+            if table.dtype.kind in "biuf" and not fields.na:
+                x = np.asarray(table[:, : len(fields.features)], np.float64)
             table = dict(zip(self.names, table.T, strict=False))
-        levels = tuple(self._text(table, name, self._fill) for name in fields.categorical)
-        key = joined([self._text(table, name, False) for name in fields.key])
-        if y is None:
-            return Events(x, np.full(len(x), np.nan), key=key, categories=levels)
-        if weights is None and fields.weight:
-            weights = self._field(table, fields.weight)
-        if weights is not None:
-            weights = self._numbers("the weight", weights, len(x))
-            if weights.min(initial=0) < 0:
-                raise StreamfitError(f"the weight is negative in row {weights.argmin()}")
-        time = self._times(table, fields.time) if fields.time else None
-        return Events(x, self._numbers("the target", y, len(x)), weights, time, key, levels)
+        count = len(self._field(table, self.names[0]))
+        # A request gets a target, since the validator refuses a row that holds nothing at all.
+        given = {_TARGET: np.zeros(count) if y is None else y, _WEIGHT: weights}
+
+        def column(name: str) -> Column:
+            lacks = count if self._fill and name in fields.features else None
+            values = given[name] if name in given else self._field(table, name, lacks)
+            found = _column(values, times_too=name == fields.time)
+            if len(values) != count:
+                raise StreamfitError(f"{_shown(name)} has {len(values)} values for {count} events")
+            return found
+
+        if x is None:
+            x = np.empty((count, len(fields.features)), order="F")
+            for place, name in enumerate(fields.features):
+                x[:, place] = self._numbers(column(name))
+        is_sound = _in_range(x, may_lack=self._fill)
+        weight = None if y is None else fields.weight if weights is None else _WEIGHT
+        plan = self._plan(not is_sound, weight, None if y is None else fields.time)
+        if is_sound and not (fields.categorical or fields.key or plan.fields.time):
+            target = self._numbers(column(_TARGET))
+            shares = None if weight is None else self._numbers(column(weight))
+            if _in_range(target) and (shares is None or _in_range(shares, least=0)):
+                return Events(x, target, shares)
+        cells = Cells(np.empty((count, len(plan.matrix))), {n: column(n) for n in plan.others})
+        for place, name in enumerate(plan.matrix):
+            cells.put_column(place, column(name), self.values)
+        events, _ = validate(plan, cells, self.clock)
+        if cells.faults:
+            raise StreamfitError(_explained(plan, *min(cells.faults.items())))
+        return replace(events, x=x)
+
+    def _numbers(self, column: Column) -> Floats:
+        array = None if self.fields.na else column.as_array()
+        return column.numbers(self.values) if array is None else array
+
+    def _new_plan(self, with_features: bool, weight: str | None, time: str | None) -> Plan:
+        fields = replace(self.fields, target=_TARGET, weight=weight, time=time, id=None)
+        return Plan(fields, {}, Schema(fields.features if with_features else ()), self._fill)
 
     def _spell(self, value: Any) -> str:
         """One key or level, for the short path, which leaves all explaining to `events`."""
@@ -103,8 +141,11 @@ class FrameReader:
         return text
 
     def time(self, event: dict[str, Any]) -> int:
-        name = self.fields.time or ""
-        return int(self._times({name: [event[name]]}, name)[0])
+        """One time, likewise."""
+        time = int(self.clock.read(_column([event[self.fields.time or ""]]))[0])
+        if time <= times.AMBIGUOUS:
+            raise TypeError
+        return time
 
     def _by_name(self, rows: Sequence[Any]) -> Any:
         if all(hasattr(row, "keys") for row in rows):
@@ -127,21 +168,6 @@ class FrameReader:
             )
         return np.ma.filled(array.astype(float), np.nan) if np.ma.isMA(array) else np.asarray(array)
 
-    def _features(self, table: Any) -> Floats:
-        features = self.fields.features
-        if isinstance(table, np.ndarray):
-            if table.dtype.kind in "biuf" and not self.fields.na:
-                x = np.asarray(table[:, : len(features)], np.float64)
-                if _are_ordinary(x):
-                    return x
-            table = dict(zip(self.names, table.T, strict=False))
-        count = len(self._field(table, self.names[0]))
-        x = np.empty((len(features), count))
-        for j, name in enumerate(features):
-            values = self._field(table, name, count if self._fill else None)
-            x[j] = self._numbers(quoted(name), values, count, self._fill)
-        return x.T
-
     def _field(self, table: Any, name: str, missing: int | None = None) -> Any:
         if not isinstance(table, Mapping) and not hasattr(table, "columns"):
             kind = type(table).__name__
@@ -152,44 +178,22 @@ class FrameReader:
             raise StreamfitError(f"there is no column {quoted(name)}: columns are matched by name")
         return np.full(missing, np.nan)
 
-    def _numbers(self, what: str, values: Any, count: int, may_lack: bool = False) -> Floats:
-        if getattr(values, "shape", None) == (count, 1):
-            values = np.asarray(values)[:, 0]
-        column = _column(values)
-        numbers = column.as_array()
-        if numbers is None or self.fields.na or not _are_ordinary(numbers):
-            numbers = marked(column.numbers(self.values))
-            bad = np.abs(numbers) > LARGEST_VALUE if may_lack else ~(abs(numbers) <= LARGEST_VALUE)
-            if bad.any():
-                row = int(bad.argmax())
-                found = "missing" if np.isnan(numbers[row]) else quoted(column[row])
-                raise StreamfitError(
-                    f"{what} is {found} in row {row}: give a finite number up to {LARGEST_VALUE:g}"
-                )
-        if len(numbers) != count:
-            raise StreamfitError(f"{what} has {len(numbers)} values for {count} events")
-        return numbers
 
-    def _text(self, table: Any, name: str, may_lack: bool) -> Coded:
-        text = _column(self._field(table, name)).texts(self.values)
-        bad = (text.codes < 0) & ((text.codes != MISSING) | (not may_lack))
-        if bad.any():
-            raise StreamfitError(
-                f"{quoted(name)} is missing or no short text in row {bad.argmax()}"
-            )
-        codes = np.where(text.codes < 0, len(text.names), text.codes)
-        return coded(codes, [*text.names, MISSING_LEVEL])
-
-    def _times(self, table: Any, name: str) -> Ints:
-        column = _column(self._field(table, name), times_too=True)
-        time = self._clock.read(column)
-        if (bad := time <= times.AMBIGUOUS).any():
-            row = int(bad.argmax())
-            raise StreamfitError(f"in row {row}, {times.describe(time[row], name, column[row])}")
-        return time
+def _in_range(numbers: Floats, least: float = -LARGEST_VALUE, may_lack: bool = False) -> bool:
+    lower, upper = (np.fmin, np.fmax) if may_lack else (np.minimum, np.maximum)
+    lowest, highest = lower.reduce(numbers, None, initial=0), upper.reduce(numbers, None, initial=0)
+    return bool(least <= lowest and highest <= LARGEST_VALUE)
 
 
-def _are_ordinary(numbers: Floats) -> bool:
-    return bool(
-        numbers.min(initial=0) >= -LARGEST_VALUE and numbers.max(initial=0) <= LARGEST_VALUE
-    )
+def _shown(name: str) -> str:
+    return _ARGUMENTS.get(name) or quoted(name)
+
+
+def _explained(plan: Plan, row: int, fault: Fault) -> str:
+    if fault.reason == "bad_weight":
+        cure = f"give a number up to {LARGEST_VALUE:g} that is not negative"
+    elif fault.field in plan.matrix:
+        cure = f"give a finite number up to {LARGEST_VALUE:g}"
+    else:
+        return f"in row {row}, {fault.detail}"
+    return f"{_shown(fault.field)} is {fault.found} in row {row}: {cure}"

@@ -12,19 +12,21 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
+from streamfit.batches import NULL, Messages, Table
 from streamfit.config.fields import MOST_FEATURES
 from streamfit.decoding import paths
+from streamfit.decoding.documents import Documents
 from streamfit.decoding.envelopes import Document
-from streamfit.decoding.plan import Fault, Plan, Unusable
-from streamfit.decoding.validation import Rules, lacking, number_fault
+from streamfit.decoding.faults import Cause, Fault, Unusable, field_fault, number_fault
+from streamfit.decoding.metadata import from_labels
+from streamfit.decoding.plan import Plan
 from streamfit.decoding.values import LONGEST_TEXT, NOT_A_NUMBER, Column, quoted
 from streamfit.errors import StreamfitError
-from streamfit.events import LARGEST_VALUE
+from streamfit.events import LARGEST_VALUE, natural_key
 
 log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 1_000
-FLAT = "the event has no 'x'"
 
 _ROW_NUMBERS = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
 """What pandas and R call the column in which they save their index."""
@@ -32,37 +34,58 @@ _AMOUNT = re.compile(r"[-+]?[$€£¥]? ?[-+]?\d[\d,' ]{0,20}(\.\d[\d,]{0,20})?\
 """A number with a unit, a currency or separators."""
 
 
-def from_events(
-    plan: Plan, events: Iterator[tuple[int, Document]], rules: Rules, from_file: bool
-) -> tuple[list[str] | None, dict[int, Fault]]:
-    """The features, if one of the events fixes them, and the faults of the rows before that one.
+def infer(
+    plan: Plan, payload: Messages | Table, documents: Documents, from_file: bool
+) -> tuple[Plan, dict[int, Fault]]:
+    """Fix a plan's features if a row allows it, and give the faults of the rows before that one."""
+    faults: dict[int, Fault] = {}
+    if isinstance(payload, Table):
+        from streamfit.decoding.tables import sample
 
-    `plan` is the one without features.
-    """
+        features = _from_rows(plan, sample(plan, payload, SAMPLE_ROWS)) if len(payload) else None
+    else:
+        rows = (~from_labels(plan, payload)).nonzero()[0].tolist()
+        events = ((row, e) for row in rows if (e := documents.event(payload, row)) is not None)
+        # A recording or a dump is a file too, but its events came from a topic.
+        is_file = from_file and bool((payload.partitions == NULL).all())
+        features, faults = _from_events(plan, events, is_file)
+    if features is not None:
+        plan = plan.with_features(sorted(set(features), key=natural_key))
+        names = paths.listed([*plan.features, *plan.fields.categorical], most=100)
+        log.info("Learning %s from %s", quoted(plan.fields.target), names)
+    return plan, faults
+
+
+def _from_events(
+    plan: Plan, events: Iterator[tuple[int, Document]], from_file: bool
+) -> tuple[list[str] | None, dict[int, Fault]]:
     faults: dict[int, Fault] = {}
     if from_file:
         first = list(islice(events, SAMPLE_ROWS))
         if _are_flat_rows(plan, sample := [event for _, event in first]):
-            return from_rows(plan, sample), faults
+            return _from_rows(plan, sample), faults
         events = chain(first, events)
     for row, event in events:
         try:
-            if _has_x(event):
-                return _from_x(plan, event, need_target=not rules.requests), faults
+            if event.get("x") not in (None, {}, []):
+                _check_target(plan, event)
+                return _from_x(plan, event), faults
             if _has_named_terms(plan) and _has_named_field(plan, event):
                 return [], faults
-            if not _is_label(plan, event):
-                faults[row] = _needs_features(plan, event, need_target=not rules.requests)
+            is_label = plan.fields.id is not None and plan.fields.target not in plan.absent(event)
+            if not is_label:
+                _check_target(plan, event)
+                faults[row] = _needs_features(plan, event)
         except Unusable as unusable:
             faults[row] = unusable.fault
     return None, faults
 
 
-def from_rows(plan: Plan, rows: Sequence[Document]) -> list[str]:
+def _from_rows(plan: Plan, rows: Sequence[Document]) -> list[str]:
     """The features of a file, from its first rows."""
     nested = next((row for row in rows if isinstance(row.get("x"), dict | list)), None)
     try:
-        names = _from_x(plan, nested, need_target=False) if nested else _numeric_fields(plan, rows)
+        names = _from_x(plan, nested) if nested else _numeric_fields(plan, rows)
     except Unusable as unusable:
         raise StreamfitError(unusable.fault.detail) from None
     if len(names) > MOST_FEATURES:
@@ -84,10 +107,6 @@ def _are_flat_rows(plan: Plan, sample: list[Document]) -> bool:
     return has_target and 2 * len(flat) > len(sample)
 
 
-def _has_x(event: Document) -> bool:
-    return event.get("x") not in (None, {}, [])
-
-
 def _has_named_terms(plan: Plan) -> bool:
     fields = plan.fields
     return bool(fields.categorical or fields.formulas.keys() - {fields.target, *fields.context})
@@ -97,24 +116,18 @@ def _has_named_field(plan: Plan, event: Document) -> bool:
     return bool(plan.others.keys() - {*plan.fields.context, *plan.absent(event)})
 
 
-def _is_label(plan: Plan, event: Document) -> bool:
-    return plan.fields.id is not None and plan.fields.target not in plan.absent(event)
-
-
-def _from_x(plan: Plan, document: Document, need_target: bool) -> list[str]:
-    if need_target:
-        _check_target(plan, document)
+def _from_x(plan: Plan, document: Document) -> list[str]:
     taken = _taken(plan)
     names = [paths.name_of(r) for r, _ in paths.leaves(document["x"], ("x",)) if r not in taken]
     if not names and not _has_named_terms(plan):
-        raise Unusable(*lacking("missing_feature", "x"))
+        raise Unusable(*field_fault("missing_feature", "x"))
     if len(names) > MOST_FEATURES:
         raise Unusable("too_large", _too_many(len(names)))
     if any(len(name) > LONGEST_TEXT for name in names):
         raise Unusable("too_large", f"a feature's name is longer than {LONGEST_TEXT:,} characters")
     if not isinstance(x := document["x"], dict | list) and plan.values.number(x) == NOT_A_NUMBER:
         raise Unusable(*number_fault("x", NOT_A_NUMBER, x, "missing_feature"))
-    return paths.in_natural_order(names)
+    return names
 
 
 def _too_many(count: int) -> str:
@@ -123,8 +136,8 @@ def _too_many(count: int) -> str:
 
 def _check_target(plan: Plan, document: Document) -> None:
     name = plan.fields.target
-    if 0 not in plan.numbers:
-        return  # It is derived.
+    if plan.requests or name in plan.formulas:
+        return
     value = paths.find(document, plan.numbers[0], None)
     number = math.nan if plan.values.is_missing(value) else plan.values.number(value)
     if not abs(number) <= LARGEST_VALUE:
@@ -141,15 +154,13 @@ def _numeric_fields(plan: Plan, documents: Sequence[Document]) -> list[str]:
         words = [values[row] for row in (numbers == NOT_A_NUMBER).nonzero()[0].tolist()]
         if (numbers > NOT_A_NUMBER).sum() > len(words):
             names.append(name)
-        elif len(words) > 1 and 2 * sum(bool(_AMOUNT.fullmatch(str(w))) for w in words) > len(
-            words
-        ):
+        elif 1 < len(words) < 2 * sum(bool(_AMOUNT.fullmatch(str(word))) for word in words):
             log.warning(
                 "%s is no feature, because values such as %s are not plain numbers: "
                 "take out the unit or separator, in the file or with --derive",
                 *map(quoted, (name, words[0])),
             )
-    return paths.in_natural_order(names)
+    return names
 
 
 def _by_route(documents: Sequence[Document]) -> dict[paths.Route, list[Any]]:
@@ -169,20 +180,18 @@ def _taken(plan: Plan) -> set[paths.Route]:
     """The routes to fields that have another role, or from which such a field is derived."""
     fields = plan.fields
     names = {fields.target, *fields.categorical, *fields.context}
-    for derivation in reversed(plan.derivations):
-        if derivation.name in names - {*fields.categorical}:
-            names.update(derivation.inputs)
-    names.update(derivation.name for derivation in plan.derivations)
+    for name, formula in reversed([*plan.formulas.items()]):
+        if name in names - {*fields.categorical}:
+            names.update(formula.inputs)
+    names.update(plan.formulas)
     under_x = (route for name in names - {fields.target} for route in paths.routes_under_x(name))
     return {*under_x, *(route for name in names for route in paths.routes(name))}
 
 
-def _needs_features(plan: Plan, document: Document, need_target: bool) -> Fault:
+def _needs_features(plan: Plan, document: Document) -> Fault:
     """Refuse a flat event from a topic."""
-    if need_target:
-        _check_target(plan, document)
-    candidates = _numeric_fields(plan, [document])
+    candidates = sorted(set(_numeric_fields(plan, [document])), key=natural_key)
     if not candidates:
-        return lacking("missing_feature", "x")
+        return field_fault("missing_feature", "x")
     cure = f"name its features with --feature, from {paths.listed(candidates)}"
-    return Fault("missing_feature", f"{FLAT}: {cure}")
+    return Fault("missing_feature", f"the event has no 'x': {cure}", Cause.OPTIONS)

@@ -57,7 +57,7 @@ def _is_within(data: Bytes, start: int, length: int) -> bool:
 
 
 @kernel
-def survey(data: Bytes, spans: Ints, is_ascii: Bools, signatures: Bytes) -> None:
+def survey(data: Bytes, spans: Ints, is_ascii: Bools, signatures: Ints) -> None:
     """Narrow each span to its JSON, or to nothing if the message may be past a limit.
 
     Messages with the same fields get the same signature, and those with others most likely do not:

@@ -6,15 +6,23 @@ from typing import Any
 import numpy as np
 
 from streamfit.batches import NULL, Messages
+from streamfit.decoding.cells import Cells
 from streamfit.decoding.kernels import pieces
-from streamfit.decoding.plan import KEY, METADATA, PARTITION, TIMESTAMP, Cells
+from streamfit.decoding.plan import KEY, METADATA, PARTITION, TIMESTAMP, Plan
 from streamfit.decoding.values import Column
-from streamfit.events import NO_TIME, Ints
+from streamfit.events import NO_TIME, Bools, Ints
 
 
-def add_metadata(messages: Messages, cells: Cells) -> None:
+def from_labels(plan: Plan, messages: Messages) -> Bools:
+    """Which messages came from the topic of labels."""
+    is_topic = np.array([name == plan.labels_topic for name in messages.source_names], np.bool_)
+    return is_topic[messages.sources]
+
+
+def add_metadata(plan: Plan, messages: Messages, cells: Cells) -> None:
     """Give Kafka's records their key, partition and timestamp. A file's lines have fields."""
     cells.timestamps, columns = messages.timestamps, cells.columns
+    cells.from_labels = from_labels(plan, messages) if plan.labels_topic else None
     if columns.keys().isdisjoint(METADATA) or (messages.partitions == NULL).all():
         return
     if KEY in columns:

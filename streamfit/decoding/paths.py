@@ -10,11 +10,11 @@ import itertools
 import operator
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from streamfit.decoding.values import printable, quoted, unescaped
-from streamfit.events import natural_key
 
 Route = tuple[str | int, ...]
 
@@ -111,6 +111,28 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", unescaped(name)).casefold().split())
 
 
+@dataclass(frozen=True)
+class ColumnSelection:
+    """Which of a table's columns a file's reader must give. By default, all."""
+
+    wanted: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
+    """Those of `wanted` that a header may lack."""
+    text: frozenset[str] = frozenset()
+    """Columns that must stay as they were written, even where they look like numbers."""
+    others_too: bool = True
+
+    def __call__(self, header: Sequence[str]) -> dict[str, bool]:
+        """The columns to read, each with whether it is text. Empty if a needed one is absent."""
+        wanted, text = set(map(folded, self.wanted)), set(map(folded, self.text))
+        found = {name: folded(name) for name in header}
+        if wanted.difference(map(folded, self.optional), found.values()):
+            return {}
+        return {
+            name: key in text for name, key in found.items() if self.others_too or key in wanted
+        }
+
+
 def nearest(name: str, names: Iterable[str]) -> list[str]:
     """The names that may have been meant, best first. A path also matches by its last key."""
     wanted = folded(name)
@@ -131,5 +153,11 @@ def listed(names: Iterable[str], joint: str = ", ", most: int = 12) -> str:
     return joint.join(map(quoted, names[:most])) + more
 
 
-def in_natural_order(names: Iterable[str]) -> list[str]:
-    return sorted(set(names), key=natural_key)
+def no_such_field(name: str, unused: Iterable[str], event: Any) -> tuple[str, bool]:
+    """Say that a field is absent, and whether another looks like it."""
+    start = f"there is no field {quoted(name)}"
+    if near := nearest(name, unused):
+        return f"{start}: did you mean {listed(near, ' or ')}?", True
+    present = dict.fromkeys(name_of(route) for route, _ in leaves(event))
+    cure = "name the target with --target" if name == "y" else "name another"
+    return f"{start}: {cure}, from {listed(present)}" if present else start, False

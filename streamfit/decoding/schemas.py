@@ -15,7 +15,7 @@ import numpy as np
 
 from streamfit.batches import Messages
 from streamfit.decoding import envelopes
-from streamfit.decoding.plan import Unusable
+from streamfit.decoding.faults import Cause, Unusable
 
 SchemaId = int | str
 """A number, or a GUID in its usual spelling."""
@@ -23,9 +23,6 @@ SchemaId = int | str
 SchemaDocument = dict[str, Any]
 """The registry's answer: `schema`, and maybe `schemaType` and `references`. Each reference has its
 own document under `resolved`."""
-
-NEEDS_REGISTRY = "the message names a schema in a Schema Registry: add --schema-registry URL"
-PROTOBUF = "the message is Protobuf, which streamfit cannot read: send Avro or JSON"
 
 _HEADER = b"__value_schema_id"
 _PREFIX_SIZES = {b"\0": 5, b"\1": 17}
@@ -74,30 +71,24 @@ def _prefix(data: bytes) -> tuple[SchemaId | None, bytes]:
     return int.from_bytes(name) if size == 5 else str(uuid.UUID(bytes=name)), data[size:]
 
 
-class Readers(dict[SchemaId, Callable[[bytes], Any]]):
-    """The function that reads the bodies of each schema's messages."""
-
-    def __init__(self, schemas: Schemas | None, read_json: Callable[[bytes], Any]) -> None:
-        self._schemas = schemas
-        self._read_json = read_json
-
-    def __missing__(self, schema_id: SchemaId) -> Callable[[bytes], Any]:
-        reader = self[schema_id] = self._reader(schema_id)
-        return reader
-
-    def _reader(self, schema_id: SchemaId) -> Callable[[bytes], Any]:
-        if self._schemas is None:
-            raise Unusable("unknown_schema", NEEDS_REGISTRY)
-        document = self._schemas.get(schema_id)
-        if document is None:
-            raise Unusable("unknown_schema", f"the registry has no schema {schema_id}")
-        kind = document.get("schemaType") or "AVRO"
-        if kind == "PROTOBUF":
-            raise Unusable("unsupported_encoding", PROTOBUF)
-        return self._read_json if kind == "JSON" else _avro_reader(schema_id, document)
+def body_parser(
+    schemas: Schemas | None, parse_json: Callable[[bytes], Any], schema_id: SchemaId
+) -> Callable[[bytes], Any]:
+    """The function that reads the bodies of one schema's messages."""
+    if schemas is None:
+        detail = "the message names a schema in a Schema Registry: add --schema-registry URL"
+        raise Unusable("unknown_schema", detail, Cause.OPTIONS)
+    document = schemas.get(schema_id)
+    if document is None:
+        raise Unusable("unknown_schema", f"the registry has no schema {schema_id}")
+    kind = document.get("schemaType") or "AVRO"
+    if kind == "PROTOBUF":
+        detail = "the message is Protobuf, which streamfit cannot read: send Avro or JSON"
+        raise Unusable("unsupported_encoding", detail, Cause.OPTIONS)
+    return parse_json if kind == "JSON" else _avro_parser(schema_id, document)
 
 
-def _avro_reader(schema_id: SchemaId, document: SchemaDocument) -> Callable[[bytes], Any]:
+def _avro_parser(schema_id: SchemaId, document: SchemaDocument) -> Callable[[bytes], Any]:
     import fastavro
 
     fastavro.read.LOGICAL_READERS[f"record-{envelopes.VARIABLE_DECIMAL}"] = _variable_decimal

@@ -1,16 +1,18 @@
 """Tables to cells. Columns are matched once for each header, and numbers are copied in one step."""
 
 import contextlib
+import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
-from streamfit.batches import NULL, Reject, Table
+from streamfit.batches import Table
 from streamfit.decoding import paths
-from streamfit.decoding.plan import Cells, Fault, Plan
+from streamfit.decoding.cells import Cells
+from streamfit.decoding.plan import Plan
 from streamfit.decoding.times import YEAR_1, YEAR_10_000
 from streamfit.decoding.values import Column, Values, quoted
 from streamfit.errors import StreamfitError
@@ -81,7 +83,7 @@ def without_endless_times(table: Table) -> Table:
     return replace(table, frame=table.frame.with_columns(pl.when(is_held).then(pl.col(dated))))
 
 
-def _header_for(name: str, headers: list[str]) -> str:
+def header_for(name: str, headers: Sequence[str]) -> str:
     """The column that a name means: itself, or else the only one alike but for case and spaces."""
     if name in headers:
         return name
@@ -93,60 +95,48 @@ def _header_for(name: str, headers: list[str]) -> str:
     return alike[0] if alike else name
 
 
-class TableReader:
-    """Reads tables for one plan."""
+@functools.lru_cache(maxsize=4)
+def _headers_by_name(plan: Plan, headers: tuple[str, ...]) -> dict[str, str]:
+    """All headers, under the plan's name for them or else their own."""
+    meant = {name: header_for(name, headers) for name, _ in plan.wanted}
+    by_name = {name: header for name, header in meant.items() if header in headers}
+    for header in headers:
+        if header not in meant.values():
+            by_name.setdefault(header if header.strip() in headers else header.strip(), header)
+    return by_name
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._headers: list[str] | None = None
-        self._header_of: dict[str, str] = {}
-        self.absent: list[str] = []
-        """The plan's fields that the last header lacks."""
 
-    def match(self, frame: pl.DataFrame) -> bool:
-        """Find the plan's fields in a table's header, and say whether that header is new."""
-        if frame.columns == self._headers:
-            return False
-        plan, self._headers = self._plan, frame.columns
-        meant = {name: _header_for(name, self._headers) for name in plan.names}
-        self._header_of = {
-            name: header for name, header in meant.items() if header in self._headers
-        }
-        for header in self._headers:
-            if header not in meant.values():
-                name = header if header.strip() in self._headers else header.strip()
-                self._header_of.setdefault(name, header)
-        found = zip(plan.names, self._columns(frame), strict=True)
-        self.absent = [name for name, series in found if series is None]
-        return True
+def _named(plan: Plan, frame: pl.DataFrame) -> dict[str, pl.Series]:
+    columns = frame.to_dict()
+    return {name: columns[h] for name, h in _headers_by_name(plan, tuple(columns)).items()}
 
-    def sample(self, frame: pl.DataFrame, rows: int) -> list[dict[str, Any]]:
-        """The first rows as documents, with columns under the names that the plan has for them."""
-        columns = {name: series.to_list() for name, series in self._named(frame.head(rows)).items()}
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    def _named(self, frame: pl.DataFrame) -> dict[str, pl.Series]:
-        columns = frame.to_dict()
-        return {name: columns[header] for name, header in self._header_of.items()}
+def absent(plan: Plan, frame: pl.DataFrame) -> list[str]:
+    """The plan's fields that a table lacks."""
+    by_name = _named(plan, frame)
+    return [name for name, routes in plan.wanted if _first(by_name, routes) is None]
 
-    def _columns(self, frame: pl.DataFrame) -> list[pl.Series | None]:
-        by_name = self._named(frame)
-        return [_first(by_name, routes) for routes in self._plan.routes]
 
-    def read(self, frame: pl.DataFrame) -> Cells:
-        plan = self._plan
-        nulls = pl.Series([None], dtype=pl.Float64).new_from_index(0, frame.height)
-        series = [nulls if column is None else column for column in self._columns(frame)]
-        numbers = dict(zip(plan.numbers, series, strict=False))
-        plain = {column: values for column, values in numbers.items() if _is_plain(values)}
-        matrix = {str(i): plain.get(i, nulls).cast(pl.Float64) for i in range(len(plan.matrix))}
-        cells = Cells(np.require(pl.DataFrame(matrix).to_numpy(order="c"), requirements=["C", "W"]))
-        for column, values in numbers.items():
-            if column not in plain:
-                cells.put_column(column, SeriesColumn(values), plan.values)
-        others = map(SeriesColumn, series[len(numbers) :])
-        cells.columns = dict(zip(plan.others, others, strict=True))
-        return cells
+def sample(plan: Plan, table: Table, rows: int) -> list[dict[str, Any]]:
+    """The first rows as documents, with columns under the names that the plan has for them."""
+    frame = without_endless_times(table).frame.head(rows)
+    columns = {name: series.to_list() for name, series in _named(plan, frame).items()}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def read(plan: Plan, frame: pl.DataFrame) -> Cells:
+    by_name = _named(plan, frame)
+    nulls = pl.Series([None], dtype=pl.Float64).new_from_index(0, frame.height)
+    series = [nulls if (s := _first(by_name, routes)) is None else s for _, routes in plan.wanted]
+    numbers = dict(zip(plan.numbers, series, strict=False))
+    plain = {column: values for column, values in numbers.items() if _is_plain(values)}
+    matrix = {str(i): plain.get(i, nulls).cast(pl.Float64) for i in range(len(plan.matrix))}
+    cells = Cells(np.require(pl.DataFrame(matrix).to_numpy(order="c"), requirements=["C", "W"]))
+    for column, values in numbers.items():
+        if column not in plain:
+            cells.put_column(column, SeriesColumn(values), plan.values)
+    cells.columns = dict(zip(plan.others, map(SeriesColumn, series[len(numbers) :]), strict=True))
+    return cells
 
 
 def _first(by_name: dict[str, pl.Series], routes: list[paths.Route]) -> pl.Series | None:
@@ -166,14 +156,3 @@ def _child(series: pl.Series, step: str | int) -> pl.Series | None:
     if series.dtype == pl.Array:
         series = series.arr.to_list()
     return series.list.get(step, null_on_oob=True) if series.dtype == pl.List else None
-
-
-def rejects(table: Table, faults: dict[int, Fault]) -> list[Reject]:
-    """A table's broken and faulty rows, in the order of their lines."""
-    if not faults:
-        return table.broken
-    rows = np.array(list(faults))
-    texts = map(msgspec.json.encode, table.frame[rows].iter_rows(named=True))
-    places = zip(faults.values(), table.lines[rows].tolist(), texts, strict=True)
-    found = (Reject(*fault, table.source, NULL, line, text) for fault, line, text in places)
-    return sorted([*table.broken, *found], key=lambda reject: reject.offset)

@@ -16,14 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from streamfit.decoding.faults import Cause, Fault, field_fault
 from streamfit.decoding.values import Column, Values, quoted
 from streamfit.events import NO_TIME, Floats, Ints
 
 UNREADABLE = NO_TIME + 1
 AMBIGUOUS = NO_TIME + 2
 """With `NO_TIME`, the marks of rows without a time. Every true time is greater."""
-
-ORDER_CURE = "add --time-format day-first or --time-format month-first"
 
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
@@ -56,12 +55,14 @@ _CLOCK = re.compile(
 
 
 class Times:
-    """Reads time columns. `settled` holds what the data has shown, and is updated in place."""
+    """Reads time columns. When the data settles something, `conventions` becomes a new dict."""
 
-    def __init__(self, values: Values, time_format: str | None, settled: dict[str, Any]) -> None:
+    def __init__(
+        self, values: Values, time_format: str | None, conventions: dict[str, Any]
+    ) -> None:
         self._values = values
         self._format = time_format or ""
-        self._settled = settled
+        self.conventions = conventions
 
     def read(self, column: Column) -> Ints:
         if (stamps := column.as_times(from_text="%" not in self._format)) is not None:
@@ -104,7 +105,7 @@ class Times:
 
     def _from_written(self, match: re.Match[str]) -> int:
         day_first, month_first = _days(match["date"])
-        order = self._format if self._format.endswith("-first") else self._settled.get("order")
+        order = self._format if self._format.endswith("-first") else self.conventions.get("order")
         if order is None and day_first != month_first:
             return AMBIGUOUS
         day = month_first if order == "month-first" else day_first
@@ -122,8 +123,8 @@ class Times:
         )
         for order, count in votes.items():
             if count >= 0.9 * votes.total():
-                self._settled["order"] = order
-        return "order" in self._settled
+                self.conventions = self.conventions | {"order": order}
+        return "order" in self.conventions
 
     def _from_counts(self, counts: Floats) -> Ints:
         missing = np.isnan(counts)
@@ -153,18 +154,20 @@ class Times:
         return times
 
     def _digits_are_dates(self, counts: Floats) -> bool:
-        if "digits" not in self._settled and len(finite := counts[np.isfinite(counts)]):
+        if "digits" not in self.conventions and len(finite := counts[np.isfinite(counts)]):
             is_date = not math.isnan(_from_digits(float(finite[0])))
-            self._settled["digits"] = "dates" if is_date else "counts"
-        return self._settled.get("digits") == "dates"
+            self.conventions = self.conventions | {"digits": "dates" if is_date else "counts"}
+        return self.conventions.get("digits") == "dates"
 
 
-def describe(mark: int, name: str, value: Any) -> str:
+def time_fault(mark: int, name: str, value: Any) -> Fault:
     """Say why a value gave no time."""
-    start = f"{quoted(name)} is {quoted(value)}"
     if mark == AMBIGUOUS:
-        return f"{start}, and the dates do not settle whether day or month is first: {ORDER_CURE}"
-    return f"{start}, which is not a time like the others: --time-format can describe it"
+        doubt = "and the dates do not settle whether day or month is first"
+        cure = "add --time-format day-first or --time-format month-first"
+        return field_fault("bad_time", name, quoted(value), f"{doubt}: {cure}", Cause.DATE_ORDER)
+    rule = "which is not a time like the others: --time-format can describe it"
+    return field_fault("bad_time", name, quoted(value), rule)
 
 
 def _milliseconds(moment: date) -> int:

@@ -2,11 +2,12 @@
 
 Every way that Python offers to do this, re-encoding included, adds about a fifth to the cost of
 decoding. So a kernel follows the objects' pointers instead. It only reads, and only frozen objects
-that the caller keeps alive. No offset is written down here: those of tuples and floats come from
-the interpreter's own sizes, and that of each slot is found by looking at an example.
+that the caller keeps alive. No offset is written down here: each is found by looking at an example,
+and the kernel must read a known event correctly before it is given any other.
 """
 
 import ctypes
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,12 +19,14 @@ from streamfit.events import Floats, Ints
 from streamfit.native.jit import brief_kernel
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
-# An object's header ends with its type, and a float's value follows its header.
-_LANDMARKS = np.array([object.__basicsize__, id(float), id(True), id(False)], np.int64)
+
+
+class CannotUnbox(Exception):
+    """This Python does not keep its objects in memory as the kernel expects."""
 
 
 class Unboxer:
-    """Reads msgspec Structs of the type of `example`, whose values must all be distinct objects.
+    """Reads msgspec Structs of the type of `example`, whose values must be distinct floats.
 
     `columns` gives the column for each path of attributes, such as `f0.f3`.
     """
@@ -38,21 +41,31 @@ class Unboxer:
                 if own not in places:
                     places[own] = len(objects)
                     objects.append(getattr(objects[places[holder]], name))
-                    offset = _offset(objects[places[holder]], objects[-1])
+                    offset = _offset(objects[places[holder]], id(objects[-1]))
                     steps.append((places[holder], offset, column if own[1:] == path else -1))
                 holder = own
         self._steps = np.array(steps, np.int64).reshape(-1, 3)
+        self._first_item = _offset((example,), id(example))
+        in_float = _offset(0.1, id(float)), _offset(0.1, int(np.float64(0.1).view(np.uint64)))
+        self._constants = np.array([*in_float, id(float), id(True), id(False)], np.int64)
+
+        found = np.zeros((1, max(columns.values(), default=0) + 1))
+        self.copy([example], found)
+        if any(found[0, c] != operator.attrgetter(path)(example) for path, c in columns.items()):
+            raise CannotUnbox
 
     def copy(self, events: list[Any], numbers: Floats) -> None:
         """Fill a row for each event. As in `values`, null is NaN and no infinity is negative."""
         held = tuple(events)
-        first_item = id(held) + tuple.__basicsize__
-        _copy(first_item, self._steps, _LANDMARKS, numbers[: len(held)])
+        _copy(id(held) + self._first_item, self._steps, self._constants, numbers[: len(held)])
 
 
-def _offset(holder: Any, value: Any) -> int:
-    words = (ctypes.c_size_t * (type(holder).__basicsize__ // _WORD)).from_address(id(holder))
-    return words[:].index(id(value)) * _WORD
+def _offset(holder: Any, word: int) -> int:
+    """Where an object holds a word. Only the object's own memory is read."""
+    words = (ctypes.c_size_t * (holder.__sizeof__() // _WORD)).from_address(id(holder))[:]
+    if word not in words:
+        raise CannotUnbox
+    return int(words.index(word)) * _WORD
 
 
 def _word_at(_context: Any, _address: Any) -> Any:
@@ -67,9 +80,9 @@ _load = intrinsic(_word_at)
 
 
 @brief_kernel
-def _copy(first_item: int, steps: Ints, landmarks: Ints, numbers: Floats) -> None:
+def _copy(first_item: int, steps: Ints, constants: Ints, numbers: Floats) -> None:
     """Step i is (holder, offset, column) and finds object i + 1. Object 0 is the event."""
-    header, float_type, true, false = landmarks[0], landmarks[1], landmarks[2], landmarks[3]
+    type_offset, value_offset, float_type, true, false = constants
     objects = np.empty(len(steps) + 1, np.int64)
     for row in range(len(numbers)):
         objects[0] = _load(first_item + _WORD * row)
@@ -78,8 +91,8 @@ def _copy(first_item: int, steps: Ints, landmarks: Ints, numbers: Floats) -> Non
             column = steps[step, 2]
             if column < 0:
                 objects[step + 1] = found
-            elif _load(found + header - _WORD) == float_type:
-                value = np.int64(_load(found + header)).view(np.float64)
+            elif _load(found + type_offset) == float_type:
+                value = np.int64(_load(found + value_offset)).view(np.float64)
                 numbers[row, column] = np.inf if value == -np.inf else value
             else:
                 numbers[row, column] = 1.0 if found == true else 0.0 if found == false else np.nan

@@ -4,59 +4,30 @@ Each check looks at whole columns, and spends Python only on the rows that fail 
 first fault found, so its reason does not depend on its neighbours.
 """
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from streamfit.decoding import kernels, times
-from streamfit.decoding.plan import Cells, Fault, Plan
-from streamfit.decoding.values import (
-    LONGEST_TEXT,
-    MISSING,
-    NOT_A_NUMBER,
-    Column,
-    Values,
-    coded,
-    quoted,
-)
+from streamfit.decoding.cells import Cells
+from streamfit.decoding.faults import Cause, Fault, field_fault, number_fault, text_fault
+from streamfit.decoding.plan import Plan
+from streamfit.decoding.values import MISSING, coded, quoted
 from streamfit.events import LARGEST_VALUE, NO_TIME, Bools, Coded, Events, Floats, Ints
 
 MISSING_LEVEL = "(missing)"
-NO_TIMESTAMP = "the message has no timestamp: name the field with its time with --time"
-
-_WITHOUT_NA = Values()
 
 
-@dataclass(frozen=True)
-class Rules:
-    """What a row may lack."""
-
-    fill: bool = False
-    requests: bool = False
-    need_time: bool = False
-
-
-def validate(
-    plan: Plan, rules: Rules, cells: Cells, conventions: dict[str, Any]
-) -> tuple[Events, Ints]:
-    """Add the derived fields, and give the valid events and their rows. This uses up the cells."""
-    clock = times.Times(plan.values, plan.fields.time_format, conventions)
-    for derivation in plan.derivations:
-        cells.columns[derivation.name] = derivation.compute(cells, plan.values, clock)
-    for column in plan.is_derived.nonzero()[0].tolist():
-        cells.put_column(column, cells.columns[plan.matrix[column]], _WITHOUT_NA)
-    return _Validation(plan, rules, cells).events(clock)
+def validate(plan: Plan, cells: Cells, clock: times.Times) -> tuple[Events, Ints]:
+    """Give the valid events and their rows. This uses up the cells."""
+    return _Validation(plan, cells).events(clock)
 
 
 class _Validation:
     """Checks one batch of cells, and adds the faults that it finds to them."""
 
-    def __init__(self, plan: Plan, rules: Rules, cells: Cells) -> None:
+    def __init__(self, plan: Plan, cells: Cells) -> None:
         self._plan = plan
-        self._rules = rules
         self._cells = cells
         self._texts: dict[str, Coded] = {}
         suspect = np.empty(len(cells), np.bool_)
@@ -65,13 +36,12 @@ class _Validation:
         self._is_label = self._labels()
 
     def events(self, clock: times.Times) -> tuple[Events, Ints]:
-        fields, cells = self._plan.fields, self._cells
+        plan, fields, cells = self._plan, self._plan.fields, self._cells
         if len(self._suspects):
             self._check_numbers()
-        levels = MISSING_LEVEL if self._rules.fill else None
-        categories = [self._text(name, "missing_feature", levels) for name in fields.categorical]
-        key = joined([self._text(name, "missing_key") for name in fields.key])
-        ids = None if fields.id is None else self._ids(fields.id)
+        categories = [self._text(name, "missing_feature", plan.fill) for name in fields.categorical]
+        key = _joined([self._text(name, "missing_key") for name in fields.key])
+        ids = None if fields.id is None else self._text(fields.id, "missing_id", of_labels=True)
         weight = None if fields.weight is None else self._weights(fields.weight)
         time = self._times(clock)
 
@@ -121,13 +91,13 @@ class _Validation:
         return is_label
 
     def _check_numbers(self) -> None:
-        rows, rules = self._suspects, self._rules
+        rows, plan = self._suspects, self._plan
         numbers, is_label = self._cells.numbers[rows], self._is_label[rows]
         missing = np.isnan(numbers)
         failing = np.abs(numbers) > LARGEST_VALUE
-        failing[:, -1] |= missing[:, -1] & (is_label | (not rules.requests))
+        failing[:, -1] |= missing[:, -1] & (is_label | (not plan.requests))
         # Filling makes no request out of a message that holds nothing at all.
-        may_lack = is_label | (rules.fill & ~missing.all(axis=1))
+        may_lack = is_label | (plan.fill & ~missing.all(axis=1))
         failing[:, :-1] |= missing[:, :-1] & ~may_lack[:, None]
         first = np.where(failing[:, -1], failing.shape[1] - 1, failing.argmax(axis=1))
         failed = failing.any(axis=1)
@@ -138,40 +108,36 @@ class _Validation:
                 if_missing = "missing_target" if column == target else "missing_feature"
                 cells.faults[row] = number_fault(name, cells.numbers[row, column], word, if_missing)
 
-    def _text(self, name: str, reason: str, if_missing: str | None = None) -> Coded:
-        """A column of keys or levels. A label needs neither."""
+    def _text(self, name: str, reason: str, fill: bool = False, of_labels: bool = False) -> Coded:
+        """A column of keys, levels or ids. Only `of_labels` does a label need it too."""
         text, column = self._coded(name), self._cells.columns[name]
         if not (lacks := text.codes < 0).any():
             return text
-        excused = self._is_label | ((text.codes == MISSING) & (if_missing is not None))
-        self._reject(lacks & ~excused, lambda row: _text_fault(reason, name, text, column, row))
-        codes = np.where(lacks, len(text.names), text.codes)
-        return coded(codes, [*text.names, if_missing or MISSING_LEVEL])
-
-    def _ids(self, name: str) -> Coded:
-        text, column = self._coded(name), self._cells.columns[name]
-        self._reject(text.codes < 0, lambda row: _text_fault("missing_id", name, text, column, row))
-        return text
+        failing, missing = lacks & (~self._is_label | of_labels), text.codes == MISSING
+        self._reject(failing & ~missing, lambda row: text_fault(name, column[row]))
+        self._reject(failing & (not fill), lambda _: field_fault(reason, name))
+        return coded(np.where(lacks, len(text.names), text.codes), [*text.names, MISSING_LEVEL])
 
     def _weights(self, name: str) -> Floats:
         column = self._cells.columns[name]
         weights = column.numbers(self._plan.values) + 0.0
         is_whole = ~self._is_label & ~np.isnan(self._cells.numbers[:, -1])
         weights[np.isnan(weights) & ~is_whole] = 1.0
-        self._reject(np.isnan(weights), lambda _: lacking("bad_weight", name))
+        self._reject(np.isnan(weights), lambda _: field_fault("bad_weight", name))
         rule = f"and a weight is a number from 0 to {LARGEST_VALUE:g}"
         self._reject(
             (weights < 0) | (weights > LARGEST_VALUE),
-            lambda row: Fault("bad_weight", f"{quoted(name)} is {_shown(column[row])}, {rule}"),
+            lambda row: field_fault("bad_weight", name, _shown(column[row]), rule),
         )
         return weights
 
     def _timestamps(self) -> Ints | None:
         timestamps = self._cells.timestamps
         if timestamps is not None and (lacks := timestamps < 0).any():
-            if not self._rules.need_time:
+            if not self._plan.need_time:
                 return None
-            self._reject(lacks, lambda _: Fault("bad_time", NO_TIMESTAMP))
+            detail = "the message has no timestamp: name the field with its time with --time"
+            self._reject(lacks, lambda _: Fault("bad_time", detail, Cause.OPTIONS))
         return timestamps
 
     def _times(self, clock: times.Times) -> Ints | None:
@@ -180,38 +146,19 @@ class _Validation:
             return self._timestamps()
         column = self._cells.columns[name]
         time = clock.read(column)
-        self._reject((time == NO_TIME) & ~self._is_label, lambda _: lacking("bad_time", name))
+        self._reject((time == NO_TIME) & ~self._is_label, lambda _: field_fault("bad_time", name))
         self._reject(
             (time == times.UNREADABLE) | (time == times.AMBIGUOUS),
-            lambda row: Fault("bad_time", times.describe(int(time[row]), name, column[row])),
+            lambda row: times.time_fault(int(time[row]), name, column[row]),
         )
         return time
-
-
-def lacking(reason: str, name: str) -> Fault:
-    return Fault(reason, f"{quoted(name)} is missing")
-
-
-def number_fault(name: str, number: float, word: object, if_missing: str) -> Fault:
-    if number == NOT_A_NUMBER and word is not None:
-        return Fault("not_a_number", f"{quoted(name)} is {quoted(word)}, which is not a number")
-    if math.isnan(number):
-        return lacking(if_missing, name)
-    return Fault("out_of_range", f"{quoted(name)} is infinite or beyond {LARGEST_VALUE:g}")
 
 
 def _shown(value: object) -> str:
     return quoted(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _text_fault(reason: str, name: str, text: Coded, column: Column, row: int) -> Fault:
-    if text.codes[row] == MISSING:
-        return lacking(reason, name)
-    rule = f"not text of at most {LONGEST_TEXT:,} characters"
-    return Fault("bad_text", f"{quoted(name)} is {quoted(column[row])}, which is {rule}")
-
-
-def joined(parts: list[Coded]) -> Coded | None:
+def _joined(parts: list[Coded]) -> Coded | None:
     """Join the parts of a composite key with `|`, escaped so that no two keys come out alike."""
     if len(parts) < 2:
         return parts[0] if parts else None

@@ -106,7 +106,7 @@ def test_fields_match_by_name_and_new_ones_are_reported_once(lead, caplog):
     assert [(r.reason, r.detail) for r in decoded.rejects] == [
         ("missing_feature", "'b' is missing")
     ]
-    assert reader.ignored == {"c"}
+    assert reader.advisor.ignored == {"c"}
     assert caplog.text.count("ignored: 'c'") == 1
 
 
@@ -114,7 +114,7 @@ def test_ignored_names_are_bounded():
     reader = decoder()
     for batch in range(5):
         reader.decode(messages([{**GOOD, **{f"n{batch}_{i}": 0 for i in range(400 + batch)}}]))
-    assert len(reader.ignored) == 1000
+    assert len(reader.advisor.ignored) == 1000
 
 
 def test_a_message_never_merges_with_its_neighbours(lead):
@@ -284,7 +284,7 @@ def test_a_file_gives_its_other_numeric_columns():
         assert decoded.schema.features == ("a", "b")
         assert decoded.events.x.tolist() == [[1, 1], [1, 3]]
         assert decoded.rejects[0].detail == "'b' is 'oops', which is not a number"
-        assert reader.ignored == {"Unnamed: 0", "name", "empty"}
+        assert reader.advisor.ignored == {"Unnamed: 0", "name", "empty"}
 
 
 def test_a_column_of_amounts_with_units_is_pointed_out(caplog):

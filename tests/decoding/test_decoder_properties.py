@@ -85,7 +85,7 @@ def outcomes(values, settings, cuts=()):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("settings", SETTINGS)
-def test_batches_neighbours_and_shapes_change_nothing(settings, seed, monkeypatch):
+def test_batches_neighbours_and_typed_decoders_change_nothing(settings, seed, monkeypatch):
     rng = random.Random(seed)
     values = [
         json.dumps(e, ensure_ascii=False).encode(errors="backslashreplace") for e in stream(rng)
@@ -119,15 +119,17 @@ def test_inference_does_not_depend_on_batches(seed):
 
 
 def test_ordinary_events_take_the_quick_path_beside_bad_ones(monkeypatch):
-    misfits = []
-    read = MessageReader._read_misfits
-    monkeypatch.setattr(MessageReader, "_read_misfits", lambda *a: (misfits.extend(a[2]), read(*a)))
+    unmatched = []
+    read = MessageReader._read_documents
+    monkeypatch.setattr(
+        MessageReader, "_read_documents", lambda *a: (unmatched.extend(a[2]), read(*a))
+    )
     kinds = [{"id": "é", "x": {"a": 1, "b": "2"}}, {"id": 1, "y": 2}, b'{"id": ']
     reader = decoder(id="id")
     reader.decode(messages(kinds * 10))
-    misfits.clear()
+    unmatched.clear()
     reader.decode(messages(kinds * 1000))
-    assert misfits == list(range(2, 3000, 3))
+    assert unmatched == list(range(2, 3000, 3))
 
 
 def test_every_format_gives_the_same_bits():

@@ -97,7 +97,7 @@ def test_schemas_may_evolve(server):
     reader = decoder(features=("size",), schemas=client(server))
     decoded = reader.decode(messages(values))
     assert (decoded.events.x.tolist(), decoded.events.y.tolist()) == ([[1], [2]], [0.5, 2])
-    assert (reasons(decoded), reader.ignored) == (["missing_feature"], {"note"})
+    assert (reasons(decoded), reader.advisor.ignored) == (["missing_feature"], {"note"})
 
 
 def test_avro_has_nested_referenced_and_logical_types(server):
@@ -236,7 +236,7 @@ def test_connect_json_has_decimals_in_base64(debezium):
     assert set(decoded.events.y) == {int.from_bytes(base64.b64decode("1234"), signed=True) / 100}
     assert set(decoded.events.time) == {2 * 86_400_000}
     assert (reasons(decoded), decoded.skipped) == (["malformed"], {"tombstone": 1})
-    assert not reader.ignored
+    assert not reader.advisor.ignored
 
 
 @pytest.mark.parametrize("prefix", ["", "after."])

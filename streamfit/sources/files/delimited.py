@@ -14,17 +14,26 @@ import polars as pl
 from streamfit.batches import NULL, Reject, Table
 from streamfit.config.files import FileOptions
 from streamfit.events import Bools, Ints
-from streamfit.sources.files.cells import Cells
-from streamfit.sources.files.layout import Layout, Wanted, find_layout, split_cells
+from streamfit.sources.files.columns import ColumnParser
 from streamfit.sources.files.numbers import DecimalMark
-from streamfit.sources.files.rows import BLANK, REGULAR, UNCLOSED, UNFINISHED, Rows, find_rows
+from streamfit.sources.files.rows import BLANK, REGULAR, UNCLOSED, UNFINISHED, RowSpans, find_rows
+from streamfit.sources.files.structure import (
+    CsvStructure,
+    SelectColumns,
+    find_structure,
+    split_cells,
+)
 from streamfit.sources.files.text import refuse_if_endless
 
 _TOTAL = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt|totaal|totale)\W*", re.I)
 
 
 def read_delimited(
-    pieces: Iterator[bytes], name: str, known: int, options: FileOptions, wanted: Wanted | None
+    pieces: Iterator[bytes],
+    name: str,
+    options: FileOptions,
+    wanted: SelectColumns | None,
+    known: int,
 ) -> Iterator[tuple[Table | None, bytes]]:
     """Give the rows of each piece, but for those within the first `known` bytes, and their text."""
     held = b""
@@ -34,7 +43,7 @@ def read_delimited(
         yield None, b""
     else:
         return
-    reader = _Reader(name, find_layout(held, name, options, wanted), options.decimal, known)
+    reader = _CsvReader(name, find_structure(held, name, options, wanted), options.decimal, known)
     for piece in itertools.chain([b""], pieces):
         text = held + piece
         table, size = reader.read(text, is_final=False)
@@ -44,21 +53,23 @@ def read_delimited(
     yield reader.read(held, is_final=True)[0], held
 
 
-class _Reader:
-    def __init__(self, name: str, layout: Layout, decimal: str, known: int) -> None:
+class _CsvReader:
+    def __init__(self, name: str, structure: CsvStructure, decimal: str, known: int) -> None:
         self._name = name
-        self._layout = layout
+        self._structure = structure
         self._known = known
         self._lines_read = 0
-        self._cells = Cells(layout, DecimalMark(name, decimal, layout.separator))
-        self._named = max((i + 1 for i, label in enumerate(layout.names) if label), default=0)
-        self._has_totals = any(map(_is_total, layout.sample[:-1]))
+        self._parser = ColumnParser(structure, DecimalMark(name, decimal, structure.separator))
+        self._named = max((i + 1 for i, label in enumerate(structure.names) if label), default=0)
+        self._has_totals = any(map(_is_total, structure.sample[:-1]))
 
     def read(self, text: bytes, is_final: bool) -> tuple[Table | None, int]:
         """The rows of some text, and the size of the part that needs no more text to be judged."""
-        title_lines = max(self._layout.title_lines - self._lines_read, 0)
+        title_lines = max(self._structure.title_lines - self._lines_read, 0)
         title = len(text) - len(text.split(b"\n", title_lines)[-1]) if title_lines else 0
-        rows = find_rows(text[title:], self._layout.separator, len(self._layout.names), is_final)
+        rows = find_rows(
+            text[title:], self._structure.separator, len(self._structure.names), is_final
+        )
         rows = rows._replace(starts=rows.starts + title, ends=rows.ends + title)
         self._lines_read += text.count(b"\n", 0, title)
         lines = self._lines_read + 1 + rows.lines
@@ -78,7 +89,7 @@ class _Reader:
         strict = self._strict_csv(text, rows, lines, taken, broken)
         return self._table(strict, lines[taken], broken), size
 
-    def _doubtful_last_row(self, text: bytes, rows: Rows, taken: Bools) -> int | None:
+    def _doubtful_last_row(self, text: bytes, rows: RowSpans, taken: Bools) -> int | None:
         """A row with an open quote, or one that is a row of totals if no other follows it."""
         if not taken.any():
             return None
@@ -89,10 +100,10 @@ class _Reader:
         return last if _is_total(cells) and not self._has_totals else None
 
     def _strict_csv(
-        self, text: bytes, rows: Rows, lines: Ints, taken: Bools, broken: list[Reject]
+        self, text: bytes, rows: RowSpans, lines: Ints, taken: Bools, broken: list[Reject]
     ) -> bytes:
         """Join the taken rows, mending the irregular. Those past mending are no longer taken."""
-        parts: list[bytes | memoryview] = [self._cells.header]
+        parts: list[bytes | memoryview] = [self._parser.header]
         view, run_start = memoryview(text), 0
         others = np.flatnonzero(~taken | (rows.kinds != REGULAR)).tolist()
         for row in [*others, len(taken)]:
@@ -111,31 +122,31 @@ class _Reader:
         return b"".join(parts)
 
     def _split(self, line: bytes) -> list[str]:
-        return next(split_cells([line.decode(errors="surrogateescape")], self._layout.separator))
+        return next(split_cells([line.decode(errors="surrogateescape")], self._structure.separator))
 
     def _fault(self, cells: list[str], kind: int) -> str | None:
         if kind == UNCLOSED:
             return "a quote is never closed"
-        is_long = len(cells) > len(self._layout.names) and any(cells[self._named :])
-        if is_long or len(cells) < self._layout.fewest_cells:
+        is_long = len(cells) > len(self._structure.names) and any(cells[self._named :])
+        if is_long or len(cells) < self._structure.fewest_cells:
             return f"the header has {self._named} cells, and this row {len(cells)}"
         return None
 
     def _quoted(self, cells: list[str]) -> bytes:
-        width = len(self._layout.names)
+        width = len(self._structure.names)
         quoted = ('"' + cell.replace('"', '""') + '"' for cell in (cells + [""] * width)[:width])
-        return (self._layout.separator.join(quoted) + "\n").encode(errors="surrogateescape")
+        return (self._structure.separator.join(quoted) + "\n").encode(errors="surrogateescape")
 
     def _table(self, strict: bytes, lines: Ints, broken: list[Reject]) -> Table:
-        frame = self._cells.parse(strict, lines)
+        frame = self._parser.parse(strict, lines)
         if not _is_utf8(strict):
-            spoilt = pl.col(pl.String).str.contains("\ufffd", literal=True)
+            garbled = pl.col(pl.String).str.contains("\ufffd", literal=True)
             none = pl.repeat(False, frame.height)
-            is_spoilt = frame.select(pl.any_horizontal(none, spoilt)).to_series().fill_null(False)
+            is_garbled = frame.select(pl.any_horizontal(none, garbled)).to_series().fill_null(False)
             fault = "the row is not in the encoding of the file's start: give --encoding"
-            for row in is_spoilt.arg_true():
+            for row in is_garbled.arg_true():
                 broken.append(self._reject(frame[row].write_ndjson().encode(), lines[row], fault))
-            frame, lines = frame.filter(~is_spoilt), lines[~is_spoilt.to_numpy()]
+            frame, lines = frame.filter(~is_garbled), lines[~is_garbled.to_numpy()]
         return Table(frame, self._name, lines, sorted(broken, key=lambda reject: reject.offset))
 
     def _reject(self, text: bytes, line: int, detail: str) -> Reject:

@@ -1,8 +1,8 @@
 """Knowing a file by its content, so that none of its rows is learned twice.
 
-What has been read of a file is remembered as a *trail*: checksums of its first 64, 256, 1024, ...
-bytes, and of all that was read. A file resumes after the longest trail that it matches to the
-end. So its name does not matter, it may have grown, and a file that only begins like another is
+What has been read of a file is remembered as a fingerprint: checksums of its first 64, 256, 1024,
+... bytes, and of all that was read. A file resumes after the longest fingerprint that it matches to
+the end. So its name does not matter, it may have grown, and a file that only begins like another is
 new. The early checksums let such a file be told apart without reading, or waiting for, all of it.
 """
 
@@ -18,7 +18,7 @@ MOST_FINGERPRINTS = 10_000
 
 
 class Fingerprints:
-    """The trails of the files that a state has read, and of the one being read."""
+    """The fingerprints of the files that a state has read, and of the one being read."""
 
     def __init__(self, position: dict[str, Any] | None) -> None:
         self._known: list[Fingerprint] = list((position or {}).get("files", []))
@@ -46,7 +46,7 @@ class Fingerprints:
                 self._marks = [*self._marks, [mark, self._crc]]
 
     def recognise(self, contents: Iterator[bytes]) -> Iterator[int]:
-        """Compare a file with the trails, giving the length known so far after each piece."""
+        """Compare a file with the fingerprints, giving the length known so far after each piece."""
         # The marks that each candidate has yet to pass, the nearest last.
         candidates = [fingerprint[::-1] for fingerprint in self._known]
         known = size = crc = 0

@@ -121,11 +121,11 @@ def _from_zstd(file: _Peeked, least: int) -> Iterator[bytes]:
     decompressor = zstandard.ZstdDecompressor(max_window_size=LARGEST_ZSTD_WINDOW)
     frame = decompressor.decompressobj()
     block = bytearray()
-    # A byte can become 32 KiB, so a small sip bounds the output.
-    while sip := (frame.eof and frame.unused_data) or file.read(2048):
+    # A byte can become 32 KiB, so reading little at a time bounds the output.
+    while packed := (frame.eof and frame.unused_data) or file.read(2048):
         if frame.eof:
             frame = decompressor.decompressobj()
-        block += frame.decompress(sip)
+        block += frame.decompress(packed)
         if len(block) >= least:
             yield from (bytes(block[at : at + BLOCK]) for at in range(0, len(block), BLOCK))
             block.clear()

@@ -12,51 +12,43 @@ import pyarrow.parquet as pq
 from streamfit.batches import Table
 from streamfit.errors import StreamfitError
 from streamfit.sources.files import row_hashes
-from streamfit.sources.files.layout import Wanted
+from streamfit.sources.files.structure import SelectColumns
 
 BATCH_BYTES = 4 * 2**20
 FEWEST_ROWS, MOST_ROWS = 1000, 2**16
 
 
-def parquet_contents(file: IO[bytes], name: str) -> Iterator[bytes]:
-    return map(row_hashes.of_frame, _frames(file, name))
-
-
 def read_parquet(
-    file: IO[bytes], name: str, known: int, wanted: Wanted | None, remember: bool
-) -> Iterator[tuple[Table | None, bytes, float]]:
-    """Give the rows beyond the first `known` bytes of content, the content, and the share read."""
-    with _explained(name):
-        parquet = pq.ParquetFile(file)
-        # pandas saves a frame's row numbers under such a name, and they are no feature.
-        names = [n for n in parquet.schema_arrow.names if not n.startswith("__index_level_")]
-    columns = list((wanted and wanted(names)) or names)
-    rows_read = 0
-    for frame in _frames(file, name, None if remember else columns):
-        skipped = min(max(known // row_hashes.HASH_BYTES - rows_read, 0), frame.height)
-        rows = np.arange(rows_read + skipped, rows_read + frame.height) + 1
-        rows_read += frame.height
-        table = Table(frame[skipped:, columns], name, rows) if len(rows) else None
-        content = row_hashes.of_frame(frame) if remember else b""
-        yield table, content, rows_read / max(parquet.metadata.num_rows, 1)
-
-
-def _frames(file: IO[bytes], name: str, columns: list[str] | None = None) -> Iterator[pl.DataFrame]:
+    file: IO[bytes], name: str, wanted: SelectColumns | None, hashed: bool
+) -> Iterator[tuple[Table, bytes, float]]:
+    """Give tables, each with the hashes of its whole rows if asked, and with the share read."""
     # Without a buffer, or with pre_buffer, whole row groups would be held in memory.
     with _explained(name), pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as parquet:
-        metadata = parquet.metadata
-        size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-        row_size = max(size // max(metadata.num_rows, 1), 8 * metadata.num_columns, 1)
-        batch_size = min(max(BATCH_BYTES // row_size, FEWEST_ROWS), MOST_ROWS)
-        frames = []
-        for batch in parquet.iter_batches(batch_size, columns=columns, use_threads=False):
-            frames.append(pl.DataFrame(batch))
-            # Categories end a batch with each row group, however small.
-            if sum(map(len, frames)) >= min(FEWEST_ROWS, batch_size):
-                yield pl.concat(frames)
-                frames = []
-        if frames:
+        # pandas saves a frame's row numbers under such a name, and they are no feature.
+        names = [n for n in parquet.schema_arrow.names if not n.startswith("__index_level_")]
+        columns = list((wanted and wanted(names)) or names)
+        rows_read = 0
+        for frame in _frames(parquet, None if hashed else columns):
+            table = Table(frame[:, columns], name, np.arange(frame.height) + rows_read + 1)
+            rows_read += frame.height
+            content = row_hashes.of_frame(frame) if hashed else b""
+            yield table, content, rows_read / max(parquet.metadata.num_rows, 1)
+
+
+def _frames(parquet: pq.ParquetFile, columns: list[str] | None) -> Iterator[pl.DataFrame]:
+    metadata = parquet.metadata
+    size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+    row_size = max(size // max(metadata.num_rows, 1), 8 * metadata.num_columns, 1)
+    batch_size = min(max(BATCH_BYTES // row_size, FEWEST_ROWS), MOST_ROWS)
+    frames = []
+    for batch in parquet.iter_batches(batch_size, columns=columns, use_threads=False):
+        frames.append(pl.DataFrame(batch))
+        # Categories end a batch with each row group, however small.
+        if sum(map(len, frames)) >= min(FEWEST_ROWS, batch_size):
             yield pl.concat(frames)
+            frames = []
+    if frames:
+        yield pl.concat(frames)
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ MOST_LINES_IN_A_ROW = 1000
 QUOTE, SPACE = b'" '
 
 
-class Rows(NamedTuple):
+class RowSpans(NamedTuple):
     """Each row's span in the text without its line end, its first line from 0, and its kind.
 
     Only the last can be `UNFINISHED`: its quote may yet be closed by text that is still to come.
@@ -34,13 +34,13 @@ class Rows(NamedTuple):
     line_count: int
 
 
-def find_rows(text: bytes, separator: str, width: int, is_final: bool) -> Rows:
+def find_rows(text: bytes, separator: str, width: int, is_final: bool) -> RowSpans:
     starts, ends = line_spans(text)
     found = np.empty((3, len(starts)), np.int64)
     codes = np.frombuffer(text, np.uint8)
     count = _find_rows(codes, starts, ends, ord(separator), width, is_final, found)
     first, last, kinds = found[:, :count]
-    return Rows(starts[first], ends[last], first, kinds, len(starts))
+    return RowSpans(starts[first], ends[last], first, kinds, len(starts))
 
 
 @kernel

@@ -5,8 +5,9 @@ import dataclasses
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from streamfit.batches import Batch, Messages, Table
 from streamfit.config.files import FileOptions
@@ -14,7 +15,7 @@ from streamfit.errors import StoppedError, StreamfitError
 from streamfit.sources.files import row_hashes, text
 from streamfit.sources.files.fingerprints import Fingerprints
 from streamfit.sources.files.inputs import Input
-from streamfit.sources.files.layout import Wanted
+from streamfit.sources.files.structure import SelectColumns
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +32,8 @@ _UNREADABLE = {
 
 Piece = tuple[Messages | Table | None, bytes]
 """Some rows, and the content that is used up with them."""
-
-
-class Reader(NamedTuple):
-    """The two ways to read one file."""
-
-    contents: Callable[[], Iterator[bytes]]
-    """The bytes by which it is remembered."""
-    payloads: Callable[[int], Iterator[Piece]]
-    """Its rows, but for those within a known length of content."""
+_Passes = tuple[Iterator[bytes], Callable[[int], Iterator[Piece]]]
+"""A file's content, by which it is recognised, and its rows beyond a known length of content."""
 
 
 class FileSource:
@@ -55,7 +49,7 @@ class FileSource:
         options: FileOptions,
         position: dict[str, Any] | None = None,
         again: bool = False,
-        columns: Wanted | None = None,
+        columns: SelectColumns | None = None,
         remember: bool = True,
         schemas: dict[Any, Any] | None = None,
     ) -> None:
@@ -93,82 +87,79 @@ class FileSource:
             log.warning("%s is empty", file.name)
             return
         with contextlib.ExitStack() as resources:
-            reader = self._reader(file, head, resources)
+            contents, pieces = self._open(file, head, resources)
             known = 0
             if not self._again:
-                for known in self._fingerprints.recognise(reader.contents()):  # noqa: B007
+                for known in self._fingerprints.recognise(contents):  # noqa: B007
                     yield None
             if known:
                 log.info("%s was read before: only rows beyond that are learned", file.name)
-            for payload, content in reader.payloads(known):
+            for payload, content in pieces(known):
                 if self._remember:
                     self._fingerprints.extend(content)
                 yield payload
 
-    def _reader(self, file: Input, head: bytes, resources: contextlib.ExitStack) -> Reader:
+    def _open(self, file: Input, head: bytes, resources: contextlib.ExitStack) -> _Passes:
         for magic, cure in _UNREADABLE.items():
             if head.startswith(magic):
                 raise StreamfitError(f"{file.name} is {cure}")
+        read: Callable[[bool], Iterator[tuple[Messages | Table, bytes, float]]]
         if head.startswith(_PARQUET):
-            return self._parquet_reader(file, resources.enter_context(file.seekable(_PARQUET)))
-        if head.startswith(_RECORDING):
-            return self._recording_reader(file, resources.enter_context(file.seekable(_RECORDING)))
-        return self._text_reader(file, head)
+            from streamfit.sources.files.parquet import read_parquet
 
-    def _parquet_reader(self, file: Input, opened: IO[bytes]) -> Reader:
-        from streamfit.sources.files.parquet import parquet_contents, read_parquet
+            opened = resources.enter_context(file.seekable(_PARQUET))
+            read = partial(read_parquet, opened, file.name, self._columns)
+        elif head.startswith(_RECORDING):
+            opened = resources.enter_context(file.seekable(_RECORDING))
+            read = partial(_read_recording, opened, file.name, self.schemas)
+        else:
+            return self._open_text(file, head)
 
-        def payloads(known: int) -> Iterator[Piece]:
-            pieces = read_parquet(opened, file.name, known, self._columns, self._remember)
-            for table, content, file.share_read in pieces:
-                yield table, content
-
-        return Reader(lambda: parquet_contents(opened, file.name), payloads)
-
-    def _recording_reader(self, file: Input, opened: IO[bytes]) -> Reader:
-        from streamfit.sources.files.recording import Recording
-
-        recording = Recording(opened, file.name)
-        recording.schemas = self.schemas
-
-        def payloads(known: int) -> Iterator[Piece]:
+        def pieces(known: int) -> Iterator[Piece]:
             to_skip = known // row_hashes.HASH_BYTES
-            for messages in recording.messages():
-                file.share_read = recording.share_read
-                content = row_hashes.of_messages(messages) if self._remember else b""
-                yield _from_row(messages, to_skip), content
-                to_skip = max(to_skip - len(messages), 0)
+            for payload, content, file.share_read in read(self._remember):
+                yield _from_row(payload, to_skip), content
+                to_skip = max(to_skip - len(payload), 0)
 
-        return Reader(lambda: map(row_hashes.of_messages, recording.messages()), payloads)
+        return (content for _, content, _ in read(True)), pieces
 
-    def _text_reader(self, file: Input, head: bytes) -> Reader:
+    def _open_text(self, file: Input, head: bytes) -> _Passes:
         encoding = self._options.encoding or text.encoding_of(head, file.name)
         # One byte more, so that a short file's last line joins the others even without a line end.
         head_size = len(next(text.as_utf8(iter([head]), encoding))) + file.is_file
 
-        def pieces(last_time: bool = False) -> Iterator[bytes]:
+        def lines(last_time: bool) -> Iterator[bytes]:
             blocks = text.as_utf8(file.blocks(last_time=last_time), encoding)
             return text.whole_lines(blocks, file.name, head_size)
 
         if text.is_json(head):
             from streamfit.sources.files.json_lines import read_json_lines
 
-            return Reader(pieces, lambda known: read_json_lines(pieces(True), file.name, known))
+            return lines(False), partial(read_json_lines, lines(True), file.name)
         from streamfit.sources.files.delimited import read_delimited
 
-        return Reader(
-            pieces,
-            lambda known: read_delimited(
-                pieces(True), file.name, known, self._options, self._columns
-            ),
-        )
+        read = partial(read_delimited, lines(True), file.name, self._options, self._columns)
+        return lines(False), read
 
 
-def _from_row(messages: Messages, row: int) -> Messages | None:
-    if row >= len(messages):
+def _read_recording(
+    file: IO[bytes], name: str, schemas: dict[Any, Any], hashed: bool
+) -> Iterator[tuple[Messages, bytes, float]]:
+    from streamfit.sources.files.recording import Recording
+
+    recording = Recording(file, name)
+    recording.schemas = schemas
+    for messages in recording.messages():
+        yield messages, row_hashes.of_messages(messages) if hashed else b"", recording.share_read
+
+
+def _from_row(payload: Messages | Table, row: int) -> Messages | Table | None:
+    if row >= len(payload):
         return None
+    if isinstance(payload, Table):
+        return Table(payload.frame[row:], payload.source, payload.lines[row:])
     columns = ("values", "keys", "headers", "timestamps", "partitions", "offsets", "sources")
-    return dataclasses.replace(messages, **{c: getattr(messages, c)[row:] for c in columns})
+    return dataclasses.replace(payload, **{c: getattr(payload, c)[row:] for c in columns})
 
 
 def _size(path: str) -> int:

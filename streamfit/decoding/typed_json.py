@@ -1,11 +1,12 @@
 """Quick decoding of JSON messages whose fields are where recent events had them.
 
-A shape is a msgspec type made for one choice of routes. It builds no dict and skips unused fields.
-It must never give another answer than reading the whole document would, so it has a guard, a field
-that accepts no value, on each route that would have been read in place of the chosen one. A message
-that does not fit is no fault: it is left to `documents`.
+A typed decoder has a msgspec type made for one choice of routes. It builds no dict and skips unused
+fields. It must never give another answer than reading the whole document would, so it has a guard,
+a field that accepts no value, on each route that would have been read in place of the chosen one. A
+message that does not fit is no fault: it is left to `documents`.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from streamfit.decoding.cells import CellsBuilder
 from streamfit.decoding.paths import Route
 from streamfit.decoding.plan import Plan
-from streamfit.decoding.rows import Rows
 from streamfit.decoding.unboxing import Unboxer
 
 # In its lax mode, msgspec reads a number in a string as `values` does, or else refuses it.
@@ -26,7 +27,7 @@ _ANY_VALUE = int | str | _NUMBER
 _GUARD = None
 
 
-class NoShape(Exception):
+class NoType(Exception):
     """No type can stand for these routes."""
 
 
@@ -43,49 +44,49 @@ class _Leaf:
 _Tree = dict[str | int, "_Tree | _Leaf | None"]
 
 
-class Shape:
-    """Decodes the messages that have the field of `plan.routes[i]` at `chosen[i]`.
+class TypedDecoder:
+    """Decodes the messages that have the field of `plan.wanted[i]` at `chosen[i]`.
 
-    None stands for a field that they lack. With `sparse` they may lack any; otherwise a message
-    that lacks one does not fit. Nor does one with a key in `forbidden`.
+    None stands for a field that they lack. Where the plan lets fields be missing they may lack
+    any; otherwise a message that lacks one does not fit. Nor does one with a key in `forbidden`.
     """
 
     def __init__(
-        self, plan: Plan, chosen: Sequence[Route | None], forbidden: Sequence[str], sparse: bool
+        self, plan: Plan, chosen: Sequence[Route | None], forbidden: Sequence[str]
     ) -> None:
         self._values = plan.values
         self._leaves: list[_Leaf] = []
         try:
-            kind, make = self._define(_tree(plan, chosen, forbidden, sparse), "")
+            kind, make = self._define(_tree(plan, chosen, forbidden), "")
         except ValueError as error:  # msgspec takes no quote or backslash in a key.
-            raise NoShape from error
+            raise NoType from error
         self._decode = msgspec.json.Decoder(kind, strict=False).decode
         self._blank = make(NoneType)
         columns = {leaf.path: leaf.column for leaf in self._leaves if leaf.column >= 0}
-        self._unboxer = Unboxer(make(object), columns)
+        self._unboxer = Unboxer(make(itertools.count(0.5).__next__), columns)
         self._kept = [leaf for leaf in self._leaves if leaf.others]
 
-    def read(self, texts: list[bytes], first_row: int, rows: Rows) -> list[int]:
+    def read(self, texts: list[bytes], first_row: int, builder: CellsBuilder) -> list[int]:
         """Fill the rows of these messages, and list those that do not fit."""
         events: list[Any] = []
-        misfits = []
+        unmatched = []
         decoding = map(self._decode, texts)
         while len(events) < len(texts):
             try:
                 events.extend(decoding)  # An error keeps what came before it, and goes on after.
             except (ValueError, msgspec.MsgspecError):
-                misfits.append(first_row + len(events))
+                unmatched.append(first_row + len(events))
                 events.append(self._blank)
         run = slice(first_row, first_row + len(events))
-        self._unboxer.copy(events, rows.cells.numbers[run])
+        self._unboxer.copy(events, builder.cells.numbers[run])
         for leaf in self._kept:
             values = list(map(operator.attrgetter(leaf.path), events))
             for other in leaf.others:
-                rows.others[other][run] = values
+                builder.others[other][run] = values
             if leaf.column >= 0:
                 places = np.arange(run.start, run.stop)
-                rows.cells.put(places, np.full_like(places, leaf.column), values, self._values)
-        return misfits
+                builder.cells.put(places, np.full_like(places, leaf.column), values, self._values)
+        return unmatched
 
     def _define(self, tree: _Tree, path: str) -> tuple[Any, Callable[[Any], Any]]:
         """Make a node's type, and a function that fills an instance with values from `new()`."""
@@ -108,18 +109,16 @@ class Shape:
             fields.append((name, kind) if required else (name, kind, makers[name](NoneType)))
         keys = None if is_list else {f"f{index}": str(step) for index, step in enumerate(steps)}
         struct = msgspec.defstruct(
-            "Shape", fields, rename=keys, array_like=is_list, kw_only=True, frozen=True, gc=False
+            "Event", fields, rename=keys, array_like=is_list, kw_only=True, frozen=True, gc=False
         )
         return struct, lambda new: struct(**{name: make(new) for name, make in makers.items()})
 
 
-def _tree(
-    plan: Plan, chosen: Sequence[Route | None], forbidden: Sequence[str], sparse: bool
-) -> _Tree:
+def _tree(plan: Plan, chosen: Sequence[Route | None], forbidden: Sequence[str]) -> _Tree:
     tree: _Tree = {}
-    columns = list(plan.numbers)
+    columns, sparse = list(plan.numbers), plan.fill or plan.requests
     guards: list[Route] = [(key,) for key in forbidden]
-    for slot, (routes, route) in enumerate(zip(plan.routes, chosen, strict=True)):
+    for slot, ((_, routes), route) in enumerate(zip(plan.wanted, chosen, strict=True)):
         if route is None:
             guards += routes
             continue
@@ -131,7 +130,7 @@ def _tree(
         elif leaf.column < 0:
             leaf.column = columns[slot]
         else:
-            raise NoShape
+            raise NoType
     # Guards on keys go first: the objects that they add rule out a list in the same place.
     for route in sorted(guards, key=lambda route: any(isinstance(step, int) for step in route)):
         _add_guard(tree, route)
@@ -142,10 +141,10 @@ def _add_leaf(tree: _Tree, route: Route) -> _Leaf:
     node: _Tree | _Leaf | None = tree
     for depth, step in enumerate(route, 1):
         if not isinstance(node, dict) or (node and _is_list(node) != isinstance(step, int)):
-            raise NoShape
+            raise NoType
         node = node.setdefault(step, _Leaf() if depth == len(route) else {})
     if not isinstance(node, _Leaf):
-        raise NoShape
+        raise NoType
     return node
 
 
@@ -155,11 +154,11 @@ def _add_guard(tree: _Tree, route: Route) -> None:
         return  # A list where an object is expected, or the reverse, does not fit anyway.
     if step not in tree:
         if isinstance(step, int):
-            raise NoShape
+            raise NoType
         tree[step] = {} if rest and isinstance(rest[0], str) else _GUARD
     node = tree[step]
     if node is not _GUARD and not rest:
-        raise NoShape
+        raise NoType
     if isinstance(node, dict):
         _add_guard(node, rest)
 

@@ -11,26 +11,26 @@ import numpy as np
 import polars as pl
 
 from streamfit.events import Ints
-from streamfit.sources.files.layout import Layout
 from streamfit.sources.files.numbers import DecimalMark, looks_like_code, looks_like_number
+from streamfit.sources.files.structure import CsvStructure
 
 
-class Cells:
-    def __init__(self, layout: Layout, decimal: DecimalMark) -> None:
-        self._layout = layout
+class ColumnParser:
+    def __init__(self, structure: CsvStructure, decimal: DecimalMark) -> None:
+        self._structure = structure
         self._decimal = decimal
-        places = (f'"{column}"' for column in range(len(layout.names)))
-        self.header = (layout.separator.join(places) + "\n").encode()
+        places = (f'"{column}"' for column in range(len(structure.names)))
+        self.header = (structure.separator.join(places) + "\n").encode()
         """Goes first, or polars would try to decompress rows that happen to begin with x^."""
-        samples = enumerate(zip(*layout.sample, strict=True))
+        samples = enumerate(zip(*structure.sample, strict=True))
         numeric = {
-            i: cells for i, cells in samples if not layout.wanted.get(i) and _are_numbers(cells)
+            i: cells for i, cells in samples if not structure.wanted.get(i) and _are_numbers(cells)
         }
         decimal.look_at(itertools.chain(*numeric.values()))
-        self._numeric = [i for i in numeric if i in layout.wanted]
+        self._numeric = [i for i in numeric if i in structure.wanted]
 
     def parse(self, strict: bytes, lines: Ints) -> pl.DataFrame:
-        wanted, has_commas = self._layout.wanted, self._decimal.mark == ","
+        wanted, has_commas = self._structure.wanted, self._decimal.mark == ","
         floats = self._numeric if has_commas or self._decimal.reads_points else []
         if has_commas:
             # Told of decimal commas, polars would still take 1.234 for a little over one.
@@ -68,11 +68,11 @@ class Cells:
     ) -> dict[int, pl.Series]:
         if not columns:
             return {}
-        names = self._layout.names
+        names = self._structure.names
         schema: dict[str, pl.DataType] = {str(i): pl.String() for i in range(len(names))}
         frame = pl.read_csv(
             strict,
-            separator=self._layout.separator,
+            separator=self._structure.separator,
             schema=schema | {str(i): pl.Float64() for i in floats},
             columns=columns,
             decimal_comma=decimal_comma,

@@ -12,7 +12,7 @@ from streamfit.config.files import FileOptions
 from streamfit.errors import StreamfitError
 from streamfit.sources.files.numbers import looks_like_number
 
-Wanted = Callable[[Sequence[str]], Mapping[str, bool]]
+SelectColumns = Callable[[Sequence[str]], Mapping[str, bool]]
 """Of a header's names, those to read, each with whether it is text. Empty for a wrong header."""
 
 SEPARATORS = "\t;|,"
@@ -25,7 +25,7 @@ csv.field_size_limit(min(sys.maxsize, 2**31 - 1))  # The length of a line is lim
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvStructure:
     separator: str
     names: list[str]
     """One for each cell of a row. An unnamed column, which is never read, has an empty one."""
@@ -45,7 +45,9 @@ def split_cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
         yield [cell.strip() for cell in row]
 
 
-def find_layout(head: bytes, name: str, options: FileOptions, wanted: Wanted | None) -> Layout:
+def find_structure(
+    head: bytes, name: str, options: FileOptions, wanted: SelectColumns | None
+) -> CsvStructure:
     count = min(max(head.count(b"\n", 0, SAMPLE_BYTES) + 1, FEWEST_LINES), SAMPLE_LINES)
     lines = [line.decode(errors="replace") + "\n" for line in head.split(b"\n", count)[:count]]
     if lines[0].count("\0") > 1:
@@ -67,7 +69,7 @@ def find_layout(head: bytes, name: str, options: FileOptions, wanted: Wanted | N
         raise StreamfitError(f"{name} has over {MOST_COLUMNS:,} columns: keep fewer of them")
     sample = [row for row in body if len(row) == len(names)]
     chosen = _choose_columns(names, sample, name, wanted)
-    return Layout(separator, names, _fewest_cells(names, body), title_lines, chosen, sample)
+    return CsvStructure(separator, names, _fewest_cells(names, body), title_lines, chosen, sample)
 
 
 def _rows_by_line(lines: list[str], separator: str) -> dict[int, list[str]]:
@@ -98,7 +100,7 @@ def _likeliest_separator(lines: list[str]) -> str:
 
 
 def _find_header(
-    rows: dict[int, list[str]], name: str, wanted: Wanted | None
+    rows: dict[int, list[str]], name: str, wanted: SelectColumns | None
 ) -> tuple[list[str], int]:
     """The row that names what the model reads or, failing that, the fullest above the numbers."""
     top = [line for line in rows if line <= MOST_TITLE_LINES]
@@ -148,7 +150,7 @@ def _fewest_cells(names: list[str], body: list[list[str]]) -> int:
 
 
 def _choose_columns(
-    names: list[str], sample: list[list[str]], name: str, wanted: Wanted | None
+    names: list[str], sample: list[list[str]], name: str, wanted: SelectColumns | None
 ) -> dict[int, bool]:
     firsts: dict[str, int] = {}
     for column, label in enumerate(names):

@@ -1,0 +1,89 @@
+"""Decoding once the plan is fixed: a pure function of the plan, the conventions and the bytes.
+
+A payload becomes `Cells` through `messages` or `tables`, gains its derived fields, and is checked
+by `validation`. Nothing here logs or remembers, but for caches that cannot change a result.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from streamfit.batches import NULL, Decoded, Messages, Reject, Requests, Table, reject
+from streamfit.decoding import envelopes
+from streamfit.decoding.cells import Cells, CellsBuilder
+from streamfit.decoding.documents import as_event, parse_json
+from streamfit.decoding.faults import SKIPPED, Fault, Unusable
+from streamfit.decoding.messages import MessageReader
+from streamfit.decoding.plan import Plan
+from streamfit.decoding.times import Times
+from streamfit.decoding.validation import validate
+from streamfit.errors import StreamfitError
+from streamfit.events import Events, Ints
+
+MOST_REQUESTS = 10_000
+
+
+def decode(
+    reader: MessageReader,
+    conventions: dict[str, Any],
+    payload: Messages | Table,
+    refused: Mapping[int, Fault],
+) -> tuple[Decoded, Cells]:
+    """Decode by the reader's plan. `refused` are rows that came before the features were fixed.
+
+    The cells are left with the faults of the rejects alone, in order.
+    """
+    plan = reader.plan
+    if isinstance(payload, Table):
+        from streamfit.decoding import tables
+
+        payload = tables.without_endless_times(payload)
+        cells = tables.read(plan, payload.frame)
+    else:
+        cells = reader.read(payload, refused)
+    events, rows, conventions = _events(plan, conventions, cells)
+    skipped: dict[str, int] = {}
+    faults, cells.faults = cells.faults, {}
+    for row, fault in sorted(faults.items()):
+        if fault.reason in SKIPPED:
+            skipped[fault.reason] = skipped.get(fault.reason, 0) + 1
+        else:
+            cells.faults[row] = fault
+    rejects = [reject(payload, row, f.reason, f.detail) for row, f in cells.faults.items()]
+    if isinstance(payload, Table):
+        rejects = sorted([*payload.broken, *rejects], key=lambda found: found.offset)
+    return Decoded(plan.schema, events, rows, rejects, skipped, conventions), cells
+
+
+def decode_requests(plan: Plan, conventions: dict[str, Any], body: bytes) -> Requests:
+    try:
+        content = parse_json(body, "the body")
+    except Unusable as unusable:
+        raise StreamfitError(unusable.fault.detail) from None
+    items = content if isinstance(content, list) else [content]
+    if len(items) > MOST_REQUESTS:
+        raise StreamfitError(f"the list has {len(items):,} events: send at most {MOST_REQUESTS:,}")
+    builder = CellsBuilder(plan.for_requests, len(items))
+    faults = builder.cells.faults
+    for row, item in enumerate(items):
+        try:
+            builder.add(row, envelopes.unwrap(as_event(item))[0])
+        except Unusable as unusable:
+            faults[row] = Fault("malformed", unusable.fault.detail or "the envelope holds no event")
+    events, rows, _ = _events(plan.for_requests, conventions, builder.flush())
+    if plan.schema is None:
+        events, rows, faults = events[:0], rows[:0], {}
+    rejects = [
+        Reject(f.reason, f.detail, "request", NULL, r, b"") for r, f in sorted(faults.items())
+    ]
+    return Requests(plan.schema, events, rows, rejects, {}, is_list=isinstance(content, list))
+
+
+def _events(
+    plan: Plan, conventions: dict[str, Any], cells: Cells
+) -> tuple[Events, Ints, dict[str, Any]]:
+    clock = Times(plan.values, plan.fields.time_format, conventions)
+    if plan.formulas:
+        from streamfit.decoding.derive import add_derived
+
+        add_derived(plan, cells, clock)
+    return *validate(plan, cells, clock), clock.conventions
