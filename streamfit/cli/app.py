@@ -165,8 +165,8 @@ def _run(name: str, **values: Any) -> None:
     with _stop_on_signals() if COMMANDS[name].stops else contextlib.nullcontext() as stop:
         offered[threading.Event] = stop
         entry = importlib.import_module(f"streamfit.cli.commands.{name}").main
-        wanted = typing.get_type_hints(entry)
-        entry(**{key: supply(key, kind) for key, kind in wanted.items() if key != "return"})
+        hints = typing.get_type_hints(entry)
+        entry(**{key: supply(key, kind) for key, kind in hints.items() if key != "return"})
 
 
 @contextlib.contextmanager

@@ -1,13 +1,13 @@
-"""What `run`, `replay` and `demo` share: the state, the outputs, the server and the ending."""
+"""What `run`, `replay` and `demo` share: their options, the server, the loop and the ending."""
 
 import contextlib
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from streamfit.batches import Batch
 from streamfit.cli import terminal
@@ -15,15 +15,17 @@ from streamfit.config.service import LabelOptions, OutputOptions, PrintOptions, 
 from streamfit.config.web import DEFAULT_LISTEN, WebOptions
 from streamfit.decoding.decoder import Decoder
 from streamfit.errors import StreamfitError
-from streamfit.runtime import loop
-from streamfit.runtime.checkpoints import Checkpoints
-from streamfit.runtime.history import History
-from streamfit.runtime.pipeline import Pipeline
-from streamfit.runtime.reading import Source, read_ahead
-from streamfit.runtime.status import Status
-from streamfit.sinks import outputs
-from streamfit.state import folder as state_folder
-from streamfit.state.state import RequestedOptions, State
+from streamfit.runtime.history import LIVE, REPORT, History
+from streamfit.runtime.loop import Assignment, DecoderFactory, Loop
+from streamfit.runtime.pipeline import Transforms
+from streamfit.runtime.service import Service
+from streamfit.runtime.store import FolderStore
+from streamfit.sinks.challenger import Challenger
+from streamfit.sinks.files import DeadLetterFile, PredictionsFile
+from streamfit.sinks.sink import Sink
+from streamfit.sources.source import Source
+from streamfit.state import folder
+from streamfit.state.state import Metadata, RequestedOptions, State
 from streamfit.transforms.join import JoinLimits
 
 log = logging.getLogger(__name__)
@@ -34,8 +36,15 @@ _SWITCH_SECONDS = 0.001
 learner, which needs the GIL briefly but often."""
 
 
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Resource = TypeVar("Resource", bound=_Closable)
+
+
 @dataclass(frozen=True)
-class Settings:
+class SessionOptions:
     requested: RequestedOptions
     labels: LabelOptions
     store: StateOptions
@@ -44,150 +53,116 @@ class Settings:
     printing: PrintOptions
     stop: threading.Event
 
-    def listening(self) -> "Settings":
+    def listening(self) -> "SessionOptions":
         return replace(self, web=replace(self.web, listen=self.web.listen or DEFAULT_LISTEN))
 
-    def limits(self, state: State) -> JoinLimits | None:
-        timeout = self.labels.timeout_ms
-        if state.metadata.fields.id and timeout is None:
-            raise StreamfitError(
-                "--id needs --label-timeout: say how long features wait for a label, such as 2h"
-            )
-        if timeout is not None and not state.metadata.fields.id:
-            raise StreamfitError("--label-timeout needs --id, the field that pairs the two halves")
-        return None if timeout is None else JoinLimits(timeout, self.labels.max_waiting)
 
-
-def decoder_for(
-    state: State, need_time: bool = False, requests: bool = False, **more: Any
-) -> Decoder:
+def decoder_for(metadata: Metadata, need_time: bool = False, **more: Any) -> Decoder:
     """A decoder that gives what this state's models need."""
-    metadata = state.metadata
-    joins = metadata.fields.id is not None
-    decoder = Decoder(
+    return Decoder(
         metadata.fields,
         schema=metadata.schema,
         fill=metadata.model.fill is not None,
-        need_time=need_time or joins or metadata.model.window_ms > 0,
-        requests=requests,
+        need_time=need_time or metadata.fields.id is not None or metadata.model.window_ms > 0,
         conventions=metadata.decoder,
         **more,
     )
-    metadata.decoder = decoder.conventions
-    return decoder
-
-
-@contextlib.contextmanager
-def watched(settings: Settings, title: str, report: bool = False) -> Iterator[Status]:
-    """A status, served over HTTP if the settings say so."""
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    status = Status(title)
-    if report or settings.web.listen:
-        status.history = History(along_events=report)
-    if not settings.web.listen:
-        yield status
-        return
-    from streamfit.web.server import serving
-
-    with serving(status, settings.web) as url:
-        log.info("dashboard at %s/ and metrics at %s/metrics", url, url)
-        yield status
 
 
 @dataclass
 class Session:
-    settings: Settings
-    status: Status
-    state: State
-    folder: Path | None
+    options: SessionOptions
+    service: Service
+    store: FolderStore | None
     _stack: contextlib.ExitStack
-    _outputs: list[outputs.Sink] = field(default_factory=list)
 
-    def add(self, output: outputs.Sink) -> None:
-        self._outputs.append(self._stack.enter_context(contextlib.closing(output)))
+    def keep(self, resource: Resource) -> Resource:
+        """Close this when the session ends."""
+        self._stack.callback(resource.close)
+        return resource
 
-    def pipeline(self) -> Pipeline:
-        return Pipeline(self.state, self.status, self._outputs, self.settings.limits(self.state))
+    def restore(self) -> State:
+        requested = self.options.requested
+        return self.store.restore(requested) if self.store else requested.fresh()
 
-    def drive(
-        self,
-        source: Source,
-        decoder: Decoder,
-        pipeline: Pipeline,
-        on_saved: Callable[[dict[str, Any]], None] | None = None,
+    def transforms(self, metadata: Metadata) -> Transforms:
+        labels, history = self.options.labels, self.service.history
+        if metadata.fields.id and labels.timeout_ms is None:
+            raise StreamfitError(
+                "--id needs --label-timeout: say how long features wait for a label, such as 2h"
+            )
+        if labels.timeout_ms and not metadata.fields.id:
+            raise StreamfitError("--label-timeout needs --id, which pairs features with a label")
+        join = JoinLimits(labels.timeout_ms, labels.max_waiting) if labels.timeout_ms else None
+        return Transforms(join=join, sampling=history.sampling if history else None)
+
+    def start_task(self, state: State, transforms: Transforms, sinks: Sequence[Sink] = ()) -> None:
+        """Make the one task of a single process, with its output files beside `sinks`."""
+        outputs, metadata = self.options.outputs, state.metadata
+        files: list[Sink] = []
+        if path := _dead_letter_file(self.options):
+            # The name in the state lets a folder be moved, with its own dead letters in it.
+            name = str(path.resolve()) if outputs.dead_letters else DEAD_LETTERS
+            cap = outputs.dead_letter_mb * 1e6
+            files.append(self.keep(DeadLetterFile(path, name, metadata, cap)))
+        if outputs.predictions:
+            files.append(self.keep(PredictionsFile(Path(outputs.predictions), metadata)))
+        task = self.service.new_task(state, self.store, [*files, *sinks], transforms)
+        self.service.tasks.replace({None: task})
+
+    def run(
+        self, source: Source, decoders: DecoderFactory, assignment: Assignment | None = None
     ) -> None:
-        status, settings = self.status, self.settings
-        status.decoder = decoder
-        with contextlib.ExitStack() as stack:
-            checkpoints = None
-            if self.folder:
-                every = settings.store.checkpoint_every
-                checkpoints = Checkpoints(self.folder, every, pipeline, on_saved)
-                stack.callback(checkpoints.close)
-                # The lengths of the output files must be on disk before any row is added.
-                checkpoints.save()
-            update = stack.enter_context(terminal.progress(status.title))
+        service, options = self.service, self.options
+        loop = Loop(service, source, decoders, assignment or Assignment(), options.stop)
+        with terminal.progress(service.title) as update:
 
             def show(batch: Batch) -> None:
-                update(batch.progress, status.outcomes["learned"])
+                update(batch.progress, service.counters.outcomes["learned"])
 
-            loop.drive(read_ahead(source, decoder, settings.stop), pipeline, checkpoints, show)
+            loop.run(options.store.checkpoint_every, show)
 
 
 @contextlib.contextmanager
-def session(settings: Settings, title: str, report: bool = False) -> Iterator[Session]:
-    """Lock and restore the state, start the server and open the outputs; at the end, conclude."""
-    folder = Path(settings.store.state) if settings.store.state else None
+def session(
+    options: SessionOptions, title: str, report: bool = False, dead_letter_topic: str | None = None
+) -> Iterator[Session]:
+    """Lock the state folder and start the server. At the end, print the summary."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    history = History(REPORT if report else LIVE) if report or options.web.listen else None
+    challenger = Challenger(options.outputs.challenger) if options.outputs.challenger else None
+    service = Service(title, history, challenger)
+    store = FolderStore(Path(options.store.state)) if options.store.state else None
     with contextlib.ExitStack() as stack:
-        if folder:
-            stack.enter_context(state_folder.locked(folder))
-        status = stack.enter_context(watched(settings, title, report))
-        state = _restore(folder, settings.requested)
-        settings.limits(state)
-        status.states.append(state)
-        run = Session(settings, status, state, folder, stack)
-        for output in _outputs(settings.outputs, folder, state, status):
-            run.add(output)
-        yield run
-    kept = settings.outputs.dead_letters or (folder and folder / DEAD_LETTERS)
-    conclude(status, settings.printing, f"see {kept}" if kept else "--dead-letters FILE keeps them")
+        if store:
+            stack.enter_context(folder.locked(store.path))
+        if options.web.listen:
+            from streamfit.web.server import serving
+
+            url = stack.enter_context(serving(service, options.web))
+            log.info("dashboard at %s/ and metrics at %s/metrics", url, url)
+        yield Session(options, service, store, stack)
+    if history:
+        history.clear()  # With many keys, the summary needs the room.
+    (terminal.print_json if options.printing.json else terminal.print_summary)(service.summary())
+    kept = _dead_letter_file(options) or (dead_letter_topic and f"topic {dead_letter_topic}")
+    _account_for_rejects(service, f"see {kept}" if kept else "--dead-letters FILE keeps them")
 
 
-def _restore(folder: Path | None, requested: RequestedOptions) -> State:
-    if folder is None or not state_folder.checkpoint_file(folder).exists():
-        return requested.fresh()
-    state = state_folder.load(folder, requested)
-    if learned := state.metadata.outcomes.get("learned"):
-        log.info("continuing from %s, which has learned %s events", folder, f"{learned:,}")
-    return state
+def _dead_letter_file(options: SessionOptions) -> Path | None:
+    if options.outputs.dead_letters:
+        return Path(options.outputs.dead_letters)
+    return Path(options.store.state, DEAD_LETTERS) if options.store.state else None
 
 
-def _outputs(
-    options: OutputOptions, folder: Path | None, state: State, status: Status
-) -> Iterator[outputs.Sink]:
-    yield outputs.RejectLog()
-    if options.challenger:
-        from streamfit.sinks.challenger import Challenger
-
-        yield Challenger(options.challenger, status)
-    cap = options.dead_letter_mb * 1e6
-    if options.dead_letters:
-        path = Path(options.dead_letters)
-        yield outputs.DeadLetterFile(path, str(path.resolve()), state, status, cap)
-    elif folder:
-        yield outputs.DeadLetterFile(folder / DEAD_LETTERS, DEAD_LETTERS, state, status, cap)
-    if options.predictions:
-        yield outputs.PredictionsFile(Path(options.predictions), state)
-
-
-def conclude(status: Status, printing: PrintOptions, where_kept: str) -> None:
-    """Print the summary, and fail if this run rejected events and made use of none."""
-    status.history = None  # With many keys, the summary needs the room.
-    (terminal.print_json if printing.json else terminal.print_summary)(status.summary())
-    if not (rejected := status.outcomes["rejected"]):
+def _account_for_rejects(service: Service, where_kept: str) -> None:
+    """Warn of rejects, or fail if this run made use of no event."""
+    counters = service.counters
+    if not (rejected := counters.outcomes["rejected"]):
         return
-    account = f"rejected {rejected:,} ({terminal.counted(status.rejects)}); {where_kept}"
-    if not status.outcomes["learned"] and not status.outcomes["predicted"]:
-        cause = (status.decoder and status.decoder.advice) or status.first_reject
+    account = f"rejected {rejected:,} ({terminal.counted(counters.rejects)}); {where_kept}"
+    if not counters.outcomes["learned"] and not counters.outcomes["predicted"]:
+        advice = (task.decoder.advice for task in service.tasks if task.decoder)
+        cause = next(filter(None, advice), counters.first_reject)
         raise StreamfitError(f"no event was learned: {cause}; {account}")
     log.warning("%s", account)

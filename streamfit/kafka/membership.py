@@ -10,18 +10,19 @@ An assignment is only advice. What keeps an old owner from writing is in `transa
 import contextlib
 import threading
 import time
+from collections.abc import Collection, Iterator
 
-import kafka
-from kafka import errors
-from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka import OffsetAndMetadata, TopicPartition, errors
 
 from streamfit.config.kafka import KafkaOptions
-from streamfit.errors import StreamfitError
-from streamfit.kafka.clients import connect
+from streamfit.errors import LostError, StreamfitError
+from streamfit.kafka.clients import Topic, connect, describe
+from streamfit.kafka.internals import GroupConsumer
 
 _DEFAULTS = {"session_timeout_ms": 15_000, "heartbeat_interval_ms": 500}
 """Members hear of a rebalance by their heartbeat, so it sets the pace of a handover."""
 _JOIN_STEP_MS = 1_000
+_ANSWER_MS = 5_000
 _LOOK_SECONDS = 0.15
 _HANDOVER_SECONDS = 10
 """How long the group is kept waiting for a last commit. Beyond it, some work is done again."""
@@ -34,16 +35,8 @@ class Membership:
         self.held: frozenset[int] = frozenset()
         """Set by the worker. The group does not get a revoked partition while it is here."""
         self._group, self._topic = group, topic
-        self._assignor = CooperativeStickyAssignor()
-        self._consumer = connect(
-            kafka.KafkaConsumer,
-            options,
-            _DEFAULTS,
-            group_id=group,
-            enable_auto_commit=False,
-            partition_assignment_strategy=[self._assignor],
-        )
-        self._coordinator = self._consumer._coordinator
+        self._consumer = connect(GroupConsumer, options, _DEFAULTS, group_id=group)
+        self.confirmed_since = self._consumer.confirmed_since
         self._failure: Exception | None = None
         self._closing = threading.Event()
         self._consumer.subscribe([topic])
@@ -59,11 +52,6 @@ class Membership:
             )
         if self._failure:
             raise self._failure
-
-    def confirmed_since(self, moment: float) -> bool:
-        """Whether the group has since answered that the assignment still stands."""
-        answered: bool = self._coordinator.heartbeat.last_receive > moment
-        return answered and self._coordinator.stable() and not self._coordinator.need_rejoin()
 
     def close(self) -> None:
         """Leave, so that the others need not wait for the session to run out."""
@@ -86,10 +74,9 @@ class Membership:
                 self._consumer.close(timeout_ms=_JOIN_STEP_MS)
 
     def _poll(self) -> bool:
-        if self._consumer.group_metadata().generation_id < 0:
-            # The assignor would go on claiming the partitions that an evicted member has lost.
-            self.assigned = self._assignor.member_assignment = None
-        if not self._coordinator.poll(_JOIN_STEP_MS):
+        if not self._consumer.is_member():
+            self.assigned = None
+        if not self._consumer.join(_JOIN_STEP_MS):
             return False
         self.assigned = assigned = frozenset(p.partition for p in self._consumer.assignment())
         # A revoked partition is given to its next owner by the next join, which can wait.
@@ -98,3 +85,33 @@ class Membership:
             if self._closing.wait(_LOOK_SECONDS / 10):
                 break
         return True
+
+
+class GroupQueries:
+    """Questions about a group, on a connection that never queues behind a fetch or a join."""
+
+    def __init__(self, options: KafkaOptions, group: str) -> None:
+        # A reader of committed records would wait for the open transactions.
+        fixed = {"group_id": group, "isolation_level": "read_uncommitted"}
+        self._consumer = connect(GroupConsumer, options, None, **fixed)
+
+    def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        with _answered():
+            return describe(self._consumer, names, _ANSWER_MS)
+
+    def committed(self, of: Collection[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
+        with _answered():
+            return dict(self._consumer.group_offsets(of, _ANSWER_MS))
+
+    def close(self) -> None:
+        self._consumer.close(timeout_ms=200)
+
+
+@contextlib.contextmanager
+def _answered() -> Iterator[None]:
+    try:
+        yield
+    except errors.AuthorizationError as error:
+        raise StreamfitError(f"Kafka refused this user ({error}): check its ACLs") from None
+    except errors.KafkaError as error:
+        raise LostError(f"Kafka does not answer ({error})") from None

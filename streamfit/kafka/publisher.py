@@ -22,7 +22,8 @@ from streamfit.batches import NULL
 from streamfit.config.kafka import KafkaOptions, check_topic_name
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints
-from streamfit.kafka.clients import BatchProducer, MissingTopicError, connect, describe
+from streamfit.kafka.clients import MissingTopicError, connect, describe
+from streamfit.kafka.internals import BatchProducer
 from streamfit.kafka.wire.record_batch_writing import (
     Headers,
     key_hashes,

@@ -54,8 +54,6 @@ class Transactions(Publisher):
         self._name = name
         self._topics.update(topics)
         self._begun: float | None = None
-        # After some errors the library would take the id again by itself, keeping a stale state.
-        self.producer._transaction_manager._supports_epoch_bump = lambda: False
 
     def fence(self) -> None:
         """Become the only writer. When this returns, the last owner's transaction has ended."""
@@ -140,7 +138,7 @@ class Transactions(Publisher):
         try:
             yield
         except (errors.KafkaError, StreamfitError) as error:
-            cause = self.producer._transaction_manager.last_error or error
+            cause = self.producer.transaction_error or error
             if isinstance(cause, errors.AuthorizationError):
                 raise StreamfitError(
                     f"Kafka refused a transaction ({cause}): grant this user the transactional id"

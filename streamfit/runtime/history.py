@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfit.events import NO_TIME, Coded, Events, Floats
+from streamfit.events import NO_TIME, Coded, Events, Floats, Ints
 from streamfit.model.models import Models, Outcome
 
 FIGURES = (
@@ -41,6 +41,21 @@ _RECENT_EVENTS = 200_000
 _RATE_SECONDS = 5
 
 
+class Sampling(NamedTuple):
+    """How many events lie between two frames."""
+
+    along_events: bool
+    share: int
+    per_model: int
+    """A frame costs in proportion to the models, so more models wait longer for the next."""
+
+    def interval(self, events: int, models: int) -> int:
+        return max(self.per_model * models, events // self.share)
+
+
+LIVE, REPORT = Sampling(False, 16, 50), Sampling(True, 200, 2)
+
+
 class Past(NamedTuple):
     """One model's frames, oldest first. NaN is undefined."""
 
@@ -55,8 +70,8 @@ class _Frame(NamedTuple):
     place: int
     """The frame's number in a live history, and the count of events in a report's."""
     time: float
-    model_sets: dict[int, tuple[Floats, Floats]]
-    """The figures and θs of each bank's models."""
+    model_sets: dict[int, tuple[Ints, Floats, Floats]]
+    """The serial numbers, figures and θs of each task's models."""
     size: int
 
 
@@ -71,10 +86,10 @@ class _Piece(NamedTuple):
 
 
 class History:
-    """The loop calls `room` and `observe`; the web server reads. All hold the status's lock."""
+    """The loop calls `observe`, and the web server reads. Both hold the tasks' lock."""
 
-    def __init__(self, along_events: bool = False) -> None:
-        self._along_events = along_events
+    def __init__(self, sampling: Sampling) -> None:
+        self.sampling, self._along_events = sampling, sampling.along_events
         self._model_sets: weakref.WeakKeyDictionary[Models, int] = weakref.WeakKeyDictionary()
         self._numbers = itertools.count()
         self._frames: list[_Frame] = []
@@ -83,13 +98,12 @@ class History:
         self._seen = 0
         self._due_events = 1
         self._due_clock = 0.0
-        self._time = np.nan if along_events else time.time() * 1000
+        self._time = np.nan if sampling.along_events else time.time() * 1000
         self._last_event = time.monotonic()
         self._marks = deque([(self._last_event, 0)], maxlen=20 * _RATE_SECONDS)
 
-    def room(self) -> int:
-        """How many events may be learned before the next look."""
-        return max(1, self._due_events - self._seen)
+    def clear(self) -> None:
+        self._frames.clear()
 
     def observe(self, models: Models, events: Events, outcome: Outcome) -> None:
         """Take note of events that `models` has just learned."""
@@ -122,13 +136,14 @@ class History:
 
     def past(self, models: Models, index: int, coefficients: list[int]) -> Past:
         """A model's frames from its first event to the present, with some of its coefficients."""
-        bank = self._model_sets.get(models, -1)
-        rows = [
-            (frame.time, *(table[index] for table in frame.model_sets[bank]))
-            for frame in self._frames
-            if bank in frame.model_sets and index < len(frame.model_sets[bank][0])
-        ]
-        rows.append((self._time, *(table[0] for table in _tables(models, index, index + 1))))
+        number, serial = self._model_sets.get(models, -1), models.serials[index]
+        rows = []
+        for frame in self._frames:
+            if number in frame.model_sets:
+                serials, *tables = frame.model_sets[number]
+                if (at := serials.searchsorted(serial)) < len(serials) and serials[at] == serial:
+                    rows.append((frame.time, *(table[at] for table in tables)))
+        rows.append((self._time, *(table[0] for table in _tables(models, index, index + 1)[1:])))
         times, figures, ragged = zip(*rows, strict=True)
         thetas = np.full((len(rows), 3, max(theta.shape[1] for theta in ragged)), np.nan)
         for row, theta in zip(thetas, ragged, strict=True):
@@ -163,21 +178,15 @@ class History:
     def _take_frame(self) -> None:
         started = time.thread_time()
         share = MAX_BYTES // _FEWEST_FRAMES // len(self._model_sets)
-        model_sets = {
-            number: _tables_within(bank, share) for bank, number in self._model_sets.items()
-        }
+        model_sets = {number: _tables_within(of, share) for of, number in self._model_sets.items()}
         size = sum(table.nbytes for tables in model_sets.values() for table in tables)
         place = self._seen if self._along_events else next(self._numbers)
         self._frames.append(_Frame(place, self._time, model_sets, size))
         while len(self._frames) > MAX_FRAMES or sum(f.size for f in self._frames) > MAX_BYTES:
             del self._frames[self._least_missed()]
 
-        # A frame costs in proportion to the models, so more models wait longer for the next.
         model_count = sum(map(len, self._model_sets))
-        if self._along_events:
-            self._due_events = self._seen + max(2 * model_count, self._seen // 200)
-        else:
-            self._due_events = self._seen + max(50 * model_count, self._seen // 16)
+        self._due_events = self._seen + self.sampling.interval(self._seen, model_count)
         cost = time.thread_time() - started
         self._due_clock = time.monotonic() + max(_FRAME_SECONDS, cost / _SHARE_OF_TIME)
 
@@ -190,17 +199,17 @@ class History:
         return 1 + int(holes.argmin())
 
 
-def _tables(models: Models, start: int, stop: int) -> tuple[Floats, Floats]:
+def _tables(models: Models, start: int, stop: int) -> tuple[Ints, Floats, Floats]:
     overview = models.overview()
     figures = np.array([getattr(overview, name)[start:stop] for name in FIGURES], float).T
-    return figures, models.thetas(np.arange(start, stop))
+    return models.serials[start:stop].copy(), figures, models.thetas(np.arange(start, stop))
 
 
-def _tables_within(models: Models, size: int) -> tuple[Floats, Floats]:
+def _tables_within(models: Models, size: int) -> tuple[Ints, Floats, Floats]:
     """The tables of as many of the oldest models as fit in `size` bytes."""
     count = len(models)
     if count > 1:
         widest = 1 + len(models.schema.features)
         widest += len(models.schema.categoricals) * (models.options.max_levels + 1)
-        count = min(count, size // (8 * (len(FIGURES) + 3 * widest)))
+        count = min(count, size // (8 * (1 + len(FIGURES) + 3 * widest)))
     return _tables(models, 0, count)

@@ -1,38 +1,110 @@
-"""The one loop behind `run`, `replay` and `demo`."""
+"""The one loop behind `run`, `replay` and `demo`, for a single process and for a group's worker."""
 
 import contextlib
-from collections.abc import Callable, Generator
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from streamfit.batches import Batch
-from streamfit.runtime.checkpoints import Checkpoints
-from streamfit.runtime.pipeline import Pipeline
-from streamfit.runtime.reading import Step
+from streamfit.batches import Batch, Decoded
+from streamfit.decoding.decoder import Decoder
+from streamfit.errors import StoppedError
+from streamfit.runtime.commits import Committer
+from streamfit.runtime.reading import ReadAhead
+from streamfit.runtime.service import Service
+from streamfit.runtime.task import Task
+from streamfit.sources.source import Source, TaskId
+from streamfit.state.state import Metadata
+
+DecoderFactory = Callable[[Metadata, threading.Event], Decoder]
+"""Makes a decoder that goes on from a state. The event ends its waits for a registry."""
+
+_WAIT_SECONDS = 0.05
+"""The longest that a stop, a command or a rebalance waits for an idle loop."""
 
 
-def drive(
-    steps: Generator[Step, None, None],
-    pipeline: Pipeline,
-    checkpoints: Checkpoints | None,
-    on_batch: Callable[[Batch], None],
-) -> None:
-    """Learn until the steps end, and then save.
+class Assignment:
+    """Which tasks a process holds. These are the answers for tasks that it holds for good."""
 
-    If reading fails, all that was learned is saved before the error is raised. If learning fails,
-    the state is part way through a batch, and the last checkpoint stays.
-    """
-    status, state_is_whole = pipeline.status, True
-    try:
-        with contextlib.closing(steps):
-            for batch, decoded in steps:
-                state_is_whole = False
-                pipeline.learn(batch, decoded)
-                state_is_whole = True
-                status.lag = batch.lag
-                status.beat(batch.problem)
-                on_batch(batch)
-                if checkpoints:
-                    checkpoints.tick()
-        pipeline.finish()
-    finally:
-        if checkpoints and state_is_whole:
-            checkpoints.save()
+    def update(self, committer: Committer) -> None:
+        """Take tasks, and give them up."""
+
+    def problem(self) -> str | None:
+        """Why some tasks are missing, if they are."""
+
+    def process(self, task: Task, batch: Batch, decoded: Decoded | None) -> None:
+        task.process(batch, decoded)
+
+    def may_commit(self) -> bool:
+        return True
+
+    def is_finished(self, committer: Committer) -> bool:
+        """Whether the work is done, now that the tasks' input has ended."""
+        return True
+
+
+@dataclass
+class Loop:
+    service: Service
+    source: Source
+    decoder_for: DecoderFactory
+    assignment: Assignment
+    stop: threading.Event
+
+    def run(self, commit_every: float, on_batch: Callable[[Batch], None]) -> None:
+        """Learn until the input ends or `stop` is set, and then commit.
+
+        If reading fails, all that was learned is committed before the error is raised. If learning
+        fails, a state is part way through a batch, and its last commit stays.
+        """
+        tasks = self.service.tasks
+        committer = Committer(tasks, commit_every, self.service.commits, self.assignment.may_commit)
+        try:
+            # The lengths of the output files must be on disk before any row is added.
+            committer.commit()
+            with contextlib.suppress(StoppedError):
+                while self._follow(tasks.by_id, committer, on_batch):
+                    pass
+            for task in tasks:
+                task.pipeline.finish()
+            committer.commit()
+        finally:
+            committer.close()
+            for task in tasks:
+                task.close()
+
+    def _follow(
+        self, held: Mapping[TaskId, Task], committer: Committer, on_batch: Callable[[Batch], None]
+    ) -> bool:
+        """Run some tasks. Returns whether they were replaced, so that reading must begin anew."""
+        assignment, health = self.assignment, self.service.health
+        with contextlib.closing(self._read(held)) as reader:
+            while self.service.tasks.by_id is held:
+                if self.stop.is_set():
+                    reader.stop.set()  # What it has read is still learned: a pipe gives it once.
+                if reader.has_ended and (self.stop.is_set() or assignment.is_finished(committer)):
+                    return False
+                try:
+                    step = reader.get(_WAIT_SECONDS)
+                except BaseException:
+                    committer.commit()
+                    raise
+                if step or reader.has_ended:
+                    problem = assignment.problem()
+                    health.restored |= not problem
+                    health.beat((step[0].problem if step else None) or problem)
+                if step and (task := held.get(step[0].task)):
+                    assignment.process(task, *step)
+                    on_batch(step[0])
+                for task in held.values():
+                    task.run_commands()
+                committer.tick()
+                if not self.stop.is_set():
+                    assignment.update(committer)
+        return not self.stop.is_set()
+
+    def _read(self, tasks: Mapping[TaskId, Task]) -> ReadAhead:
+        stop, decoders, positions = threading.Event(), {}, {}
+        for name, task in tasks.items():
+            task.decoder = decoders[name] = self.decoder_for(task.state.metadata, stop)
+            positions[name] = task.state.metadata.position
+        return ReadAhead(self.source(positions, stop), decoders, stop)

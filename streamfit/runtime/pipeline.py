@@ -1,4 +1,4 @@
-"""One decoded batch through the join, the models and the outputs."""
+"""A task's path for decoded events: its transforms, then its models, then its sinks."""
 
 import logging
 from collections import Counter
@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.batches import Batch, Decoded, Messages, Reject, Table, reject
+from streamfit.batches import Decoded, Messages, Reject, Table, reject
 from streamfit.events import NO_MODEL, Events, Floats, Ints
 from streamfit.model.models import Alarms
-from streamfit.runtime.status import Status
-from streamfit.sinks.outputs import Sink
+from streamfit.runtime.counters import Counters
+from streamfit.runtime.history import History, Sampling
+from streamfit.runtime.lock import FairLock
+from streamfit.sinks.sink import Sink
 from streamfit.state.state import State
 from streamfit.transforms.delay import Delay
 from streamfit.transforms.join import JoinLimits
@@ -22,126 +24,133 @@ log = logging.getLogger(__name__)
 
 _VALUES_PER_PIECE = 170_000
 """Bounds the work done under the lock to a few milliseconds, so that requests get their turn."""
+_NO_MODEL = "too_many_models", "a new key, and there is no room: raise --max-models or --max-memory"
+_NO_SLOT = "too_many_waiting", "there is no room to wait: raise --max-waiting"
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """What happens to a batch before the models, in this order."""
+
+    pacer: Pacer | None = None
+    delay: Delay | None = None
+    join: JoinLimits | None = None
+    sampling: Sampling | None = None
+    """Cuts it into pieces, so that charts have points within a large batch."""
 
 
 @dataclass
 class Pipeline:
     state: State
-    status: Status
-    outputs: Sequence[Sink] = ()
-    limits: JoinLimits | None = None
-    """Given when features and labels come apart."""
-    delay: Delay | None = None
-    pacer: Pacer | None = None
+    transforms: Transforms
+    sinks: Sequence[Sink]
+    lock: FairLock
+    counters: Counters
+    history: History | None
+    _sharers: int = 1
 
-    def learn(self, batch: Batch, decoded: Decoded | None) -> None:
-        """Take one step of a source. The state and its position then agree, and can be saved."""
-        if batch.payload is not None and decoded is not None:
-            rejects = decoded.rejects + self._learn_events(batch.payload, decoded)
-            self._account(len(batch.payload), decoded, rejects)
-        self.state.metadata.position.update(batch.position)
+    def process(self, payload: Messages | Table, decoded: Decoded) -> None:
+        refused = self._transform(payload, decoded) if len(decoded.events) else []
+        rejects, counters = decoded.rejects + refused, self.counters
+        self._count({"rejected": len(rejects), **decoded.skipped}, [r.reason for r in rejects])
+        if rejects:
+            counters.first_reject = counters.first_reject or rejects[0].detail
+            dropped = sum(sink.rejected(rejects) or 0 for sink in self.sinks)
+            counters.dead_letters_dropped += dropped
+            self.state.metadata.dead_letters_dropped += dropped
+        if len(decoded.events) <= len(refused):
+            counters.rejects_in_a_row += len(rejects)
+        else:
+            counters.rejects_in_a_row = min(len(rejects), len(payload) - 1 - int(decoded.rows[-1]))
 
     def finish(self) -> None:
         """The input has ended, so let out the labels that were held back."""
-        if self.delay and (labels := self.delay.rest()) is not None:
-            self._pair_and_score(labels)
+        if self.transforms.delay and (labels := self.transforms.delay.rest()) is not None:
+            self._join_and_learn(labels)
 
     def flush(self) -> list[str | None]:
-        """Ready the outputs for a checkpoint, and return the keys whose models changed."""
+        """Ready the sinks for a commit, and return the keys whose models changed."""
         changed = [] if self.state.models is None else self.state.models.take_changed()
-        for output in self.outputs:
-            output.flush(self.state, map(self._summary, changed))
+        for sink in self.sinks:
+            sink.flush(self.state.metadata, map(self._change, changed))
         return changed
 
-    def _summary(self, key: str | None) -> dict[str, Any]:
-        assert self.state.models is not None
-        with self.status.lock:
-            return self.state.models.summary(key)
+    def share_limits(self, pipelines: Sequence["Pipeline"]) -> None:
+        """Have the limits on models, memory and waiting events in common with these."""
+        self._sharers = max(len(pipelines), 1)
+        if self.state.models is not None:
+            others = (pipeline.state.models for pipeline in pipelines)
+            self.state.models.neighbours = [models for models in others if models is not None]
 
-    def _learn_events(self, payload: Messages | Table, decoded: Decoded) -> list[Reject]:
-        if not len(decoded.events):
-            return []
+    def _change(self, key: str | None) -> tuple[str | None, dict[str, Any] | None]:
+        models = self.state.models
+        assert models is not None
+        with self.lock:
+            return key, None if models.index(key) is None else models.summary(key)
+
+    def _transform(self, payload: Messages | Table, decoded: Decoded) -> list[Reject]:
+        """Learn the events, and return those for which there was no room."""
         if self.state.models is None and decoded.schema:
-            with self.status.lock:
+            with self.lock:
                 self.state.start_models(decoded.schema)
-        rejects = []
-        times = decoded.events.time
-        for piece in (
-            self.pacer.pieces(times) if self.pacer and times is not None else [slice(None)]
-        ):
+        pacer, times, rejects = self.transforms.pacer, decoded.events.time, []
+        for piece in pacer.pieces(times) if pacer and times is not None else [slice(None)]:
             events, rows = decoded.events[piece], decoded.rows[piece]
-            if self.delay:
-                events, causes = self.delay.split(events)
+            if self.transforms.delay:
+                events, causes = self.transforms.delay.split(events)
                 rows = rows[causes]
-            for (reason, detail), refused in self._pair_and_score(events).items():
-                rejects += [reject(payload, row, reason, detail) for row in rows[refused].tolist()]
+            for cause, refused in self._join_and_learn(events).items():
+                rejects += [reject(payload, row, *cause) for row in rows[refused].tolist()]
         return rejects
 
-    def _pair_and_score(self, events: Events) -> dict[tuple[str, str], Ints]:
-        """Learn the events, and return the rows for which there was no room, by cause."""
-        no_model = (
-            "too_many_models",
-            "a new key, and there is no room: raise --max-models or --max-memory",
-        )
-        if self.limits is None:
-            return {no_model: self._score(events)}
-        joined = self.state.open_join().pair(events, self.limits)
+    def _join_and_learn(self, events: Events) -> dict[tuple[str, str], Ints]:
+        if (limits := self.transforms.join) is None:
+            return {_NO_MODEL: self._learn(events)}
+        limits = JoinLimits(limits.timeout, max(1, limits.waiting // self._sharers))
+        joined = self.state.open_join().pair(events, limits)
         self._count(joined.outcomes)
-        no_room = ("too_many_waiting", "there is no room to wait: raise --max-waiting")
-        return {
-            no_model: joined.rows[self._score(joined.events, joined.records, joined.slots)],
-            no_room: joined.refused,
-        }
+        refused = self._learn(joined.events, joined.records, joined.slots)
+        return {_NO_MODEL: joined.rows[refused], _NO_SLOT: joined.refused}
 
-    def _score(
+    def _learn(
         self, events: Events, records: Floats | None = None, slots: Ints | None = None
     ) -> Ints:
         """Predict and learn, piece by piece. Return the labelled rows that found no model."""
-        models, status, history = self.state.models, self.status, self.status.history
+        models, counters, sampling = self.state.models, self.counters, self.transforms.sampling
         most = _VALUES_PER_PIECE // (events.x.shape[1] + 10 * len(events.categories) + 10)
-        start, homeless = 0, [np.empty(0, np.int64)]
+        start, refused = 0, [np.empty(0, np.int64)]
         while models is not None and start < len(events):
-            rows = slice(start, start + max(1, min(most, history.room() if history else most)))
+            seen = counters.outcomes["learned"] + counters.outcomes["predicted"]
+            size = min(most, sampling.interval(seen, len(models))) if sampling else most
+            rows = slice(start, start + max(1, size))
             piece = events[rows]
-            with status.lock:
+            with self.lock:
                 outcome = models.learn(piece, records, None if slots is None else slots[rows])
-                if history:
-                    history.observe(models, piece, outcome)
-                status.level_overflows += outcome.level_overflows
+                if self.history:
+                    self.history.observe(models, piece, outcome)
+                counters.level_overflows += outcome.level_overflows
                 for key, alarm in outcome.alarms:
-                    status.note_alarm(key, alarm.kind)
+                    counters.note_alarm(key, alarm.kind)
             _log_alarms("alarm", outcome.alarms)
             _log_alarms("corrected alarm", outcome.corrections)
             predictions = outcome.predictions
             # Each NumPy call gives up the GIL, so the usual batch makes none.
             if outcome.learned < len(piece):
-                refused = (predictions.model_events == NO_MODEL) & ~np.isnan(piece.y)
-                homeless.append(start + np.flatnonzero(refused))
-                piece, predictions = piece[~refused], predictions[~refused]
+                lacks_model = (predictions.model_events == NO_MODEL) & ~np.isnan(piece.y)
+                refused.append(start + np.flatnonzero(lacks_model))
+                piece, predictions = piece[~lacks_model], predictions[~lacks_model]
             self._count({"learned": outcome.learned, "predicted": len(piece) - outcome.learned})
-            for output in self.outputs:
-                output.scored(piece, predictions)
+            for sink in self.sinks:
+                sink.scored(models.schema, piece, predictions)
             start = rows.stop
-        return np.concatenate(homeless)
-
-    def _account(self, size: int, decoded: Decoded, rejects: list[Reject]) -> None:
-        self._count({"rejected": len(rejects), **decoded.skipped}, [r.reason for r in rejects])
-        if rejects:
-            self.status.first_reject = self.status.first_reject or rejects[0].detail
-            for output in self.outputs:
-                output.rejected(rejects)
-        if len(decoded.events) <= len(rejects) - len(decoded.rejects):
-            self.status.rejects_in_a_row += len(rejects)
-        else:
-            last_good = int(decoded.rows[-1])
-            self.status.rejects_in_a_row = min(len(rejects), size - 1 - last_good)
+        return np.concatenate(refused)
 
     def _count(self, outcomes: Mapping[str, int], reasons: Sequence[str] = ()) -> None:
-        metadata, status = self.state.metadata, self.status
-        with status.lock:
+        metadata = self.state.metadata
+        with self.lock:
             for counts, for_life, for_process in (
-                (outcomes, metadata.outcomes, status.outcomes),
-                (Counter(reasons) if reasons else {}, metadata.rejects, status.rejects),
+                (outcomes, metadata.outcomes, self.counters.outcomes),
+                (Counter(reasons) if reasons else {}, metadata.rejects, self.counters.rejects),
             ):
                 for name, count in counts.items():
                     if count:

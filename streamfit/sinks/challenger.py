@@ -7,7 +7,7 @@ from typing import Any
 
 from streamfit.errors import StreamfitError
 from streamfit.events import Events, Predictions, Schema
-from streamfit.sinks.outputs import Sink
+from streamfit.sinks.sink import Sink
 
 log = logging.getLogger(__name__)
 
@@ -16,21 +16,21 @@ RUNNING_EVENTS = 1000
 
 
 class Challenger(Sink):
-    def __init__(self, name: str, status: Any) -> None:
+    def __init__(self, name: str) -> None:
         self._template: Any = _build(name)
         self._models: dict[str | None, Any] = {}
-        self._status = status
         self._count, self._cost = 0, 0.0
-        status.challenger = name
+        self.name = name
+        self.running_cost: float | None = None
 
-    def scored(self, events: Events, predictions: Predictions) -> None:
+    def scored(self, schema: Schema, events: Events, predictions: Predictions) -> None:
         if self._template is None:
             return
         try:
-            self._learn(events, self._status.model_sets()[0].schema)
+            self._learn(events, schema)
         except Exception as error:  # It is outside code, and must never stop the service.
             log.error("the challenger failed, and is dropped: %r", error)
-            self._template = self._status.challenger_cost = None
+            self._template = self.running_cost = None
             self._models.clear()
 
     def _learn(self, events: Events, schema: Schema) -> None:
@@ -49,7 +49,7 @@ class Challenger(Sink):
             if not math.isfinite(self._cost):
                 raise OverflowError("its predictions are no longer finite")
             model.learn_one(x, y)
-        self._status.challenger_cost = self._cost if self._count else None
+        self.running_cost = self._cost if self._count else None
 
 
 def _build(name: str) -> Any:

@@ -1,18 +1,18 @@
-"""Outputs that go to Kafka topics: predictions, dead letters and models."""
+"""Sinks that go to Kafka topics: predictions, dead letters and models."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import repeat
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamfit.batches import Reject
 from streamfit.config.service import TopicOptions
-from streamfit.events import Events, Predictions
-from streamfit.kafka.publisher import Publisher
-from streamfit.sinks.outputs import Sink, describe
-from streamfit.state.state import State
+from streamfit.events import Events, Predictions, Schema
+from streamfit.kafka.publisher import Destination, Publisher
+from streamfit.sinks.rejects import describe
+from streamfit.sinks.sink import Changes, Sink
+from streamfit.state.state import Metadata
 
 _encode = msgspec.json.Encoder().encode
 _CUT = 4096
@@ -30,16 +30,16 @@ class _Prediction(msgspec.Struct, gc=False):
     model_events: int
 
 
-class Topics(Sink):
+def ensure_topics(publisher: Publisher, options: TopicOptions) -> dict[str, Destination]:
+    topics = filter(None, vars(options).values())
+    return {topic: publisher.ensure_topic(topic, topic == options.models_topic) for topic in topics}
+
+
+class TopicSink(Sink):
     def __init__(self, publisher: Publisher, options: TopicOptions) -> None:
         self._publisher, self._options = publisher, options
 
-    def create(self) -> None:
-        for topic in vars(self._options).values():
-            if topic:
-                self._publisher.ensure_topic(topic, compacted=topic == self._options.models_topic)
-
-    def scored(self, events: Events, predictions: Predictions) -> None:
+    def scored(self, schema: Schema, events: Events, predictions: Predictions) -> None:
         if not (topic := self._options.predictions_topic):
             return
         if events.id is not None:  # A label is scored by a prediction that went out before.
@@ -81,11 +81,10 @@ class Topics(Sink):
             topic, [r.value for r in rejects], [r.key for r in rejects], headers
         )
 
-    def flush(self, state: State, changed: Iterable[dict[str, Any]]) -> None:
+    def flush(self, metadata: Metadata, changes: Changes) -> None:
         if topic := self._options.models_topic:
-            latest = {(model["key"] or "").encode(): _encode(model) for model in changed}
+            latest = {
+                (key or "").encode(): _encode(model) if model else None for key, model in changes
+            }
             self._publisher.send(topic, list(latest.values()), list(latest))
         self._publisher.flush()
-
-    def close(self) -> None:
-        self._publisher.close()

@@ -1,4 +1,4 @@
-"""Prometheus metrics, read from the status at each scrape.
+"""Prometheus metrics, read from the service at each scrape.
 
 Nothing is kept between scrapes, so a key that has moved to another worker leaves no stale series.
 An undefined value is left out, since a 0 would read as a perfect cost.
@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from streamfit.model.alarms import KINDS
-from streamfit.runtime.status import Status
+from streamfit.runtime.service import Service
 from streamfit.web.model_list import ModelList
 
 HELP = {
@@ -68,22 +68,22 @@ class _Sample(NamedTuple):
     labels: dict[str, str] = {}  # noqa: RUF012
 
 
-def registry(status: Status, max_series: int) -> CollectorRegistry:
+def registry(service: Service, max_series: int) -> CollectorRegistry:
     made = CollectorRegistry()
-    made.register(_StatusCollector(status, max_series))
+    made.register(_Collector(service, max_series))
     ProcessCollector(registry=made)
     return made
 
 
-class _StatusCollector(Collector):
-    def __init__(self, status: Status, max_series: int) -> None:
-        self._status = status
+class _Collector(Collector):
+    def __init__(self, service: Service, max_series: int) -> None:
+        self._service = service
         self._max_series = max_series
 
     def collect(self) -> Iterator[Metric]:
-        with self._status.lock:
-            model_list = ModelList(self._status)
-            samples = [*_service(self._status), *_models(model_list, self._max_series)]
+        with self._service.tasks.lock:
+            model_list = ModelList(self._service)
+            samples = [*_process(self._service), *_models(model_list, self._max_series)]
         families = {name: _family(name) for name in HELP}
         for name, value, labels in samples:
             if value is not None and math.isfinite(value):
@@ -96,28 +96,26 @@ def _family(name: str) -> Metric:
     return Metric(_PREFIX + stem, HELP[name], "gauge" if stem == name else "counter")
 
 
-def _service(status: Status) -> Iterator[_Sample]:
+def _process(service: Service) -> Iterator[_Sample]:
     # A counter that is born at 1 hides its first step from increase(), so these start at 0.
-    for outcome in sorted({"learned", "rejected", *status.outcomes}):
-        yield _Sample("events_total", status.outcomes[outcome], {"outcome": outcome})
+    for outcome in sorted({"learned", "rejected", *service.counters.outcomes}):
+        yield _Sample("events_total", service.counters.outcomes[outcome], {"outcome": outcome})
     for kind in KINDS:
-        yield _Sample("drift_alarms_total", status.alarms[kind], {"kind": kind})
-    for reason, count in status.rejects.items():
+        yield _Sample("drift_alarms_total", service.counters.alarms[kind], {"kind": kind})
+    for reason, count in service.counters.rejects.items():
         yield _Sample("rejects_total", count, {"reason": reason})
-    for (topic, partition), lag in status.lag.items():
+    for (topic, partition), lag in service.tasks.lag().items():
         yield _Sample("consumer_lag", lag, {"topic": topic, "partition": str(partition)})
-    yield _Sample("level_overflows_total", status.level_overflows)
-    yield _Sample("dead_letters_dropped_total", status.dead_letters_dropped)
-    yield _Sample("waiting_events", status.waiting())
-    yield _Sample("checkpoints_total", status.checkpoints)
-    yield _Sample("checkpoint_failures_total", status.checkpoint_failures)
-    yield _Sample("checkpoint_duration_seconds", status.checkpoint_seconds)
-    yield _Sample("last_checkpoint_timestamp_seconds", status.last_checkpoint)
-    yield _Sample("ready", status.unready() is None)
-    if status.challenger:
-        yield _Sample(
-            "challenger_running_cost", status.challenger_cost, {"name": status.challenger}
-        )
+    yield _Sample("level_overflows_total", service.counters.level_overflows)
+    yield _Sample("dead_letters_dropped_total", service.counters.dead_letters_dropped)
+    yield _Sample("waiting_events", service.tasks.waiting())
+    yield _Sample("checkpoints_total", service.commits.count)
+    yield _Sample("checkpoint_failures_total", service.commits.failures)
+    yield _Sample("checkpoint_duration_seconds", service.commits.seconds)
+    yield _Sample("last_checkpoint_timestamp_seconds", service.commits.current_at)
+    yield _Sample("ready", service.unready() is None)
+    if challenger := service.challenger:
+        yield _Sample("challenger_running_cost", challenger.running_cost, {"name": challenger.name})
 
 
 def _models(model_list: ModelList, max_series: int) -> list[_Sample]:

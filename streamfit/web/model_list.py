@@ -8,7 +8,7 @@ import numpy as np
 from streamfit.events import Bools, Floats, Ints
 from streamfit.model.alarms import KINDS
 from streamfit.model.models import Models
-from streamfit.runtime.status import Status
+from streamfit.runtime.service import Service
 
 Column = Floats | Ints | Bools
 
@@ -18,17 +18,18 @@ _ABOVE_BASELINE = 1.1
 
 
 class ModelList:
-    """A row for each model, oldest first in each bank. Make and use it under the status's lock."""
+    """A row for each model, oldest first in each task. Make and use it under the tasks' lock."""
 
-    def __init__(self, status: Status, hold_alarms: bool = True) -> None:
-        self._model_sets = status.model_sets()
+    def __init__(self, service: Service, hold_alarms: bool = True) -> None:
+        self._model_sets = service.tasks.model_sets()
         self._overviews = [models.overview() for models in self._model_sets]
         self._starts = np.cumsum([0, *map(len, self._model_sets)])
         self.keys = [key for models in self._model_sets for key in models.keys()]  # noqa: SIM118
         self.active = self.column("alarm_active").astype(np.int64)
         """A bit for each kind of alarm that is active."""
-        for key, kind in status.held_alarms() if hold_alarms else ():
-            self.active[self.row(key)] |= 1 << KINDS.index(kind)
+        for key, kind in service.counters.recent_alarms() if hold_alarms else ():
+            if (row := self.row(key)) is not None:
+                self.active[row] |= 1 << KINDS.index(kind)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -47,9 +48,9 @@ class ModelList:
         return None
 
     def model(self, row: int) -> tuple[Models, int]:
-        """A row's bank, and its index there."""
-        models = int(self._starts.searchsorted(row, side="right")) - 1
-        return self._model_sets[models], row - int(self._starts[models])
+        """The `Models` of a row, and its index there."""
+        task = int(self._starts.searchsorted(row, side="right")) - 1
+        return self._model_sets[task], row - int(self._starts[task])
 
     def active_kinds(self, row: int) -> list[str]:
         return [kind for bit, kind in enumerate(KINDS) if self.active[row] >> bit & 1]

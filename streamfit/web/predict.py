@@ -7,18 +7,21 @@ from starlette.exceptions import HTTPException
 
 from streamfit.errors import StreamfitError
 from streamfit.events import Events
-from streamfit.runtime.status import Status
+from streamfit.runtime.service import Service
 
 MAX_BODY = 1 << 20
 
 _UNTRAINED = "the model has learned no event yet"
 
 
-def predict(status: Status, body: bytes) -> dict[str, Any] | list[dict[str, Any]]:
-    if not status.restored or status.decoder is None:
+def predict(service: Service, body: bytes) -> dict[str, Any] | list[dict[str, Any]]:
+    decoder, shares_keys = service.tasks.decoder(), service.tasks.shares_keys
+    if not service.health.restored or not (decoder or shares_keys):
         raise HTTPException(503, "the state is being restored: try again", {"Retry-After": "1"})
+    if decoder is None:
+        raise HTTPException(421, "this worker holds no partition: ask another")
     try:
-        requests = status.decoder.decode_requests(body)
+        requests = decoder.decode_requests(body)
     except StreamfitError as error:
         raise HTTPException(400, str(error)) from None
 
@@ -29,15 +32,15 @@ def predict(status: Status, body: bytes) -> dict[str, Any] | list[dict[str, Any]
         reject = requests.rejects[0]
         raise refuse(reject.offset, 400 if reject.reason == "malformed" else 422, reject.detail)
     if requests.schema is None:
-        raise HTTPException(421 if status.shares_keys else 409, _UNTRAINED)
+        raise HTTPException(421 if shares_keys else 409, _UNTRAINED)
     if not len(requests.events):
         return []
-    with status.lock:
-        predictions = status.predict(requests.events)
+    with service.tasks.lock:
+        predictions = service.tasks.predict(requests.events)
     # An untrained model's 0 must not pass for a prediction.
     if predictions is None or (predictions.model_events <= 0).any():
         row = 0 if predictions is None else int(np.argmax(predictions.model_events <= 0))
-        raise refuse(row, *_why_not(status, requests.events, row))
+        raise refuse(row, *_why_not(service, requests.events, row))
     names = ("prediction", "lower", "upper", "model_events")
     columns = (predictions.value, predictions.lower, predictions.upper, predictions.model_events)
     rows = zip(*(column.tolist() for column in columns), strict=True)
@@ -45,15 +48,15 @@ def predict(status: Status, body: bytes) -> dict[str, Any] | list[dict[str, Any]
     return answers if requests.is_list else answers[0]
 
 
-def _why_not(status: Status, events: Events, row: int) -> tuple[int, str]:
+def _why_not(service: Service, events: Events, row: int) -> tuple[int, str]:
     if events.key is None:
         return 409, _UNTRAINED
     key = events.key.names[events.key.codes[row]]
-    with status.lock:
-        known = status.models_with(key) is not None
+    with service.tasks.lock:
+        known = service.tasks.models_with(key) is not None
     if known:
         return 409, f"{_UNTRAINED} for key {key!r}"
-    if status.shares_keys:
+    if service.tasks.shares_keys:
         return (
             421,
             f"this worker has no model for key {key!r}: ask the one that reads its partition",

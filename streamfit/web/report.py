@@ -9,7 +9,7 @@ import numpy as np
 from streamfit.errors import StreamfitError
 from streamfit.events import Bools, Floats
 from streamfit.model.alarms import INTERCEPT
-from streamfit.runtime.status import Status
+from streamfit.runtime.service import Service
 from streamfit.web import page, views
 from streamfit.web.model_list import ModelList
 
@@ -20,24 +20,24 @@ MAX_CHARTS = 250
 _PASSES = 400
 
 
-def write_replay_report(path: str | Path, status: Status) -> None:
-    with status.lock:
+def write_replay_report(path: str | Path, service: Service) -> None:
+    with service.tasks.lock:
         # A replay passes all its alarms within moments, so the clock says nothing of them.
-        model_list = ModelList(status, hold_alarms=False)
+        model_list = ModelList(service, hold_alarms=False)
         ranked = model_list.ranked("worst")
         never_alarmed = model_list.column("alarm_count")[ranked] == 0
         rows = ranked[np.argsort(never_alarmed, kind="stable")][:MAX_KEYS].tolist()
         models, room = [], MAX_CHARTS
         for row in rows:
-            models.append(views.model(status, model_list, row, MAX_CHARTS))
+            models.append(views.model(service, model_list, row, MAX_CHARTS))
             if (room := room - len(models[-1]["coefficients"])) <= 0:
                 break
         report = {
-            "service": views.service(status, model_list, rows[:1]),
+            "service": views.overview(service, model_list, rows[:1]),
             "table": {"rows": views.table(model_list, rows)} if model_list.keyed else None,
             "models": models,
         }
-    _write(path, status.title, report)
+    _write(path, service.title, report)
 
 
 def write_fit_report(

@@ -18,7 +18,7 @@ from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, R
 from starlette.routing import Route
 
 from streamfit.config.web import WebOptions
-from streamfit.runtime.status import Status
+from streamfit.runtime.service import Service
 from streamfit.web import metrics, page, views
 from streamfit.web.guard import Guard
 from streamfit.web.model_list import ORDERS, ModelList
@@ -47,8 +47,8 @@ class ViewQuery(msgspec.Struct, forbid_unknown_fields=True):
     show: Annotated[str, msgspec.Meta(pattern=r"\A(\d{1,6},?){0,30}\Z")] = ""
 
 
-def application(status: Status, options: WebOptions, token: str | None) -> Starlette:
-    routes = _Routes(status, options)
+def application(service: Service, options: WebOptions, token: str | None) -> Starlette:
+    routes = _Routes(service, options)
     own_host = None if options.allow_remote else options.address()[0].lower()
     return Starlette(
         routes=[
@@ -71,15 +71,15 @@ def application(status: Status, options: WebOptions, token: str | None) -> Starl
 
 
 class _Routes:
-    def __init__(self, status: Status, options: WebOptions) -> None:
-        self._status = status
-        self._registry = metrics.registry(status, options.max_series)
+    def __init__(self, service: Service, options: WebOptions) -> None:
+        self._service = service
+        self._registry = metrics.registry(service, options.max_series)
 
     async def healthz(self, _: Request) -> Response:
-        return _health(None if self._status.alive() else "the loop has stalled")
+        return _health(None if self._service.health.alive() else "the loop has stalled")
 
     async def readyz(self, _: Request) -> Response:
-        return _health(self._status.unready())
+        return _health(self._service.unready())
 
     def metrics(self, _: Request) -> Response:
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
@@ -88,8 +88,8 @@ class _Routes:
         query = _query(request, ModelsQuery)
         if query.sort not in ORDERS:
             raise HTTPException(400, f"sort must be one of {', '.join(ORDERS)}")
-        with self._status.lock:
-            model_list = ModelList(self._status)
+        with self._service.tasks.lock:
+            model_list = ModelList(self._service)
             rows = model_list.ranked(query.sort, query.order == "desc")
             if query.key is not None:
                 rows = rows[rows == model_list.row(query.key)]
@@ -97,15 +97,15 @@ class _Routes:
                 rows = rows[(model_list.active[rows] != 0) == query.alarm]
             rows = model_list.search(rows, query.search)
             shown = rows.tolist()[query.offset : query.offset + query.limit]
-            summary = self._status.summary(models=False)
+            summary = self._service.summary(models=False)
             summary["models"] = [model_list.summary(row) for row in shown]
         return _json(summary | {"total": len(rows), "offset": query.offset, "limit": query.limit})
 
     def view(self, request: Request) -> Response:
         query = _query(request, ViewQuery)
         shown = [int(index) for index in query.show.split(",") if index]
-        with self._status.lock:
-            view = views.live(self._status, query.key, shown, query.search, query.offset)
+        with self._service.tasks.lock:
+            view = views.live(self._service, query.key, shown, query.search, query.offset)
         return _json(view)
 
     async def predict(self, request: Request) -> Response:
@@ -115,8 +115,8 @@ class _Routes:
             if len(body) > MAX_BODY:
                 raise HTTPException(413, f"the body is over {MAX_BODY:,} bytes: send fewer events")
         if len(body) <= _QUICK_BODY:
-            return _json(predict(self._status, bytes(body)))
-        return _json(await run_in_threadpool(predict, self._status, bytes(body)))
+            return _json(predict(self._service, bytes(body)))
+        return _json(await run_in_threadpool(predict, self._service, bytes(body)))
 
 
 def _dashboard(_: Request) -> Response:

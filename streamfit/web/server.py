@@ -14,18 +14,18 @@ import uvicorn
 
 from streamfit.config.web import TOKEN_VARIABLE, WebOptions
 from streamfit.errors import StreamfitError
-from streamfit.runtime.status import Status
+from streamfit.runtime.service import Service
 from streamfit.web.routes import application
 
 log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def serving(status: Status, options: WebOptions) -> Iterator[str]:
+def serving(service: Service, options: WebOptions) -> Iterator[str]:
     """Serve until the block ends, and yield the URL."""
     token = options.token()
     config = uvicorn.Config(
-        application(status, options, token),
+        application(service, options, token),
         lifespan="off",
         ws="none",
         log_config=None,

@@ -1,6 +1,6 @@
 """What the page shows, as JSON values. The live page and the replay report get the same shapes.
 
-Call these under the status's lock. NaN may stand for an undefined number: it is sent as null.
+Call these under the tasks' lock. NaN may stand for an undefined number: it is sent as null.
 """
 
 import time
@@ -11,8 +11,8 @@ import numpy as np
 
 from streamfit.events import Floats
 from streamfit.model.alarms import INTERCEPT, Alarm
-from streamfit.runtime.history import FIGURES, History
-from streamfit.runtime.status import Status
+from streamfit.runtime.history import FIGURES, LIVE, History
+from streamfit.runtime.service import Service
 from streamfit.web.model_list import ModelList
 
 View = dict[str, Any]
@@ -21,20 +21,22 @@ TABLE_PAGE = 8
 COEFFICIENT_PAGE = 12
 
 
-def live(status: Status, key: str | None, shown: list[int], search: str, offset: int) -> View:
+def live(service: Service, key: str | None, shown: list[int], search: str, offset: int) -> View:
     """The service, a page of its keys, and one model: that of `key`, or else the worst."""
-    model_list = ModelList(status)
+    model_list = ModelList(service)
     ranked = model_list.ranked("worst")
     found = model_list.search(ranked, search)
     rows = found.tolist()[offset : offset + TABLE_PAGE]
     row = int(ranked[0]) if key is None and len(ranked) else model_list.row(key)
     return {
-        "title": readable(status.title),
-        "service": service(status, model_list, ranked[:1].tolist()),
+        "title": readable(service.title),
+        "service": overview(service, model_list, ranked[:1].tolist()),
         "table": {"total": len(found), "rows": table(model_list, rows)}
         if model_list.keyed
         else None,
-        "model": None if row is None else model(status, model_list, row, shown or COEFFICIENT_PAGE),
+        "model": None
+        if row is None
+        else model(service, model_list, row, shown or COEFFICIENT_PAGE),
     }
 
 
@@ -43,20 +45,20 @@ def readable(title: str) -> str:
     return title.encode(errors="replace").decode()
 
 
-def service(status: Status, model_list: ModelList, worst: list[int]) -> View:
+def overview(service: Service, model_list: ModelList, worst: list[int]) -> View:
     """The figures of the whole process. `worst` is the row of the worst model, if any."""
-    history = status.history or History()
-    summary = status.summary(models=False)
+    history = service.history or History(LIVE)
+    summary = service.summary(models=False)
     return {
-        "problem": status.unready() if status.alive() else "the loop has stalled",
+        "problem": service.unready() if service.health.alive() else "the loop has stalled",
         "learned": summary["events"]["learned"],
         "rejects": summary["rejects"],
-        "waiting": status.waiting(),
+        "waiting": service.tasks.waiting(),
         "challenger": summary.get("challenger"),
         "rate": history.rate(),
         "idle_seconds": history.idle_seconds(),
-        "unsaved_seconds": status.last_checkpoint and time.time() - status.last_checkpoint,
-        "lag": list(status.lag.values()),
+        "unsaved_seconds": service.commits.current_at and time.time() - service.commits.current_at,
+        "lag": list(service.tasks.lag().values()),
         "models": len(model_list),
         "alarms": int(model_list.column("alarm_count").sum()),
         "in_alarm": int(np.count_nonzero(model_list.active)),
@@ -87,10 +89,10 @@ def table(model_list: ModelList, rows: list[int]) -> list[View]:
     ]
 
 
-def model(status: Status, model_list: ModelList, row: int, shown: Sequence[int] | int) -> View:
+def model(service: Service, model_list: ModelList, row: int, shown: Sequence[int] | int) -> View:
     """One model, with the past of the coefficients `shown`: their indices, or how many."""
     (models, index), key = model_list.model(row), model_list.keys[row]
-    history = status.history or History()
+    history = service.history or History(LIVE)
     summary = model_list.summary(row, final=False)
     alarms = _alarms(summary)
     names = models.coefficient_names(key)

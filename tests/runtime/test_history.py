@@ -4,16 +4,17 @@ import numpy as np
 import pytest
 
 from streamfit.runtime import history
+from streamfit.runtime.history import REPORT
 from tests.support.web import HOUSES, FedService
 
 
 def past(service, index=0):
-    return service.status.history.past(service.state.models, index, [0, 1, 2])
+    return service.history.past(service.state.models, index, [0, 1, 2])
 
 
 @pytest.mark.parametrize("count", [1000, 300_000])
 def test_a_report_has_hundreds_of_even_points_however_the_events_came(count):
-    events = past(FedService(along_events=True).learn(count)).figures[:, 0]
+    events = past(FedService(sampling=REPORT).learn(count)).figures[:, 0]
     assert 200 <= len(events) <= history.MAX_FRAMES + 1
     assert (events[0], events[-1]) == (1, count)
     assert np.diff(events).max() <= count / 100
@@ -33,15 +34,14 @@ def test_a_live_history_keeps_its_start_and_is_densest_at_its_end(monkeypatch):
 
 
 def test_watching_changes_no_model():
-    watched, unwatched = FedService(along_events=True), FedService()
-    unwatched.status.history = None
+    watched, unwatched = FedService(sampling=REPORT), FedService(sampling=None)
     assert watched.drift().state.models.export(None) == unwatched.drift().state.models.export(None)
 
 
 def test_many_keys_stay_within_the_budget(monkeypatch):
     monkeypatch.setattr(history, "MAX_BYTES", 1 << 20)
     keys = [f"k{i}" for i in range(2000)]
-    service = FedService(keyed=True, along_events=True).learn(2000, keys=keys)
+    service = FedService(keyed=True, sampling=REPORT).learn(2000, keys=keys)
     tracemalloc.start()
     for _ in range(100):
         service.learn(4000, keys=keys)
@@ -56,23 +56,23 @@ def test_many_keys_stay_within_the_budget(monkeypatch):
 def test_a_key_sees_only_its_own_latest_predictions():
     service = FedService(keyed=True).learn(2000, keys=["a"])
     service.learn(100, dict.fromkeys(HOUSES, 1000), keys=["b"]).learn(10, keys=["a"])
-    actual, predicted = service.status.history.pairs("a")
+    actual, predicted = service.history.pairs("a")
     assert len(actual) == history.PAIRS
     assert np.abs(actual - predicted).max() < 10
-    assert service.status.history.pairs("b").shape == (2, 100)
+    assert service.history.pairs("b").shape == (2, 100)
 
 
 def test_frames_are_at_the_time_of_their_events():
     times = 1_700_000_000_000 + 1000 * np.arange(5000)
-    found = past(FedService(along_events=True).learn(5000, time=times))
+    found = past(FedService(sampling=REPORT).learn(5000, time=times))
     assert found.time == pytest.approx(times[found.figures[:, 0].astype(int) - 1], abs=2000)
 
 
 def test_a_level_has_no_past_before_it_came():
-    service = FedService(along_events=True, fields={"features": ("a",), "categorical": ("zone",)})
+    service = FedService(sampling=REPORT, fields={"features": ("a",), "categorical": ("zone",)})
     for zones in ("ab", "abc"):
         service.send([{"a": i % 5, "zone": zones[i % len(zones)], "y": i % 7} for i in range(300)])
     models = service.state.models
-    found = service.status.history.past(models, 0, [models.coefficient_names(None).index("zone=c")])
+    found = service.history.past(models, 0, [models.coefficient_names(None).index("zone=c")])
     assert np.isnan(found.thetas[found.figures[:, 0] <= 300]).all()
     assert np.isfinite(found.thetas[-1, 0, 0])

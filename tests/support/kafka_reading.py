@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kafka.record.util import decode_varint
 
 from streamfit.config.kafka import ReadOptions
+from streamfit.sources.kafka.offsets import check_start
 from streamfit.sources.kafka.source import KafkaSource
 from tests.support.kafka_topics import Record
 
@@ -62,13 +63,15 @@ class Reading(contextlib.AbstractContextManager):
 
     def __init__(self, options, topic, position=None, labels_topic=None, trained=False, **read):
         read = ReadOptions(topic, **read)
-        self.source = KafkaSource(options, read, position, labels_topic, trained)
+        check_start(read, position or {}, trained)
+        self.source = KafkaSource(options, read, labels_topic)
         self.stop = threading.Event()
-        self.batches = self.source.batches(self.stop)
+        self.batches = self.source.batches({None: position or {}}, self.stop)
         self.rows, self.last = [], None
 
     def __exit__(self, *_):
         self.batches.close()
+        self.source.close()
 
     @property
     def values(self):
@@ -86,7 +89,8 @@ class Reading(contextlib.AbstractContextManager):
 
 
 def read_to_end(options, topic, position=None, **more):
-    return Reading(options, topic, position, until_end=True, **more).until()
+    with Reading(options, topic, position, until_end=True, **more) as reading:
+        return reading.until()
 
 
 NOON = 1_748_779_200_000

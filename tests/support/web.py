@@ -12,9 +12,10 @@ from streamfit.config.model import ModelOptions
 from streamfit.config.web import WebOptions
 from streamfit.decoding.decoder import Decoder
 from streamfit.events import Coded, Events, Schema
-from streamfit.runtime.history import History
-from streamfit.runtime.pipeline import Pipeline
-from streamfit.runtime.status import Status
+from streamfit.runtime.health import Health
+from streamfit.runtime.history import LIVE, History
+from streamfit.runtime.pipeline import Transforms
+from streamfit.runtime.service import Service
 from streamfit.state.state import Metadata, State
 from streamfit.web.server import serving
 from tests.support.payloads import messages
@@ -23,22 +24,22 @@ HOUSES = {"size": 1.5, "rooms": 8.0}
 HOSTILE = '<script>window.hacked=1</script><img src=x onerror="window.hacked=1"> \\ %{x} &lt;'
 
 
-class FedService:
+class FedService(Service):
     """`fields` and `model` are options. With `keyed`, the key is the field `k`."""
 
-    def __init__(self, keyed=False, along_events=False, fields=None, **model):
+    def __init__(self, keyed=False, sampling=LIVE, fields=None, **model):
+        super().__init__("sales", sampling and History(sampling), health=Health(restored=True))
         self.fields = FieldOptions(**{"key": ("k",) if keyed else (), **(fields or {})})
         self.state = State(Metadata(ModelOptions(**model), self.fields))
-        self.status = Status("sales", states=[self.state], restored=True)
-        self.status.history = History(along_events)
-        self.status.decoder = Decoder(self.fields)
-        self.pipeline = Pipeline(self.state, self.status)
+        self.task = self.new_task(self.state, None, [], Transforms(sampling=sampling))
+        self.task.decoder = Decoder(self.fields)
+        self.tasks.replace({0: self.task})
         self.random = np.random.default_rng(0)
 
     def send(self, values):
         """Decode and learn messages."""
         payload = messages(values)
-        self.pipeline.learn(Batch(payload, {}), self.status.decoder.decode(payload))
+        self.task.process(Batch(payload, {}), self.task.decoder.decode(payload))
         return self
 
     def learn(self, count, slopes=HOUSES, keys=None, time=None):
@@ -47,10 +48,10 @@ class FedService:
         y = 40 + x @ list(slopes.values()) + self.random.normal(0, 1, count)
         key = keys and Coded((np.arange(count) % len(keys)).astype(np.int32), list(keys))
         schema = Schema(tuple(slopes))
-        if self.status.decoder.schema is None:
-            self.status.decoder = Decoder(self.fields, schema=schema)
+        if self.task.decoder.schema is None:
+            self.task.decoder = Decoder(self.fields, schema=schema)
         decoded = Decoded(schema, Events(x, y, time=time, key=key), np.arange(count), [], {})
-        self.pipeline.learn(Batch(messages([]), {}), decoded)
+        self.task.process(Batch(messages([]), {}), decoded)
         return self
 
     def drift(self, slopes=HOUSES, keys=None):
@@ -63,7 +64,7 @@ class FedService:
     def serving(self, **options):
         """Yield a client of the server."""
         web = WebOptions(**{"listen": "127.0.0.1:0", **options})
-        with serving(self.status, web) as url, client(url) as opened:
+        with serving(self, web) as url, client(url) as opened:
             yield opened
 
 

@@ -37,7 +37,7 @@ def test_the_api_gives_the_summary():
     service = FedService().learn(1234).send([b"{"])
     with service.serving() as http:
         answer = http.get("/api/models").json()
-    assert answer.items() >= json.loads(json.dumps(service.status.summary())).items()
+    assert answer.items() >= json.loads(json.dumps(service.summary())).items()
 
 
 def test_pages_cover_every_model_once(shops):
@@ -128,7 +128,7 @@ def test_an_untrained_model_says_so():
             409,
             "the model has learned no event yet",
         )
-        service.status.restored = False
+        service.health.restored = False
         assert http.post("/predict", json=HOUSE).status_code == 503
     with FedService(fields={"features": ("a",)}).serving() as http:
         assert http.post("/predict", json={"a": 1}).status_code == 409
@@ -144,12 +144,15 @@ def test_each_key_answers_with_its_own_model(shops):
 
 def test_a_worker_sends_away_keys_that_it_does_not_own():
     service = FedService(keyed=True).learn(100, keys=["first"])
-    service.status.states.append(FedService(keyed=True).learn(200, keys=["second"]).state)
-    service.status.shares_keys = True
+    other = FedService(keyed=True).learn(200, keys=["second"])
+    service.tasks.replace({0: service.task, 1: other.task})
+    service.tasks.shares_keys = True
     with service.serving() as http:
         answers = http.post("/predict", json=[HOUSE | {"k": k} for k in ("second", "first")]).json()
         assert [answer["model_events"] for answer in answers] == [200, 100]
         assert http.post("/predict", json=HOUSE | {"k": "third"}).status_code == 421
+        service.tasks.replace({})
+        assert http.post("/predict", json=HOUSE | {"k": "first"}).status_code == 421
 
 
 def test_the_description_matches_the_routes(houses):

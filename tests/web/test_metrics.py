@@ -1,6 +1,7 @@
 import math
 import re
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -28,7 +29,7 @@ def test_before_any_event_there_are_counters_and_no_figures():
 
 def test_the_figures_are_those_of_the_summary():
     service = FedService().learn(3000)
-    [model], found = service.status.summary()["models"], scrape(service)
+    [model], found = service.summary()["models"], scrape(service)
     for estimator in ("sgd", "window"):
         fit = model[estimator]
         for feature, value in {"(intercept)": fit["intercept"], **fit["coefficients"]}.items():
@@ -55,7 +56,7 @@ def test_a_model_without_an_intercept_exports_none():
 
 def test_counters_start_afresh_in_a_new_process():
     service = FedService().learn(500)
-    service.status.outcomes = Counter()
+    service.counters.outcomes = Counter()
     found = scrape(service)
     assert found.value("events_total", outcome="learned") == 0
     assert found.value("model_events") == 500
@@ -64,11 +65,11 @@ def test_counters_start_afresh_in_a_new_process():
 def test_a_key_that_has_moved_leaves_no_series():
     leaving = FedService(keyed=True).drift(keys=["gone"])
     service = FedService(keyed=True).learn(200, keys=["kept"])
-    service.status.states.append(leaving.state)
-    service.status.held = leaving.status.held
+    service.tasks.replace({0: service.task, 1: leaving.task})
+    service.counters.alarm_times = leaving.counters.alarm_times
     with service.serving() as http:
         assert Scrape(http).labels("key") == {"kept", "gone"}
-        service.status.states.pop()
+        service.tasks.replace({0: service.task})
         after = Scrape(http)
     assert after.labels("key") == {"kept"}
     assert after.value("models_in_alarm", kind="coefficients") == 0
@@ -90,7 +91,7 @@ def test_series_are_capped_with_keys_in_alarm_first_and_totals_over_all():
 def test_an_alarm_that_a_backlog_has_passed_is_still_active():
     service = FedService().drift().learn(10_000, {"size": 2.0, "rooms": 8.0})
     assert scrape(service).value("drift_alarm_active", kind="coefficients") == 1
-    service.status.held = dict.fromkeys(service.status.held, 0.0)
+    service.counters.alarm_times = dict.fromkeys(service.counters.alarm_times, -1e9)
     assert scrape(service).value("drift_alarm_active", kind="coefficients") == 0
 
 
@@ -106,10 +107,9 @@ def test_hostile_names_stay_distinct_labels_that_promtool_accepts():
 
 def test_the_documented_metrics_are_the_exported_ones(monkeypatch):
     service = FedService(keyed=True).learn(300, keys=["a"]).send([b"{"])
-    status = service.status
-    status.lag, status.last_checkpoint, status.checkpoint_seconds = {("t", 0): 4}, 1.7e9, 0.01
-    status.challenger, status.challenger_cost = "tree.HoeffdingTreeRegressor", 0.7
-    monkeypatch.setattr(status, "waiting", lambda: 3)
+    service.task.lag, service.commits.current_at, service.commits.seconds = {("t", 0): 4}, 1.7e9, 1
+    service.challenger = SimpleNamespace(name="tree.HoeffdingTreeRegressor", running_cost=0.7)
+    monkeypatch.setattr(service.tasks, "waiting", lambda: 3)
     found = scrape(service)
     output_of("promtool", "check", "metrics", input=found.text)
 

@@ -75,7 +75,7 @@ def test_the_page_follows_a_model_from_its_first_event_to_a_lost_server(page):
         page.wait(lambda: "1 malformed" in page.text("#tiles"))
         assert "Drift: size rose from 1.5" in page.text("#verdict")
         assert page.texts(".theta.bad h3") == ["size"]
-        service.status.problem = "the broker does not answer"
+        service.health.problem = "the broker does not answer"
         page.wait(lambda: "Not readythe broker does not answer" in page.text("#verdict"))
         loaded = page.run("return performance.getEntriesByType('resource').map((r) => r.name)")
         assert all(address.startswith(str(http.base_url)) for address in loaded)
@@ -104,19 +104,19 @@ def test_history_is_there_on_opening_with_the_alarm_at_its_time(page, tmp_path):
         page.find("#axes button:last-child").click()
         page.wait(lambda: page.plot("#gap", shown) == [1, 7500])
 
-    write_replay_report(tmp_path / "report.html", service.status)
+    write_replay_report(tmp_path / "report.html", service)
     page.open((tmp_path / "report.html").as_uri(), "on 14 Nov 2023 at 23:5")
     assert "23:00" in page.texts("#cost .xtick")
 
 
 def test_hostile_names_stay_text_live_and_in_a_report(page, tmp_path):
     service = FedService(keyed=True).drift({HOSTILE: 1.5, "<b>bold</b>": 8.0}, keys=[HOSTILE])
-    service.status.title = f"</script><!--{HOSTILE}"
-    write_replay_report(tmp_path / "report.html", service.status)
+    service.title = f"</script><!--{HOSTILE}"
+    write_replay_report(tmp_path / "report.html", service)
     with service.serving() as http:
         for address in (http.base_url, (tmp_path / "report.html").as_uri()):
             page.open(address, f"{HOSTILE}: {HOSTILE} rose")
-            assert page.text("#title") == service.status.title
+            assert page.text("#title") == service.title
             assert page.text("#model-key") == page.texts(".theta h3")[0] == HOSTILE
             assert page.text("#contours .ytitle") == "<b>bold</b>"
             assert page.text("#contours .xtitle").startswith("<script>window.hacked=1</script")

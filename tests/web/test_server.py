@@ -20,17 +20,17 @@ def test_readiness_says_why_not_and_health_follows_the_loop():
     service = FedService()
     with service.serving() as http:
         assert (http.get("/healthz").status_code, http.get("/readyz").status_code) == (200, 200)
-        service.status.problem = "the broker does not answer"
+        service.health.problem = "the broker does not answer"
         answer = http.get("/readyz")
         assert (answer.status_code, answer.text) == (503, "the broker does not answer\n")
         assert http.get("/healthz").status_code == 200
-        service.status.heartbeat -= 3600
+        service.health.heartbeat -= 3600
         assert http.get("/healthz").status_code == 503
 
 
 def test_health_answers_while_the_loop_holds_the_lock():
     service = FedService()
-    with service.serving() as http, service.status.lock:
+    with service.serving() as http, service.tasks.lock:
         assert (http.get("/healthz").status_code, http.get("/readyz").status_code) == (200, 200)
 
 

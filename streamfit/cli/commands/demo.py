@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import numpy as np
 
-from streamfit.cli.session import Settings, decoder_for, session
+from streamfit.cli.session import SessionOptions, decoder_for, session
 from streamfit.config.fields import FieldOptions
 from streamfit.config.kafka import KafkaOptions, ReadOptions
 from streamfit.config.model import ModelOptions
@@ -48,16 +48,16 @@ def main(
             _feed(kafka, options, stop, lambda: True)
             return
         requested = RequestedOptions(ModelOptions(), FieldOptions(), frozenset())
-        settings = Settings(
-            requested, LabelOptions(), StateOptions(), OutputOptions(), web, printing, stop
-        )
-        with session(settings.listening(), options.topic) as run, ThreadPoolExecutor(1) as feeder:
-            feeding = feeder.submit(
-                _feed, kafka, options, stop, lambda: run.status.outcomes["learned"] > 0
-            )
+        defaults = LabelOptions(), StateOptions(), OutputOptions()
+        shown = SessionOptions(requested, *defaults, web, printing, stop).listening()
+        with session(shown, options.topic) as running, ThreadPoolExecutor(1) as feeder:
+            outcomes = running.service.counters.outcomes
+            feeding = feeder.submit(_feed, kafka, options, stop, lambda: outcomes["learned"] > 0)
             try:
-                source = KafkaSource(kafka, ReadOptions(options.topic, skip_gaps=True), None)
-                run.drive(source, decoder_for(run.state), run.pipeline())
+                read = ReadOptions(options.topic, skip_gaps=True)
+                source, state = running.keep(KafkaSource(kafka, read)), running.restore()
+                running.start_task(state, running.transforms(state.metadata))
+                running.run(source.batches, lambda metadata, _: decoder_for(metadata))
             finally:
                 stop.set()
             feeding.result()

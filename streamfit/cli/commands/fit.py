@@ -19,8 +19,9 @@ from streamfit.config.service import PrintOptions
 from streamfit.decoding.decoder import Decoder
 from streamfit.errors import StreamfitError
 from streamfit.events import Events, Schema
-from streamfit.runtime.reading import read_ahead
-from streamfit.sinks.outputs import RejectLog, dead_letter_line, protect
+from streamfit.runtime.reading import ReadAhead
+from streamfit.sinks.files import protect
+from streamfit.sinks.rejects import RejectLog, dead_letter_line
 from streamfit.sources.files.source import FileSource
 
 log = logging.getLogger(__name__)
@@ -71,15 +72,16 @@ def _read(
     rejects: Counter[str],
 ) -> Iterator[tuple[Schema, Events]]:
     """The files' valid events. The others are logged, kept if asked, and counted in `rejects`."""
-    source = FileSource(paths, files, columns=lambda h: decoder.columns(h), remember=False)
-    fill = options.fill is not None
-    decoder: Decoder = Decoder(fields, fill=fill, from_file=True, schemas=source.schemas)
+    schemas: dict[Any, Any] = {}
+    decoder = Decoder(fields, fill=options.fill is not None, from_file=True, schemas=schemas)
+    source = FileSource(paths, files, columns=decoder.columns, remember=False, schemas=schemas)
     reject_log, count, first = RejectLog(), 0, None
     with contextlib.ExitStack() as stack:
         update = stack.enter_context(terminal.progress(", ".join(paths)))
         path = options.dead_letters
         dead_letters = stack.enter_context(Path(path).open("wb")) if path else None
-        steps = read_ahead(source, decoder, threading.Event())
+        stop = threading.Event()
+        steps = ReadAhead(source.batches(stop), {None: decoder}, stop)
         for batch, decoded in stack.enter_context(contextlib.closing(steps)):
             if decoded is None:
                 continue

@@ -10,7 +10,7 @@ from streamfit.config.kafka import KafkaOptions
 from streamfit.config.service import InspectOptions, PrintOptions
 from streamfit.errors import StreamfitError
 from streamfit.model.pooling import pooled
-from streamfit.sinks.outputs import inert
+from streamfit.sinks.files import inert
 from streamfit.state import folder as state_folder
 from streamfit.state.state import State, summarise
 

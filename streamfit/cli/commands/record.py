@@ -1,7 +1,6 @@
 """`streamfit record`: save a topic for replay."""
 
 import contextlib
-import itertools
 import logging
 import os
 import sys
@@ -37,22 +36,22 @@ def main(
 ) -> None:
     schemas = _SchemaKeeper(registry, stop)
     count, flushed = 0, time.monotonic()
-    with contextlib.closing(KafkaSource(kafka, read, None).batches(stop)) as batches:
-        first = next(batches)  # A wrong broker or topic must leave the file as it is.
-        with (
-            _created(path, options.overwrite) as file,
-            contextlib.closing(RecordingWriter(file, read.topic, len(first.lag))) as writer,
-            terminal.progress(read.topic) as show,
-            contextlib.suppress(StoppedError),
-        ):
-            for batch in itertools.chain([first], batches):
-                if isinstance(batch.payload, Messages):
-                    writer.add(batch.payload, schemas.new_in(batch.payload))
-                    count += len(batch.payload)
-                if writer.held_bytes > _FLUSH_BYTES or time.monotonic() > flushed + _FLUSH_SECONDS:
-                    writer.flush()
-                    flushed = time.monotonic()
-                show(batch.progress, count)
+    # The source comes first: a wrong broker or topic must leave the file as it is.
+    with (
+        contextlib.closing(KafkaSource(kafka, read)) as source,
+        _created(path, options.overwrite) as file,
+        contextlib.closing(RecordingWriter(file, read.topic, len(source.stops))) as writer,
+        terminal.progress(read.topic) as show,
+        contextlib.suppress(StoppedError),
+    ):
+        for batch in source.batches({None: {}}, stop):
+            if isinstance(batch.payload, Messages):
+                writer.add(batch.payload, schemas.new_in(batch.payload))
+                count += len(batch.payload)
+            if writer.held_bytes > _FLUSH_BYTES or time.monotonic() > flushed + _FLUSH_SECONDS:
+                writer.flush()
+                flushed = time.monotonic()
+            show(batch.progress, count)
     log.info("recorded %s messages of %s in %s", f"{count:,}", read.topic, path)
 
 

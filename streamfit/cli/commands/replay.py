@@ -1,12 +1,14 @@
-"""`streamfit replay`: the service's loop over files."""
+"""`streamfit replay`: the loop over files."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from streamfit.cli.session import Settings, decoder_for, session
+from streamfit.cli.session import SessionOptions, decoder_for, session
 from streamfit.config.files import FileOptions
 from streamfit.config.service import ReplayOptions
 from streamfit.errors import StreamfitError
-from streamfit.sinks.outputs import protect
+from streamfit.sinks.files import protect
 from streamfit.sources.files.source import FileSource
 from streamfit.transforms.delay import Delay
 from streamfit.transforms.join import JoinLimits
@@ -16,31 +18,32 @@ _NO_TIMEOUT = 2**60
 
 
 def main(
-    paths: tuple[str, ...], options: ReplayOptions, files: FileOptions, settings: Settings
+    paths: tuple[str, ...], replay: ReplayOptions, files: FileOptions, options: SessionOptions
 ) -> None:
-    delayed = any(options.delay)
-    if delayed and (settings.store.state or settings.requested.fields.id):
+    delayed = any(replay.delay)
+    if delayed and (options.store.state or options.requested.fields.id):
         raise StreamfitError("--label-delay makes up its own late labels: drop --state and --id")
-    protect(paths, settings.outputs.predictions, settings.outputs.dead_letters, options.report)
-    with session(settings, ", ".join(paths), report=bool(options.report)) as run:
-        source = FileSource(
-            paths,
-            files,
-            run.state.metadata.position,
-            options.again,
-            lambda names: decoder.columns(names),
-            remember=run.folder is not None,
-        )
-        need_time = bool(options.speed or options.delay[1])
-        decoder = decoder_for(run.state, need_time, from_file=True, schemas=source.schemas)
-        pipeline = run.pipeline()
+    protect(paths, options.outputs.predictions, options.outputs.dead_letters, replay.report)
+    with session(options, ", ".join(paths), report=bool(replay.report)) as running:
+        state = running.restore()
+        transforms = running.transforms(state.metadata)
         if delayed:
-            pipeline.delay = Delay(*options.delay)
-            pipeline.limits = JoinLimits(_NO_TIMEOUT, settings.labels.max_waiting)
-        if options.speed:
-            pipeline.pacer = Pacer(options.speed, settings.stop, run.status.beat)
-        run.drive(source, decoder, pipeline)
-        if options.report:
+            join = JoinLimits(_NO_TIMEOUT, options.labels.max_waiting)
+            transforms = replace(transforms, delay=Delay(*replay.delay), join=join)
+        if replay.speed:
+            pacer = Pacer(replay.speed, options.stop, running.service.health.beat)
+            transforms = replace(transforms, pacer=pacer)
+        schemas: dict[Any, Any] = {}
+        need_time = bool(replay.speed or replay.delay[1])
+        decoder = decoder_for(state.metadata, need_time, from_file=True, schemas=schemas)
+        position, remember = state.metadata.position, running.store is not None
+        source = FileSource(
+            paths, files, position, replay.again, decoder.columns, remember, schemas=schemas
+        )
+        running.start_task(state, transforms)
+        # The one task is never replaced, so its files are read in one go.
+        running.run(lambda _, stop: source.batches(stop), lambda *_: decoder)
+        if replay.report:
             from streamfit.web.report import write_replay_report
 
-            write_replay_report(Path(options.report), run.status)
+            write_replay_report(Path(replay.report), running.service)

@@ -1,22 +1,48 @@
-"""`streamfit run`: the service's loop over a Kafka topic."""
+"""`streamfit run`: the loop over a Kafka topic, as a single process or as a worker of a group."""
 
 import math
 import threading
 from dataclasses import dataclass, replace
 
-from streamfit.cli.session import Settings, decoder_for, session
-from streamfit.config.group import GroupOptions
+from kafka import KafkaConsumer
+
+from streamfit.cli.session import Session, SessionOptions, decoder_for, session
+from streamfit.config.group import GroupOptions, topic_of
 from streamfit.config.kafka import KafkaOptions, ReadOptions
 from streamfit.config.registry import RegistryOptions
 from streamfit.config.service import RunOptions, TopicOptions
 from streamfit.decoding.decoder import Decoder
-from streamfit.errors import StreamfitError
-from streamfit.runtime.status import Status
+from streamfit.decoding.plan import KEY, PARTITION
+from streamfit.errors import LostError, StoppedError, StreamfitError
+from streamfit.kafka.membership import Membership
+from streamfit.kafka.publisher import Publisher
+from streamfit.kafka.settings import client_settings
+from streamfit.runtime.group.assignment import GroupAssignment
+from streamfit.runtime.group.group import Group
+from streamfit.runtime.group.store import TopicStore
+from streamfit.runtime.loop import DecoderFactory
+from streamfit.runtime.task import Task
+from streamfit.sinks.topics import TopicSink, ensure_topics
+from streamfit.sources.kafka.offsets import check_start
 from streamfit.sources.kafka.source import KafkaSource
 from streamfit.sources.registry import Registry
-from streamfit.state.state import State
+from streamfit.state.state import Metadata, State
+from streamfit.state.topic import StateTopic
 
 DEFAULT_STATE = "streamfit-state"
+
+_NOT_FOR_GROUPS = {
+    "state": "the state is kept in a topic, so leave it out",
+    "predictions": "use --predictions-topic",
+    "dead_letters": "use --dead-letter-topic",
+    "dead_letter_mb": "set retention.bytes on the dead-letter topic",
+}
+_SETTINGS_NOT_FOR_GROUPS = {
+    "group_id": "--group names the group",
+    "group_instance_id": "a worker keeps nothing that it could come back for",
+}
+_SECONDS_FOR_PREDICTIONS = 1.0
+"""A group's predictions are seen only once they are committed, so commits come sooner."""
 
 
 @dataclass(frozen=True)
@@ -29,51 +55,100 @@ class Cluster:
     run: RunOptions
     topics: TopicOptions
 
-    def __post_init__(self) -> None:
-        named = [self.read.topic, self.run.labels_topic, *vars(self.topics).values()]
+    def check_topics(self, *others: str) -> None:
+        named = [self.read.topic, self.run.labels_topic, *vars(self.topics).values(), *others]
         if twice := [topic for topic in named if topic and named.count(topic) > 1]:
             raise StreamfitError(f"the topic {twice[0]} is given two jobs: name a topic for each")
 
-    def decoder(self, state: State, status: Status, stop: threading.Event) -> Decoder:
-        if self.run.labels_topic and not state.metadata.fields.id:
-            raise StreamfitError("--labels-topic needs --id, the field that pairs the two topics")
 
-        def waiting() -> None:
-            status.beat(registry.problem if registry else None)
-
-        registry: Registry | None = None
-        if self.registry.schema_registry:
-            registry = Registry(self.registry, stop, waiting)
-        requests = bool(self.topics.predictions_topic)
-        return decoder_for(
-            state, False, requests, labels_topic=self.run.labels_topic, schemas=registry
-        )
-
-
-def main(cluster: Cluster, settings: Settings, sharing: GroupOptions) -> None:
-    if sharing.group:
-        from streamfit.cli.group import work
-
-        work(sharing.group, sharing.state_topic, cluster, settings)
+def main(cluster: Cluster, options: SessionOptions, sharing: GroupOptions) -> None:
+    options = options.listening()
+    if not (group := sharing.group):
+        cluster.check_topics()
+        store = replace(options.store, state=options.store.state or DEFAULT_STATE)
+        with session(replace(options, store=store), cluster.read.topic) as running:
+            _run_alone(running, cluster)
         return
-    store = replace(settings.store, state=settings.store.state or DEFAULT_STATE)
-    learn(cluster, replace(settings, store=store))
+    _check_group_options(cluster, options)
+    dead_letters = cluster.topics.dead_letter_topic or topic_of(group, "dead-letters")
+    cluster = replace(cluster, topics=replace(cluster.topics, dead_letter_topic=dead_letters))
+    cluster.check_topics(state_topic := sharing.state_topic or topic_of(group, "state"))
+    if cluster.topics.predictions_topic and "checkpoint_every" not in options.requested.given:
+        store = replace(options.store, checkpoint_every=_SECONDS_FOR_PREDICTIONS)
+        options = replace(options, store=store)
+    with session(options, cluster.read.topic, dead_letter_topic=dead_letters) as running:
+        try:
+            _run_in_group(running, cluster, group, state_topic)
+        except LostError as error:
+            raise StreamfitError(
+                f"cannot start ({error}): check that Kafka's advertised listeners can be reached"
+            ) from None
+        except StoppedError:
+            pass
 
 
-def learn(cluster: Cluster, settings: Settings) -> None:
-    with session(settings.listening(), cluster.read.topic) as run:
-        metadata = run.state.metadata
-        decoder = cluster.decoder(run.state, run.status, settings.stop)
-        trained = bool(metadata.outcomes.get("learned"))
-        source = KafkaSource(
-            cluster.kafka, cluster.read, metadata.position, cluster.run.labels_topic, trained
+def _run_alone(running: Session, cluster: Cluster) -> None:
+    state, sinks = running.restore(), []
+    decoders, transforms = _decoders(running, cluster, state), running.transforms(state.metadata)
+    check_start(cluster.read, state.metadata.position, "learned" in state.metadata.outcomes)
+    source = running.keep(KafkaSource(cluster.kafka, cluster.read, cluster.run.labels_topic))
+    if any(vars(cluster.topics).values()):
+        stop, beat = running.options.stop, running.service.health.beat
+        publisher = running.keep(Publisher(cluster.kafka, stop, math.inf, on_wait=beat))
+        ensure_topics(publisher, cluster.topics)
+        sinks.append(TopicSink(publisher, cluster.topics))
+    assert running.store
+    running.store.on_commit = source.saved
+    running.start_task(state, transforms, sinks)
+    running.run(source.batches, decoders)
+
+
+def _run_in_group(running: Session, cluster: Cluster, name: str, state_topic: str) -> None:
+    kafka, options, service = cluster.kafka, running.options, running.service
+    source = running.keep(KafkaSource(kafka, cluster.read, cluster.run.labels_topic))
+    topic = StateTopic(kafka, state_topic, options.stop)
+    group = running.keep(Group(name, kafka, source, topic, options.requested, options.stop))
+    group.prepare(cluster.topics)
+    # Mistakes in the options show now, before the others are disturbed by a rebalance.
+    decoders = _decoders(running, cluster, blank := group.requested.fresh())
+    running.transforms(blank.metadata)
+
+    def new_task(state: State, store: TopicStore) -> Task:
+        sinks = [TopicSink(store.transactions, cluster.topics)]
+        return service.new_task(state, store, sinks, running.transforms(state.metadata))
+
+    membership = running.keep(Membership(kafka, name, cluster.read.topic))
+    assignment = running.keep(GroupAssignment(group, membership, service, new_task))
+    running.run(source.batches, decoders, assignment)
+
+
+def _decoders(running: Session, cluster: Cluster, example: State) -> DecoderFactory:
+    """The factory has been tried on `example`."""
+
+    def make(metadata: Metadata, stop: threading.Event) -> Decoder:
+        if cluster.run.labels_topic and not metadata.fields.id:
+            raise StreamfitError("--labels-topic needs --id, the field that pairs the two topics")
+        registry = None
+        if cluster.registry.schema_registry:
+            registry = Registry(cluster.registry, stop, lambda: beat(registry and registry.problem))
+        requests, labels = bool(cluster.topics.predictions_topic), cluster.run.labels_topic
+        return decoder_for(metadata, requests=requests, labels_topic=labels, schemas=registry)
+
+    beat = running.service.health.beat
+    make(example.metadata, running.options.stop)
+    return make
+
+
+def _check_group_options(cluster: Cluster, options: SessionOptions) -> None:
+    if not {KEY, PARTITION} & set(options.requested.fields.key):
+        raise StreamfitError(
+            "a group needs --key @key or --key @partition, since a model must stay with one"
+            " partition: for one model of everything, use @partition and inspect --pooled"
         )
-        if any(vars(cluster.topics).values()):
-            from streamfit.kafka.publisher import Publisher
-            from streamfit.sinks.topics import Topics
-
-            publisher = Publisher(cluster.kafka, settings.stop, math.inf, on_wait=run.status.beat)
-            topics = Topics(publisher, cluster.topics)
-            run.add(topics)
-            topics.create()
-        run.drive(source, decoder, run.pipeline(), source.saved)
+    for name in sorted(options.requested.given & _NOT_FOR_GROUPS.keys()):
+        flag, cure = name.replace("_", "-"), _NOT_FOR_GROUPS[name]
+        raise StreamfitError(f"--{flag} is not for the workers of a --group: {cure}")
+    settings = client_settings(cluster.kafka, KafkaConsumer)
+    for name in sorted(settings.keys() & _SETTINGS_NOT_FOR_GROUPS):
+        cure = _SETTINGS_NOT_FOR_GROUPS[name]
+        raise StreamfitError(f"--kafka-option {name} is not for a group: {cure}")

@@ -7,9 +7,10 @@ over partitions is thus found out even when no worker holds two of them.
 
 import hashlib
 import heapq
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 
 from streamfit.errors import StreamfitError
+from streamfit.model.models import Models
 
 MARK = "streamfit"
 """The first word of every note."""
@@ -17,37 +18,41 @@ _SAMPLE = 100
 """Kafka takes 4,096 bytes in a note."""
 
 
-class Keys:
+class KeySet:
+    """The keys of one partition's models."""
+
     def __init__(self) -> None:
-        self._held: dict[int, dict[str, str | None]] = {}
-        """Each partition's keys, by their hash."""
+        self.by_hash: dict[str, str | None] = {}
+        self._newest = -1
 
-    def count(self, partition: int) -> int:
-        return len(self._held.get(partition, ()))
+    def update(self, models: Models | None) -> Collection[str]:
+        """Catch up with the models, and return the hashes that are new."""
+        if models is None:
+            return ()
+        serials = models.serials
+        known = int(serials.searchsorted(self._newest, "right"))
+        if known < len(self.by_hash):  # Some were deleted.
+            self.by_hash, known = {}, 0
+        if known == len(serials):
+            return ()
+        new = {_hash(key): key for key in models.keys()[known:]}
+        self.by_hash |= new
+        self._newest = int(serials[-1])
+        return new
 
-    def add(self, partition: int, keys: Iterable[str | None]) -> None:
-        hashed = {_hash(key): key for key in keys}
-        self._refuse(partition, hashed)
-        self._held.setdefault(partition, {}).update(hashed)
+    def note(self) -> str:
+        return " ".join([MARK, *heapq.nsmallest(_SAMPLE, self.by_hash)])
 
-    def drop(self, partition: int) -> None:
-        self._held.pop(partition, None)
 
-    def note(self, partition: int) -> str:
-        return " ".join([MARK, *heapq.nsmallest(_SAMPLE, self._held.get(partition, ()))])
-
-    def compare(self, partition: int, note: str) -> None:
-        self._refuse(partition, note.split()[1:])
-
-    def _refuse(self, partition: int, hashes: Iterable[str]) -> None:
-        for other, keys in self._held.items():
-            if other != partition and (both := keys.keys() & hashes):
-                first, second = sorted((partition, other))
-                raise StreamfitError(
-                    f"key {keys[min(both)]!r} comes in partitions {first} and {second}, which would"
-                    " train two half models: make all producers partition alike by the message"
-                    " key, and start a new --group from after that"
-                )
+def refuse_split_keys(partition: int, hashes: Collection[str], held: Mapping[int, KeySet]) -> None:
+    for other, keys in held.items():
+        if other != partition and (both := keys.by_hash.keys() & hashes):
+            first, second = sorted((partition, other))
+            raise StreamfitError(
+                f"key {keys.by_hash[min(both)]!r} comes in partitions {first} and {second}, which"
+                " would train two half models: make all producers partition alike by the message"
+                " key, and start a new --group from after that"
+            )
 
 
 def _hash(key: str | None) -> str:

@@ -1,6 +1,6 @@
 """Where reading begins: at the saved offsets if the log still has them, and else as `--from` says.
 
-A position is `{topic: {"id": topic id, "offsets": {partition: next offset}}}`.
+A task's position is `{"kafka": {topic: {"id": topic id, "offsets": {partition: next offset}}}}`.
 """
 
 import logging
@@ -11,8 +11,10 @@ from kafka import OffsetSpec, TopicPartition
 
 from streamfit.config.kafka import ReadOptions
 from streamfit.errors import StreamfitError
-from streamfit.kafka.clients import BatchConsumer, Topic, log_offsets
+from streamfit.kafka.clients import Topic, log_offsets
+from streamfit.kafka.internals import BatchConsumer
 from streamfit.sources.kafka.watcher import View
+from streamfit.sources.source import Position, Positions, TaskId
 
 ANSWER_MS = 10_000
 
@@ -23,23 +25,43 @@ Logs = dict[TopicPartition, tuple[int, int]]
 log = logging.getLogger(__name__)
 
 
+def check_start(read: ReadOptions, position: Position, trained: bool) -> None:
+    """A model that has learned from other input must be told where to start."""
+    if read.topic in position.get("kafka", {}):
+        if read.start:
+            log.info("resuming %s at the saved offsets; --from applies without them", read.topic)
+    elif (trained or position.get("kafka")) and not read.start:
+        raise StreamfitError(
+            f"this model has learned from other input, which {read.topic} may repeat:"
+            " say where to start with --from earliest, latest or TIME"
+        )
+
+
+def offsets_in(position: Position, topics: Collection[str] | None = None) -> Offsets:
+    """The next offsets of some of a position's topics, or of all."""
+    return {
+        TopicPartition(topic, int(partition)): offset
+        for topic, entry in position.get("kafka", {}).items()
+        for partition, offset in entry["offsets"].items()
+        if topics is None or topic in topics
+    }
+
+
 def offsets_to_read(
-    consumer: BatchConsumer,
-    read: ReadOptions,
-    position: dict[str, Any],
-    view: View,
-    partitions: Collection[int] | None = None,
-) -> Offsets:
-    """The next offset of every partition in `view`, or of those with the given numbers."""
-    chosen = [p for p in view.ends if partitions is None or p.partition in partitions]
+    consumer: BatchConsumer, read: ReadOptions, positions: Positions, view: View
+) -> dict[TaskId, Offsets]:
+    """For each task, the next offset of each of its partitions."""
+    chosen = [p for p in view.ends if None in positions or p.partition in positions]
     firsts = log_offsets(consumer, chosen, OffsetSpec.EARLIEST, ANSWER_MS)
-    offsets: Offsets = {}
-    for name, topic in view.topics.items():
-        logs = {p: (firsts[p], view.ends[p]) for p in chosen if p.topic == name}
-        if saved := position.get(name):
-            offsets |= _resume(read, name, topic, saved, logs)
-        else:
-            offsets |= _start(consumer, read.starting_point(), logs)
+    offsets: dict[TaskId, Offsets] = {task: {} for task in positions}
+    for task, position in positions.items():
+        for name, topic in view.topics.items():
+            own = (p for p in chosen if p.topic == name and task in (None, p.partition))
+            logs = {p: (firsts[p], view.ends[p]) for p in own}
+            if saved := position.get("kafka", {}).get(name):
+                offsets[task] |= _resume(read, name, topic, saved, logs)
+            else:
+                offsets[task] |= _start(consumer, read.starting_point(), logs)
     return offsets
 
 

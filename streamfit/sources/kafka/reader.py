@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from kafka import TopicPartition
 
 from streamfit.batches import Messages
-from streamfit.kafka.clients import BatchConsumer
+from streamfit.kafka.internals import BatchConsumer
 from streamfit.kafka.wire.record_batch import RecordBatches
 from streamfit.kafka.wire.records import OFFSET, joined
 from streamfit.sources.kafka.merge import Lane, lane_bytes, merge
@@ -71,9 +71,6 @@ class MergedReader:
         lane = self._lanes[partition]
         self.start(partition, min(offset, lane.offset), offset, lane.stop)
 
-    def drop(self, partition: TopicPartition) -> None:
-        self._lanes.pop(partition, None)
-
     def note_ends(self, ends: dict[TopicPartition, int]) -> None:
         for partition in ends.keys() & self._lanes.keys():
             self._lanes[partition].end = max(self._lanes[partition].end, ends[partition])
@@ -83,9 +80,11 @@ class MergedReader:
         """Where to resume after the messages that have been handed out."""
         return {partition: lane.offset for partition, lane in self._lanes.items()}
 
-    @property
-    def lag(self) -> dict[tuple[str, int], int]:
-        return {name: max(0, lane.end - lane.offset) for name, lane in self._lanes.items()}
+    def offset(self, partition: TopicPartition) -> int:
+        return self._lanes[partition].offset
+
+    def lag(self, partition: TopicPartition) -> int:
+        return max(0, self._lanes[partition].end - self.offset(partition))
 
     @property
     def finished(self) -> bool:

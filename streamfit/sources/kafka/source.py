@@ -1,171 +1,170 @@
-"""A topic as a source of batches, for one process that reads all of its partitions.
+"""A topic as a source of batches.
 
-Reading begins by checking the position against the cluster. Whenever the cluster changes under the
+The one task of a process reads all partitions in merged order. A task of a group reads one
+partition of the topic and the same one of its labels, and never waits for another partition.
+
+Reading begins by checking the positions against the cluster. Whenever the cluster changes under the
 reader (a new partition, a new topic of the same name, an offset out of range), what is buffered is
-dropped and reading begins again in the same way, from the position last handed out.
+dropped and reading begins again in the same way, from the positions last handed out.
 """
 
-import contextlib
-import logging
 import threading
 import time
 from collections.abc import Generator
-from typing import Any
 
-from kafka import TopicPartition, errors
+from kafka import errors
 
 from streamfit.batches import Batch, Messages
 from streamfit.config.kafka import KafkaOptions, ReadOptions, check_topic_name
 from streamfit.errors import StreamfitError
-from streamfit.kafka.clients import (
-    BatchConsumer,
-    MissingTopicError,
-    connect,
-)
-from streamfit.sources.kafka.offsets import ANSWER_MS, gap, named, offsets_to_read
+from streamfit.kafka.clients import MissingTopicError, connect
+from streamfit.kafka.internals import BatchConsumer
+from streamfit.sources.kafka.offsets import ANSWER_MS, gap, named, offsets_in, offsets_to_read
 from streamfit.sources.kafka.reader import MergedReader
-from streamfit.sources.kafka.watcher import View, Watcher, look
+from streamfit.sources.kafka.watcher import PATIENCE_MS, View, Watcher, look
+from streamfit.sources.source import Position, Positions, TaskId
 
 _POLL_MS = 200
-_LEAST_STEP = 0.005
-"""Seconds between reads once caught up, so that a trickle does not keep a core busy."""
-
-log = logging.getLogger(__name__)
+_LEAST_STEP, _LEAST_GROUP_STEP = 0.005, 0.02
+"""Seconds between reads once caught up, so that a trickle does not keep a core busy. A group can
+wait longer, since nothing that it puts out is seen before its commit."""
 
 
 class KafkaSource:
+    """A connection to the topics. Use up or close one call of `batches` before the next."""
+
+    def __init__(self, kafka: KafkaOptions, read: ReadOptions, labels: str | None = None) -> None:
+        self.options = read
+        self.topics = tuple(dict.fromkeys([read.topic, labels or read.topic]))
+        check_topic_name(self.topics[-1])
+        self._consumer = connect(BatchConsumer, kafka, group_id=None)
+        try:
+            view = look(self._consumer, self.topics, ANSWER_MS)
+        except (errors.KafkaError, StreamfitError) as error:
+            self._consumer.close(timeout_ms=_POLL_MS)
+            if isinstance(error, StreamfitError):
+                raise
+            raise StreamfitError(
+                f"Kafka at {kafka.brokers} did not give the offsets of {read.topic}"
+                f" ({error}): check that its advertised listeners can be reached from here"
+            ) from None
+        self.stops = view.ends
+        """Where --until-end stops: each partition's end at the start, unless it has shrunk."""
+        self.watcher = Watcher(kafka, self.topics, view)
+
+    def close(self) -> None:
+        self.watcher.close()
+        self._consumer.close(timeout_ms=_POLL_MS)
+
+    def saved(self, position: Position) -> None:
+        """Show lag tools how far the last checkpoint got. These offsets are never read back."""
+        self.watcher.commit(offsets_in(position, self.topics))
+
+    def batches(self, positions: Positions, stop: threading.Event) -> Generator[Batch, None, None]:
+        positions = dict(positions)
+        while not stop.is_set() and (positions or not self.options.until_end):
+            problem = None
+            try:
+                reading = self._begin(positions) if positions else None
+            except (errors.KafkaError, MissingTopicError) as error:
+                reading, problem = None, f"cannot begin to read {self.topics[0]}: {error}"
+            if reading is None:
+                yield Batch(None, {}, problem=self.watcher.view.problem or problem)
+                stop.wait(_POLL_MS / 1000)
+            elif not (yield from reading.follow(stop)):
+                return
+
+    def _begin(self, positions: dict[TaskId, Position]) -> "_Reading":
+        self.watcher.view = view = look(self._consumer, self.topics, PATIENCE_MS)
+        self.stops = {p: min(end, self.stops.get(p, 0)) for p, end in view.ends.items()}
+        return _Reading(self, self._consumer, view, positions)
+
+
+class _Reading:
+    """Reading while the topics are as in `view`. It keeps `positions` up to date."""
+
     def __init__(
         self,
-        kafka: KafkaOptions,
-        read: ReadOptions,
-        position: dict[str, Any] | None,
-        labels_topic: str | None = None,
-        trained: bool = False,
+        source: KafkaSource,
+        consumer: BatchConsumer,
+        view: View,
+        positions: dict[TaskId, Position],
     ) -> None:
-        self._kafka = kafka
-        self._read = read
-        self._topics = tuple(dict.fromkeys([read.topic, labels_topic or read.topic]))
-        self._position: dict[str, Any] = (position or {}).get("kafka", {})
-        self._watcher: Watcher | None = None
-        self._first_ends: dict[TopicPartition, int] = {}
-        self._first_lag = 0
-        check_topic_name(self._topics[-1])
-        if read.topic in self._position:
-            if read.start:
-                log.info(
-                    "resuming %s at the saved offsets; --from applies without them", read.topic
-                )
-        elif (trained or self._position) and not read.start:
-            raise StreamfitError(
-                f"this model has learned from other input, which {read.topic} may repeat:"
-                " say where to start with --from earliest, latest or TIME"
-            )
+        self._options, self._watcher, self._stops = source.options, source.watcher, source.stops
+        self._view, self._positions = view, positions
+        self._starts = offsets_to_read(consumer, self._options, positions, view)
+        self._reader = MergedReader(consumer, source.topics, apart=None not in positions)
+        self._sent: dict[TaskId, tuple[Position, object]] = {}
+        offsets = {p: offset for own in self._starts.values() for p, offset in own.items()}
+        consumer.assign(list(offsets))
+        for p, offset in offsets.items():
+            stop = self._stops[p] if self._options.until_end else None
+            self._reader.start(p, offset, view.ends[p], stop)
 
-    def batches(self, stop: threading.Event) -> Generator[Batch, None, None]:
-        with contextlib.ExitStack() as stack:
-            consumer = connect(BatchConsumer, self._kafka, group_id=None)
-            stack.callback(consumer.close, timeout_ms=_POLL_MS)
-            try:
-                view = look(consumer, self._topics, ANSWER_MS)
-                self._first_ends = view.ends
-                reader = self._begin(consumer, view)
-            except errors.KafkaError as error:
-                raise StreamfitError(
-                    f"Kafka at {self._kafka.brokers} did not give the offsets of {self._read.topic}"
-                    f" ({error}): check that its advertised listeners can be reached from here"
-                ) from None
-            self._watcher = watcher = Watcher(self._kafka, self._topics, view)
-            stack.callback(watcher.close)
-            self._first_lag = sum(reader.lag.values())
-            yield self._batch(reader, view)
-            while (yield from self._follow(reader, view, watcher, stop)):
-                while not stop.is_set():
-                    try:
-                        watcher.view = view = look(consumer, self._topics, ANSWER_MS // 10)
-                        reader = self._begin(consumer, view)
-                        yield self._batch(reader, view)
-                        break
-                    except (errors.KafkaError, MissingTopicError):
-                        yield Batch(None, {"kafka": self._position}, problem=watcher.view.problem)
-                        stop.wait(_POLL_MS / 1000)
-
-    def saved(self, position: dict[str, Any]) -> None:
-        """Show lag tools how far the last checkpoint got. These offsets are never read back."""
-        offsets = {
-            TopicPartition(topic, int(partition)): offset
-            for topic, entry in position.get("kafka", {}).items()
-            for partition, offset in entry["offsets"].items()
-            if topic in self._topics
-        }
-        if self._watcher:
-            self._watcher.commit(offsets)
-
-    def _follow(
-        self, reader: MergedReader, view: View, watcher: Watcher, stop: threading.Event
-    ) -> Generator[Batch, None, bool]:
-        """Read while the cluster is as in `view`. Returns whether reading must begin again."""
+    def follow(self, stop: threading.Event) -> Generator[Batch, None, bool]:
+        """Returns whether reading must begin again."""
+        reader, is_one_task = self._reader, None in self._positions
+        least_step = _LEAST_STEP if is_one_task else _LEAST_GROUP_STEP
+        yield from self._updates(always=True)
         while not stop.is_set() and not reader.finished:
-            began, last = time.monotonic(), None
-            if (now := watcher.view).topics != view.topics:
+            began, is_idle = time.monotonic(), True
+            if self._watcher.view.topics != self._view.topics:
                 return True
-            reader.note_ends(now.ends)
+            reader.note_ends(self._watcher.view.ends)
             try:
                 for messages in reader.read(_POLL_MS):
-                    if _replaced(view, watcher.view, reader.consumer):
+                    if self._is_replaced():
                         return True
-                    yield (last := self._batch(reader, view, messages, now.problem))
+                    is_idle = False
+                    yield self._batch(
+                        None if is_one_task else int(messages.partitions[0]), messages
+                    )
             except errors.OffsetOutOfRangeError:
                 return True
             except errors.LogTruncationError as error:
-                if _replaced(view, watcher.view, reader.consumer):
+                if self._is_replaced():
                     return True
-                gap(self._read, f"the broker lost records of {named(error.divergent_offsets)}")
+                gap(self._options, f"the broker lost records of {named(error.divergent_offsets)}")
                 for partition, agreed in error.divergent_offsets.items():
-                    reader.rewind(partition, agreed.offset if agreed else reader.offsets[partition])
+                    reader.rewind(partition, agreed.offset if agreed else reader.offset(partition))
             except errors.KafkaError as error:
                 raise StreamfitError(
-                    f"Kafka refused to let {' or '.join(self._topics)} be read ({error}):"
+                    f"Kafka refused to let {' or '.join(self._view.topics)} be read ({error}):"
                     " check this user's ACLs and the broker's log"
                 ) from None
-            idle = self._batch(reader, view, None, now.problem)
-            if last is None or idle.position != last.position:
-                yield idle
+            yield from self._updates(always=is_idle)
             if reader.caught_up:
-                stop.wait(began + _LEAST_STEP - time.monotonic())
+                stop.wait(began + least_step - time.monotonic())
         return False
 
-    def _batch(
-        self,
-        reader: MergedReader,
-        view: View,
-        messages: Messages | None = None,
-        problem: str | None = None,
-    ) -> Batch:
-        self._position = self._position | {
-            name: {"id": topic.id, "offsets": {}} for name, topic in view.topics.items()
+    def _updates(self, always: bool) -> Generator[Batch, None, None]:
+        """Empty batches for the tasks whose position or lag has moved, or else maybe for one."""
+        for task in self._starts:
+            before, batch = self._sent.get(task), self._batch(task)
+            if always or before != self._sent[task]:
+                always = False
+                yield batch
+
+    def _batch(self, task: TaskId, messages: Messages | None = None) -> Batch:
+        reader, starts = self._reader, self._starts[task]
+        topics: Position = {
+            name: {"id": topic.id, "offsets": {}} for name, topic in self._view.topics.items()
         }
-        for (topic, partition), offset in reader.offsets.items():
-            self._position[topic]["offsets"][str(partition)] = offset
+        for p in starts:
+            topics[p.topic]["offsets"][str(p.partition)] = reader.offset(p)
+        position = {"kafka": self._positions[task].get("kafka", {}) | topics}
+        lag = {p: reader.lag(p) for p in starts}
+        self._positions[task], self._sent[task] = position, (position, lag)
         progress = None
-        if self._read.until_end:
-            left = sum(max(0, self._first_ends.get(p, 0) - at) for p, at in reader.offsets.items())
-            progress = max(0, 1 - left / max(self._first_lag, 1))
-        return Batch(messages, {"kafka": self._position}, reader.lag, problem, progress)
+        if self._options.until_end and task is None:
+            left = sum(max(0, self._stops[p] - reader.offset(p)) for p in starts)
+            progress = 1 - left / max(sum(max(0, self._stops[p] - starts[p]) for p in starts), 1)
+        return Batch(messages, position, lag, self._watcher.view.problem, progress, task)
 
-    def _begin(self, consumer: BatchConsumer, view: View) -> MergedReader:
-        offsets = offsets_to_read(consumer, self._read, self._position, view)
-        consumer.assign(list(offsets))
-        reader = MergedReader(consumer, self._topics)
-        for partition, offset in offsets.items():
-            end = view.ends[partition]
-            stop = min(end, self._first_ends.get(partition, 0)) if self._read.until_end else None
-            reader.start(partition, offset, end, stop)
-        return reader
-
-
-def _replaced(view: View, now: View, consumer: BatchConsumer) -> bool:
-    """Whether a topic is known to have been made anew. Fetches go by name, and cannot tell."""
-    return any(
-        topic.id != now.topics[name].id or consumer.topic_id(name) not in (None, topic.id)
-        for name, topic in view.topics.items()
-    )
+    def _is_replaced(self) -> bool:
+        """Whether a topic is known to have been made anew. Fetches go by name, and cannot tell."""
+        now, consumer = self._watcher.view.topics, self._reader.consumer
+        return any(
+            topic.id != now[name].id or consumer.topic_id(name) not in (None, topic.id)
+            for name, topic in self._view.topics.items()
+        )

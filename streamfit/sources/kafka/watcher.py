@@ -18,7 +18,7 @@ from streamfit.errors import StreamfitError
 from streamfit.kafka.clients import Topic, connect, describe, log_offsets, trouble
 
 _INTERVAL = 1.0
-_PATIENCE_MS = 3_000
+PATIENCE_MS = 3_000
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Watcher:
         if self._closing.is_set() and not self.view.problem and offsets != self._committed:
             last = threading.Thread(target=self._commit_last, name="kafka-commit", daemon=True)
             last.start()
-            last.join(_PATIENCE_MS / 1000)
+            last.join(PATIENCE_MS / 1000)
 
     def close(self) -> None:
         """Let the thread end. It may be waiting for a dead broker, so it is not joined."""
@@ -73,7 +73,7 @@ class Watcher:
         while not self._closing.wait(_INTERVAL):
             try:
                 consumer = consumer or self._connect()
-                view = look(consumer, self._names, _PATIENCE_MS)
+                view = look(consumer, self._names, PATIENCE_MS)
             except StreamfitError as error:
                 view = self.view._replace(problem=str(error))
             except errors.KafkaError:
@@ -84,7 +84,7 @@ class Watcher:
             if not view.problem:
                 self._commit(consumer)
         if consumer:
-            consumer.close(timeout_ms=_PATIENCE_MS)
+            consumer.close(timeout_ms=PATIENCE_MS)
 
     def _commit_last(self) -> None:
         with contextlib.suppress(StreamfitError), self._connect() as consumer:
@@ -95,7 +95,7 @@ class Watcher:
             return
         try:
             entries = {p: OffsetAndMetadata(offset, "", -1) for p, offset in offsets.items()}
-            consumer.commit(entries, timeout_ms=_PATIENCE_MS)
+            consumer.commit(entries, timeout_ms=PATIENCE_MS)
             self._committed = offsets
         except (errors.RetriableError, errors.KafkaTimeoutError):
             pass

@@ -16,7 +16,7 @@ from streamfit.config.group import topic_of
 from streamfit.errors import LostError
 from streamfit.events import Schema
 from streamfit.kafka.transactions import Transactions
-from streamfit.runtime.group.definition import Agreement
+from streamfit.runtime.group import group as definitions
 from streamfit.state.topic import StateTopic
 from tests.support.commands import sales, streamfit, write_lines
 from tests.support.groups import Group, published, readings
@@ -151,14 +151,14 @@ def test_the_first_event_fixes_the_features_of_every_partition(group, broker):
 
 
 def test_a_worker_that_loses_the_race_for_the_features_takes_the_winners(group, broker):
-    propose = Agreement.propose
+    propose = definitions.Group.propose
 
     def second(agreement, schema):
         propose(copy.copy(agreement), Schema(("a",)))
         propose(agreement, schema)
 
     group.send(20, keys=2)
-    with mock.patch.object(Agreement, "propose", second):
+    with mock.patch.object(definitions.Group, "propose", second):
         models = group.run().summary["models"]
     assert [(m["events"], list(m["sgd"]["coefficients"])) for m in models] == [(10, ["a"])] * 2
 

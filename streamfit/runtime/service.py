@@ -1,0 +1,56 @@
+"""The parts of a running process that the web server and the closing summary read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamfit.runtime.commits import CommitFigures
+from streamfit.runtime.counters import Counters
+from streamfit.runtime.health import Health
+from streamfit.runtime.history import History
+from streamfit.runtime.pipeline import Pipeline, Transforms
+from streamfit.runtime.store import Store
+from streamfit.runtime.task import Task
+from streamfit.runtime.tasks import Tasks
+from streamfit.sinks.challenger import Challenger
+from streamfit.sinks.rejects import RejectLog
+from streamfit.sinks.sink import Sink
+from streamfit.state.state import State, summarise
+
+REJECTS_UNTIL_UNREADY = 1000
+
+
+@dataclass
+class Service:
+    title: str
+    """What is being read: a topic, or files."""
+    history: History | None = None
+    challenger: Challenger | None = None
+    tasks: Tasks = field(default_factory=Tasks)
+    counters: Counters = field(default_factory=Counters)
+    commits: CommitFigures = field(default_factory=CommitFigures)
+    health: Health = field(default_factory=Health)
+    reject_log: RejectLog = field(default_factory=RejectLog)
+
+    def new_task(
+        self, state: State, store: Store | None, sinks: Sequence[Sink], transforms: Transforms
+    ) -> Task:
+        """A task that reports to this service, beside its own sinks."""
+        sinks = [self.reject_log, *filter(None, [self.challenger]), *sinks]
+        lock = self.tasks.lock
+        return Task(Pipeline(state, transforms, sinks, lock, self.counters, self.history), store)
+
+    def unready(self) -> str | None:
+        """Why the service is not ready, if it is not."""
+        if not self.health.restored:
+            return "restoring the state"
+        if self.counters.rejects_in_a_row >= REJECTS_UNTIL_UNREADY:
+            return f"the last {REJECTS_UNTIL_UNREADY:,} events were all rejected"
+        return self.health.problem
+
+    def summary(self, models: bool = True) -> dict[str, Any]:
+        summary = summarise([task.state for task in self.tasks], models)
+        if challenger := self.challenger:
+            cost = {"running": challenger.running_cost}
+            summary["challenger"] = {"name": challenger.name, "cost": cost}
+        return summary

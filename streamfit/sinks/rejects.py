@@ -1,0 +1,49 @@
+"""Rejected events as text: for the log, a file or a topic's headers."""
+
+import base64
+import json
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from streamfit.batches import NULL, Reject
+from streamfit.sinks.sink import Sink
+
+log = logging.getLogger(__name__)
+
+
+def describe(reject: Reject) -> dict[str, Any]:
+    """Where a rejected event came from, and what was wrong with it."""
+    cause = {"reason": reject.reason, "detail": reject.detail}
+    if reject.partition == NULL:
+        return {"file": reject.source, "line": reject.offset} | cause
+    return {"topic": reject.source, "partition": reject.partition, "offset": reject.offset} | cause
+
+
+def dead_letter_line(reject: Reject) -> bytes:
+    """A line of JSON that has the original bytes exactly in base64, and readably as text."""
+    content = describe(reject)
+    for name, data in (("key", reject.key), ("value", reject.value)):
+        if data is not None:
+            content[name] = data.decode(errors="replace")
+            content[f"{name}_base64"] = base64.b64encode(data).decode()
+    return json.dumps(content).encode() + b"\n"
+
+
+class RejectLog(Sink):
+    """The first few rejects of each reason, in the log."""
+
+    _SHOWN = 3
+
+    def __init__(self) -> None:
+        self._seen: dict[str, int] = {}
+
+    def rejected(self, rejects: Sequence[Reject]) -> None:
+        for reject in rejects:
+            seen = self._seen[reject.reason] = self._seen.get(reject.reason, 0) + 1
+            if seen <= self._SHOWN:
+                place = (
+                    "line" if reject.partition == NULL else f"partition {reject.partition} offset"
+                )
+                where = f"{reject.source} {place} {reject.offset}"
+                log.warning("rejected %s (%s): %s", where, reject.reason, reject.detail)
