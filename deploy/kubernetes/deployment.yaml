@@ -48,7 +48,9 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 3
           resources:
-            requests: {cpu: "1", memory: 512Mi}
+            # A worker needs STREAMFIT_MAX_MEMORY plus 400 MB. The limit has room for that cap
+            # twice, since a worker may take over all the models of one that has died.
+            requests: {cpu: "1", memory: 1250M}
             limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -23,3 +23,5 @@ configMapGenerator:
       - STREAMFIT_BROKERS=kafka:9092
       - STREAMFIT_TOPIC=events
       - STREAMFIT_GROUP=streamfit
+      # In MB. Change the memory in deployment.yaml with it.
+      - STREAMFIT_MAX_MEMORY=850

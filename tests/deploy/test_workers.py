@@ -1,12 +1,15 @@
 """The image's kernels, and the Kubernetes worker run without a cluster."""
 
 import os
+import re
 import subprocess
 import sys
 
 import httpx
 import yaml
 
+from benchmarks.state_size import ALLOWANCE_MB
+from streamfit.config.model import ModelOptions
 from tests.support.commands import Service, sales
 from tests.support.kafka_topics import Record, unused_name
 from tests.support.programs import output_of
@@ -20,17 +23,36 @@ def test_the_image_compiles_every_kernel_ahead():
     assert done.returncode == 0, done.stderr
 
 
-def test_a_worker_runs_with_the_settings_of_its_manifest(broker):
+def worker_manifest():
+    """The worker's container, and its variables."""
     built = yaml.safe_load_all(output_of("kustomize", "build", "deploy/kubernetes"))
     manifests = {manifest["kind"]: manifest for manifest in built}
     [container] = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
+    return container, manifests["ConfigMap"]["data"]
+
+
+def megabytes(quantity):
+    number, unit = re.fullmatch(r"(\d+)(\w+)", quantity).groups()
+    return int(number) * {"M": 10**6, "G": 10**9, "Mi": 2**20, "Gi": 2**30}[unit] / 10**6
+
+
+def test_a_worker_has_memory_for_its_models_and_those_of_a_dead_worker():
+    container, variables = worker_manifest()
+    cap = int(variables.get("STREAMFIT_MAX_MEMORY", ModelOptions().max_memory))
+    assert megabytes(container["resources"]["requests"]["memory"]) >= cap + ALLOWANCE_MB
+    assert megabytes(container["resources"]["limits"]["memory"]) >= 2 * cap + ALLOWANCE_MB
+
+
+def test_a_worker_runs_with_the_settings_of_its_manifest(broker):
+    container, variables = worker_manifest()
     [secret] = container["env"]
     topic = broker.topic(2)
     broker.fill(topic, [Record(event, b"shop") for event in sales(300)])
     own = {"BROKERS": broker.address, "TOPIC": topic, "GROUP": unused_name()}
     settings = {
-        name: own[name.removeprefix("STREAMFIT_")] for name in manifests["ConfigMap"]["data"]
+        name: own.get(name.removeprefix("STREAMFIT_"), value) for name, value in variables.items()
     }
+    assert set(own.values()) <= set(settings.values())
     arguments = [a.replace("0.0.0.0:8000", "127.0.0.1:0") for a in container["args"]]
 
     with Service(*arguments, env=os.environ | settings | {secret["name"]: "s3cret"}) as worker:

@@ -44,7 +44,7 @@ def compacted(log):
 def value_of(version, key, data):
     """A record's value as docs/formats.md describes it."""
     name, _, number = key.rpartition(b"#")
-    seed = crc32c(name) << 32 | int(number) % 2**32 if number.isdigit() else crc32c(key) << 32
+    seed = crc32c(name) << 32 | int(number[:20]) % 2**32 if number.isdigit() else crc32c(key) << 32
     if version == 1:
         return struct.pack("<4sII", b"sfit", 1, crc32c(key + data)) + data
     return struct.pack("<4sIQ", b"sfit", version, xxh3_64_intdigest(data, seed)) + data
