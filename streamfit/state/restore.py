@@ -70,7 +70,7 @@ class Restore:
         if not self.is_whole():
             raise DamagedError("some of its records are missing")
         parts = {part_name(name): self._take(name) for name in self._manifest.hashes}
-        order = sorted(parts, key=lambda name: (name != METADATA, "/" in name))
+        order = sorted(parts, key=lambda name: name != METADATA)
         return ((name, parts.pop(name)) for name in order) if parts else None
 
     def _take(self, name: bytes) -> bytes:

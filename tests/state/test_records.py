@@ -90,10 +90,9 @@ def test_a_part_without_data_is_deleted():
 
 
 @both_versions
-def test_the_metadata_comes_first_and_then_the_other_parts_of_the_whole(version):
-    parts = [*PARTS, ("layout", b"[]")]
-    restored = restore(reversed(written_plainly(parts, version, PAGE)))
-    assert restored[:2] == [parts[0], parts[-1]] and dict(restored) == dict(parts)
+def test_the_metadata_comes_first_whatever_compaction_left(version):
+    restored = restore(reversed(written_plainly(PARTS, version, PAGE)))
+    assert restored[0] == PARTS[0] and dict(restored) == dict(PARTS)
 
 
 @both_versions
