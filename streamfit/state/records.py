@@ -27,7 +27,8 @@ PAGE = 1024
 STAMP = b"sfit" + struct.pack("<I", VERSION)
 PREFIX = len(STAMP) + 8
 """A value starts with the stamp and the hash."""
-_BUNDLE_BYTES = 2 << 20
+_BUNDLE_BYTES = 500_000
+"""Each thread that commits holds several times this, and its arena keeps that memory."""
 
 
 def hashes_of(name: bytes, data: bytes, size: int) -> bytes:

@@ -29,6 +29,7 @@ from streamfit.kafka.clients import (
 )
 from streamfit.kafka.publisher import Destination, Publisher
 from streamfit.kafka.transactions import brisk
+from streamfit.native.memory import release_free_memory
 from streamfit.sources.kafka.reader import MergedReader
 from streamfit.state.checkpoint import Change, DamagedError, Part
 from streamfit.state.records import MANIFEST, Manifest, pack, unpack
@@ -44,6 +45,7 @@ _SETTINGS = {
 """A restore reads all that has not been compacted, and the newest segment never is."""
 _ANSWER_MS = 10_000
 _SILENCE_SECONDS = 30
+_QUEUED_BUNDLES = 6
 _FETCH_BYTES = 1 << 20
 """Small, since each of the threads holds a few fetches beside the state."""
 
@@ -145,6 +147,7 @@ class StatePartition:
         The owner waits for every open transaction, behind which newer state could be hidden.
         Anyone else takes the last commit that can be seen.
         """
+        release_free_memory()
         topic, restore, reached = self._topic, Restore(self._manifest), None
         with topic.reading(self._index) as reader:
             # Under a live writer, compaction may drop a record for one beyond the end.
@@ -158,8 +161,9 @@ class StatePartition:
     def write(self, publisher: Publisher, parts: Iterable[Change], whole: bool) -> None:
         """Send one commit's parts. `whole` says that these are all, so that any other goes."""
         name, manifest = self._topic.name, self._manifest
-        for count, pages in enumerate(manifest.records(parts, self._topic.largest_record, whole)):
-            if count:
+        bundles = manifest.records(parts, self._topic.largest_record, whole)
+        for count, pages in enumerate(bundles, 1):
+            if count % _QUEUED_BUNDLES == 0:
                 publisher.flush()  # Or the queues of all the threads' producers would fill.
             if publisher.send_records(name, pages, np.full(len(pages), self._index)):
                 raise StreamfitError(

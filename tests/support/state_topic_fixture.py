@@ -1,7 +1,7 @@
 """The records of a small state topic, which every later release must open.
 
-`python -m tests.support.state_topic_fixture` makes them again on a real broker. That is for a
-format that has not been released: a new version gets a new file beside this one.
+`python -m tests.support.state_topic_fixture` makes those of the present version on a real broker.
+That is only for a version that has not been released: the file of a released one never changes.
 """
 
 import base64
@@ -36,10 +36,8 @@ def make(broker):
     broker.topic(3, STATE_TOPIC, STATE_SETTINGS)
     broker.fill(TOPIC, events(60, 0))
     summary = run(broker, "--id", "id", "--window", 20, "--refit-every", 10).summary
-    records = [
-        [message.partition(), message.key().decode(), base64.b64encode(message.value()).decode()]
-        for message in broker.read(STATE_TOPIC)
-    ]
+    latest = {(m.partition(), m.key().decode()): m.value() for m in broker.read(STATE_TOPIC)}
+    records = [[*key, base64.b64encode(value).decode()] for key, value in latest.items() if value]
     FOLDER.mkdir(exist_ok=True)
     content = json.dumps({"summary": summary, "records": records}, indent=1)
     (FOLDER / f"state-topic-v{VERSION}.json").write_text(content + "\n")
