@@ -58,7 +58,7 @@ class Result:
         }
 
 
-class WholeFit:
+class BatchFit:
     def __init__(self, options: FitOptions, spool: Spool) -> None:
         self._options = options
         self._spool = spool

@@ -76,3 +76,13 @@ def test_a_level_has_no_past_before_it_came():
     found = service.history.past(models, 0, [models.coefficient_names(None).index("zone=c")])
     assert np.isnan(found.thetas[found.figures[:, 0] <= 300]).all()
     assert np.isfinite(found.thetas[-1, 0, 0])
+
+
+def test_a_model_keeps_its_past_when_an_older_one_is_deleted():
+    service = FedService(keyed=True, sampling=REPORT).learn(500, keys=["old"])
+    service.learn(300, keys=["kept"])
+    before = past(service, 1)
+    service.state.delete_models(["old"])
+    np.testing.assert_array_equal(past(service, 0).thetas, before.thetas)
+    service.learn(7, keys=["old"])
+    assert past(service, 1).figures[:, 0].max() == 7

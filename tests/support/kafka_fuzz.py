@@ -1,7 +1,7 @@
 """Feeding damaged record batches to the reader.
 
-For a long run: `NUMBA_BOUNDSCHECK=1 STREAMFIT_CACHE_DIR=$(mktemp -d) python -m
-tests.support.kafka_fuzz 1000000`. Bounds checks turn a stray read into an IndexError.
+For a long run: `STREAMFIT_CHECK_BOUNDS=1 python -m tests.support.kafka_fuzz 1000000`. Bounds checks
+turn a stray read into an IndexError.
 """
 
 import collections

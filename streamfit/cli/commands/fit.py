@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamfit.batch_fit.descent import Descent
-from streamfit.batch_fit.fit import WholeFit
+from streamfit.batch_fit.fit import BatchFit
 from streamfit.batch_fit.spool import Spool
 from streamfit.cli import terminal
 from streamfit.config.fields import FieldOptions
@@ -42,7 +42,7 @@ def main(
     protect(paths, options.dead_letters, options.report)
     rejects: Counter[str] = Counter()
     with contextlib.closing(Spool()) as spool:
-        fit = WholeFit(options, spool)
+        fit = BatchFit(options, spool)
         for schema, events in _read(paths, options, fields, files, rejects):
             fit.add(schema, events)
         result = fit.solve()

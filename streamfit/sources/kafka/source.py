@@ -58,7 +58,7 @@ class KafkaSource:
 
     def saved(self, position: Position) -> None:
         """Show lag tools how far the last checkpoint got. These offsets are never read back."""
-        self.watcher.commit(offsets_in(position, self.topics))
+        self.watcher.to_commit = offsets_in(position, self.topics)
 
     def batches(self, positions: Positions, stop: threading.Event) -> Generator[Batch, None, None]:
         positions = dict(positions)

@@ -6,7 +6,6 @@ a connection of its own asks for the topics and their ends, and never holds up a
 
 import contextlib
 import logging
-import sys
 import threading
 from typing import Any, NamedTuple
 
@@ -38,31 +37,25 @@ def look(consumer: Any, names: tuple[str, ...], timeout_ms: int) -> View:
 
 
 class Watcher:
-    """Keeps `view` up to date, and commits offsets for lag tools."""
+    """Keeps `view` up to date, and commits the offsets in `to_commit` for lag tools."""
 
     def __init__(self, options: KafkaOptions, names: tuple[str, ...], view: View) -> None:
         self.view = view
         self._options = options
         self._names = names
-        self._to_commit: dict[TopicPartition, int] = {}
+        self.to_commit: dict[TopicPartition, int] = {}
         self._committed: dict[TopicPartition, int] = {}
         self._warned = False
         self._closing = threading.Event()
         threading.Thread(target=self._watch, name="kafka-watcher", daemon=True).start()
 
-    def commit(self, offsets: dict[TopicPartition, int]) -> None:
-        """Commit at the next look. After `close`, try now, but wait only briefly."""
-        self._to_commit = offsets
-        if self._closing.is_set() and not self.view.problem and offsets != self._committed:
+    def close(self) -> None:
+        """Commit once more, but wait only briefly: the broker may be dead."""
+        self._closing.set()
+        if not self.view.problem and self.to_commit != self._committed:
             last = threading.Thread(target=self._commit_last, name="kafka-commit", daemon=True)
             last.start()
             last.join(PATIENCE_MS / 1000)
-
-    def close(self) -> None:
-        """Let the thread end. It may be waiting for a dead broker, so it is not joined."""
-        self._closing.set()
-        if not sys.is_finalizing():
-            self.commit(self._to_commit)
 
     def _connect(self) -> Any:
         defaults = {"group_id": f"streamfit-{self._names[0]}", "isolation_level": "read_committed"}
@@ -91,7 +84,7 @@ class Watcher:
             self._commit(consumer)
 
     def _commit(self, consumer: Any) -> None:
-        if (offsets := self._to_commit) == self._committed:
+        if (offsets := self.to_commit) == self._committed:
             return
         try:
             entries = {p: OffsetAndMetadata(offset, "", -1) for p, offset in offsets.items()}

@@ -149,9 +149,10 @@ def test_labels_merge_by_time_and_follow_features_of_the_same_moment(broker):
 def test_until_end_leaves_what_came_after_the_start(broker):
     topic = broker.topic()
     broker.fill(topic, numbered(0, 10))
-    reading = Reading(broker.options, topic, until_end=True).until(lambda: True)
-    broker.fill(topic, numbered(10, 20))
-    assert numbers(reading.until()) == list(range(10))
+    with Reading(broker.options, topic, until_end=True) as reading:
+        reading.until(lambda: True)
+        broker.fill(topic, numbered(10, 20))
+        assert numbers(reading.until()) == list(range(10))
     assert numbers(read_to_end(broker.options, topic, reading.last.position)) == list(range(10, 20))
 
 
@@ -263,7 +264,7 @@ def test_saved_offsets_are_committed_for_lag_tools_while_running_and_at_exit(bro
         with Reading(broker.options, topic) as reading:
             reading.until(lambda: reading.rows).source.saved(at(topic, 4))
             wait_until(lambda: tool.committed(partition) == 4)
-        reading.source.saved(reading.last.position)
+            reading.source.saved(reading.last.position)
         assert tool.committed(partition) == 10
 
 
