@@ -83,14 +83,15 @@ def is_sound(buffer: Floats, shape: Dimensions) -> bool:
     model, places = Model.from_buffer(buffer.data), arrangement(Model, shape).places
     window, test = model.window, model.drift.test
     counts = [model.events, model.steps, model.fit.events]
-    for path in "window.block", "window.back", "window.queue":
-        counts += places[path](buffer)[: 1 if path == "window.block" else None, EVENTS].tolist()
+    counts += [buffer.item(places[p].start // 8 + EVENTS) for p in ("window.block", "window.back")]
+    counts += places["window.queue"](buffer)[:, EVENTS].tolist()
     return (
         (model.size, model.stride, window.room) == (shape.size, shape.stride, shape.blocks)
-        and all(0 <= count < _LARGEST_COUNT for count in counts)
-        and all(abs(n) < _LARGEST_COUNT for n in buffer.view(np.int64)[_INTEGERS].tolist())
+        and 0 <= min(counts) <= sum(counts) < _LARGEST_COUNT
+        and max(map(abs, buffer.view(np.int64)[_INTEGERS].tolist())) < _LARGEST_COUNT
         and 0 <= model.pending.count < PANEL
         and 0 <= window.first < window.room
         and 0 <= window.front <= window.length <= window.room
-        and all(0 <= statistic < 3 * shape.stride for statistic in (test.trigger, test.strongest))
+        and 0 <= test.trigger < 3 * shape.stride
+        and 0 <= test.strongest < 3 * shape.stride
     )

@@ -22,8 +22,12 @@ from streamfit.native.migration import Reader
 
 VERSION = 2
 _HEADER = struct.Struct("<II")
-"""The version, and the length of the text."""
-_Text = tuple[list[CategoryLevel], list[Alarm]]
+"""The version of this arrangement, and the length of the text."""
+
+
+class _Text(msgspec.Struct, array_like=True):
+    levels: list[CategoryLevel]
+    alarms: list[Alarm]
 
 
 @dataclass(slots=True)
@@ -50,7 +54,8 @@ class ModelEntry:
         text, numbers = (
             (body[:length], body[length:]) if version == 1 else (body[-length:], body[:-length])
         )
-        levels, alarms = msgspec.convert(json.loads(text.tobytes()), _Text)
+        # Only Python's own parser takes back all that it wrote, such as NaN.
+        levels, alarms = msgspec.structs.astuple(msgspec.convert(json.loads(bytes(text)), _Text))
         reader = readers[version]
         size, blocks = (int(reader.scalars[p](numbers).item()) for p in ("size", "window.room"))
         known = all(level.category in schema.categoricals for level in levels)

@@ -37,8 +37,11 @@ class Place(NamedTuple):
     stop: int
 
     def __call__(self, data: NDArray[Any]) -> NDArray[Any]:
-        values = data.view(np.uint8)[..., self.start : self.stop].view(self.type)
-        return values.reshape(*data.shape[:-1], *self.shape)
+        if data.ndim == 1:
+            return np.ndarray(self.shape, self.type, data, self.start)
+        return (
+            data.view(np.uint8)[:, self.start : self.stop].view(self.type).reshape(-1, *self.shape)
+        )
 
 
 class Field(NamedTuple):

@@ -31,7 +31,7 @@ class Copier:
         self._others: list[tuple[Source, Place]] = []
         for path in sorted(new.places.keys() & sources, key=lambda path: new.places[path].start):
             source, target = sources[path], new.places[path]
-            if not isinstance(source, Place) or source[:2] != target[:2]:
+            if not (isinstance(source, Place) and _starts_with(target, source)):
                 self._others.append((source, target))
             elif self._runs and self._runs[-1][1:] == [source.start, target.start - source.start]:
                 self._runs[-1][1] = source.stop
@@ -48,6 +48,13 @@ class Copier:
             corner = target(new)[..., : values.shape[-2], : values.shape[-1]]
             corner[...] = values[..., :rows, :columns]
         return new
+
+
+def _starts_with(target: Place, source: Place) -> bool:
+    """Whether the source's bytes belong at the start of the target's, just as they are."""
+    (rows, columns), (new_rows, new_columns) = source.shape, target.shape
+    aligned = columns == new_columns or (rows == 1 and columns < new_columns)
+    return source.type == target.type and rows <= new_rows and aligned
 
 
 class Reader:

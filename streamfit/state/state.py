@@ -20,6 +20,7 @@ from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
 from streamfit.events import Schema
 from streamfit.model.models import Models
+from streamfit.model.table import Key
 from streamfit.state import layouts
 from streamfit.state.checkpoint import VERSION, Change, DamagedError, Part, check_version
 from streamfit.transforms.join import Join
@@ -123,9 +124,8 @@ class State:
         kind, _, label = name.partition("/")
         if kind == "join":
             self.open_join().restore(label, data, readers.join)
-        elif kind == "model" and self.models is not None:
-            key = msgspec.convert(json.loads(label), str | None)
-            self.models.restore(key, data, readers.models)
+        elif kind == "model" and self.models is not None and isinstance(json.loads(label), Key):
+            self.models.restore(json.loads(label), data, readers.models)
         else:
             raise ValueError("the state has no place for it")
 

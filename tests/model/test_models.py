@@ -25,7 +25,7 @@ OPTIONS = [
 
 
 def eventful(keys=1, seed=0):
-    """Events with a bit of everything: levels that keep coming, holes, wild values and a change."""
+    """Events with a bit of everything: levels that keep coming, holes, outliers and a change."""
     rng = np.random.default_rng(seed)
     x, y = linear(COUNT, seed=seed)
     y[2500:] += 5 * x[2500:, 0]
@@ -169,12 +169,12 @@ def test_the_pooled_fit_is_least_squares_on_all_windows():
     keys = rng.integers(6, size=9000)
     zones = (keys + rng.integers(2, size=9000)) % 4
     events = Events(x + 1000, y + zones, key=text(keys), categories=(text(zones),))
-    banks, rows = [models_for(x, ("zone",), window=500) for _ in range(2)], []
-    for worker, bank in enumerate(banks):
-        bank.learn(events[keys % 2 == worker])
-        for key in bank.keys():  # noqa: SIM118
-            rows += [*np.flatnonzero(keys == int(key))[-bank.summary(key)["window"]["events"] :]]
-    found = pooled(banks)
+    workers, rows = [models_for(x, ("zone",), window=500) for _ in range(2)], []
+    for worker, models in enumerate(workers):
+        models.learn(events[keys % 2 == worker])
+        for key in models.keys():  # noqa: SIM118
+            rows += [*np.flatnonzero(keys == int(key))[-models.summary(key)["window"]["events"] :]]
+    found = pooled(workers)
     expected = naive.least_squares(np.c_[events.x, np.eye(4)[zones, 1:]][rows], events.y[rows])
     assert (found["events"], found["unidentified"]) == (len(rows), ["zone=0"])
     assert_allclose(np.delete(theta(found), 4), expected["theta"], rtol=1e-9)
