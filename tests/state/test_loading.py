@@ -220,3 +220,22 @@ def test_mutated_parts_are_refused_or_sound(make, seed=0, rounds=700):
             outcomes[name, "loaded"] += 1
     assert all(outcomes[name, "refused"] for name in parts)
     assert all(outcomes[name, "loaded"] for name in parts if name != "join/clock/0")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_no_single_number_of_the_struct_makes_a_model_unsound():
+    """Chance seldom hits the few indices, so each scalar takes its turn."""
+    parts, name, refused = version_2(), 'model/"p"', set()
+    wrong = {"int64": ("<q", [-1, 1000, 2**63 - 1]), "float64": ("<d", [np.nan, -1e308])}
+    for path, kind, _, offset in json.loads(parts["head"])["layouts"]["model"]["fields"]:
+        code, values = wrong.get(kind, ("<q", [1 << 20]))
+        for value in values:
+            data = bytearray(parts[name])
+            struct.pack_into(code, data, 8 + offset, value)
+            try:
+                state = State.from_parts((parts | {name: data}).items())
+            except DamagedError:
+                refused.add(path)
+            else:
+                exercise(state)
+    assert refused >= {"fit.events", "pending.count", "drift.test.strongest", "sgd.slopes"}
