@@ -6,6 +6,7 @@ on the topic what `--key NAME` and `--time NAME` mean on the file.
 """
 
 import logging
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from streamfit.config.kafka import ProduceOptions
 from streamfit.decoding import paths, times
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.schemas import Schemas
-from streamfit.decoding.values import Column, Values, quoted
+from streamfit.decoding.values import Column, Values
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints
 from streamfit.kafka.wire.record_batch_writing import records_in, spans_of
 from streamfit.kafka.wire.records import COLUMNS, KEY, TIMESTAMP, VALUE, Records
+from streamfit.sources.files.text import line_spans
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +39,16 @@ class Outgoing:
     def records(self, payload: Messages | Table, schemas: Schemas | None) -> Records:
         """A record's timestamp is `NULL` if it has none."""
         names = [name for name in (self._key, self._time) if name]
+        fields: Mapping[str, Column]
         if isinstance(payload, Table):
+            from streamfit.decoding.tables import SeriesColumn, header_for
+
             for row in payload.broken[: max(0, 10 - self._broken)]:
                 log.warning("%s, line %d is left out: %s", row.source, row.offset, row.detail)
             self._broken += len(payload.broken)
-            records = _as_json(payload)
-            fields = {name: _column(payload, name) for name in names}
+            records, header = _as_json(payload), payload.frame.columns
+            found = {name: _require(header_for(name, header), header) for name in names}
+            fields = {name: SeriesColumn(payload.frame[found[name]]) for name in names}
         else:
             records = records_in(payload)
             fields = self._fields(payload, names, schemas) if names else {}
@@ -95,17 +101,10 @@ class Outgoing:
         return Records(np.frombuffer(b"".join([records.data.data, text]), np.uint8), records.table)
 
 
-def _require(name: str, names: list[str]) -> None:
+def _require(name: str, names: list[str]) -> str:
     if name not in names:
-        meant = paths.listed(paths.nearest(name, names) or names, " or ")
-        raise StreamfitError(f"there is no field {quoted(name)}: did you mean {meant}?")
-
-
-def _column(table: Table, name: str) -> Column:
-    from streamfit.decoding.tables import SeriesColumn, header_for
-
-    _require(name := header_for(name, table.frame.columns), table.frame.columns)
-    return SeriesColumn(table.frame[name])
+        raise StreamfitError(paths.no_such_field(name, names, dict.fromkeys(names))[0])
+    return name
 
 
 def _as_json(table: Table) -> Records:
@@ -119,9 +118,7 @@ def _as_json(table: Table) -> Records:
     floats = frame.select(selectors.float())
     whole = [it for it in floats if ((it == it.floor()) & (it.abs() < 2**53)).all()]
     text = frame.with_columns(it.cast(pl.Int64) for it in whole).write_ndjson().encode()
-    data = np.frombuffer(text, np.uint8)
-    ends = np.flatnonzero(data == ord("\n"))
+    starts, ends = line_spans(text)
     rows = np.full((len(ends), COLUMNS), NULL, np.int64)
-    rows[:, VALUE] = np.concatenate([[0], ends + 1])[:-1]
-    rows[:, VALUE + 1] = ends - rows[:, VALUE]
-    return Records(data, rows)
+    rows[:, VALUE], rows[:, VALUE + 1] = starts, ends - starts
+    return Records(np.frombuffer(text, np.uint8), rows)

@@ -48,7 +48,7 @@ class Decoder:
             plan = replace(plan, formulas=parse_all(fields.formulas))
         if fields.features and not schema:
             plan = plan.with_features(fields.features)
-        self.conventions = dict(conventions or {})
+        self._conventions = dict(conventions or {})
         self.columns = ColumnSelection(
             frozenset(name for name, _ in plan.wanted),
             optional=frozenset([fields.target] if requests else []),
@@ -81,8 +81,8 @@ class Decoder:
                 self._reader = MessageReader(plan, self._documents)
             if isinstance(payload, Table):
                 self.advisor.check_header(plan, payload)
-        decoded, cells = pure.decode(self._reader, dict(self.conventions), payload, refused)
-        self.conventions.update(decoded.conventions)
+        decoded, cells = pure.decode(self._reader, self._conventions, payload, refused)
+        self._conventions = decoded.conventions
         self.advisor.review(plan, payload, decoded, cells)
         return decoded
 
@@ -91,4 +91,4 @@ class Decoder:
 
         Raises `StreamfitError` if the body is not JSON, or has too many events.
         """
-        return pure.decode_requests(self._reader.plan, dict(self.conventions), body)
+        return pure.decode_requests(self._reader.plan, self._conventions, body)

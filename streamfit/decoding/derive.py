@@ -26,22 +26,29 @@ _WITHOUT_NA = Values()
 def add_derived(plan: Plan, cells: Cells, clock: times.Times) -> None:
     """Compute the plan's formulas. Rows for which one cannot be computed get a fault."""
     for name, formula in plan.formulas.items():
-        failure = Fault("bad_derive", f"{quoted(name)} cannot be computed from this event's values")
-        pieces = []
-        for rows, result in _results(formula, cells, plan.values, clock):
-            if result is None:
-                cells.faults[int(rows[0])] = failure
-            else:
-                pieces.append((rows, result))
+        pieces = list(_results(name, formula, cells, plan.values, clock))
         cells.columns[name] = _assembled(pieces, len(cells))
     for column in plan.is_derived.nonzero()[0].tolist():
         cells.put_column(column, cells.columns[plan.matrix[column]], _WITHOUT_NA)
 
 
 def _results(
-    formula: Formula, cells: Cells, values: Values, clock: times.Times
-) -> Iterator[tuple[Ints, pl.Series | None]]:
+    derived: str, formula: Formula, cells: Cells, values: Values, clock: times.Times
+) -> Iterator[tuple[Ints, pl.Series]]:
     """Evaluate each row under the first typing that fits it. If none does, it gets a fault."""
+
+    def evaluate(frame: pl.DataFrame, rows: Ints) -> Iterator[tuple[Ints, pl.Series]]:
+        """If this fails, as a cast can, bisect down to the rows that make it fail."""
+        try:
+            yield rows, _plain(formula.evaluate(frame[rows]))
+        except ERRORS:
+            if len(rows) == 1:
+                detail = f"{quoted(derived)} cannot be computed from this event's values"
+                cells.faults[int(rows[0])] = Fault("bad_derive", detail)
+            else:
+                for half in np.array_split(rows, 2):
+                    yield from evaluate(frame, half)
+
     typed = functools.cache(lambda name, kind: _typed(cells.columns[name], kind, values, clock))
     waiting = np.ones(len(cells), np.bool_)
     waiting[list(cells.faults)] = False
@@ -50,7 +57,7 @@ def _results(
         rows = np.logical_and.reduce([waiting, *(usable for _, usable in inputs)]).nonzero()[0]
         if len(rows):
             frame = pl.DataFrame(dict(zip(formula.inputs, (s for s, _ in inputs), strict=True)))
-            yield from _evaluate(formula, frame, rows)
+            yield from evaluate(frame, rows)
             waiting[rows] = False
         if not waiting.any():
             return
@@ -60,23 +67,11 @@ def _results(
         cells.faults[row] = _unreadable(name, kind, cells.columns[name][row], values, clock)
 
 
-def _evaluate(
-    formula: Formula, frame: pl.DataFrame, rows: Ints
-) -> Iterator[tuple[Ints, pl.Series | None]]:
-    """If evaluating fails, as a cast can, bisect down to the failing rows, which give None."""
-    try:
-        result = formula.evaluate(frame[rows])
-    except ERRORS:
-        if len(rows) == 1:
-            yield rows, None
-        else:
-            for half in np.array_split(rows, 2):
-                yield from _evaluate(formula, frame, half)
-        return
+def _plain(result: pl.Series) -> pl.Series:
     if result.dtype == pl.Duration:
         result = result.dt.total_milliseconds() / 1000
     # A result such as ln(-1) is wrong, not missing, so it must not be filled.
-    yield rows, result.fill_nan(np.inf) if result.dtype.is_float() else result
+    return result.fill_nan(np.inf) if result.dtype.is_float() else result
 
 
 def _typed(

@@ -66,22 +66,22 @@ class Documents:
 
     def read(
         self, messages: Messages, rows: Sequence[int]
-    ) -> Iterator[tuple[Document, schemas.SchemaId | None] | Fault]:
-        """For each row, its fault, or its content and the schema that it took to read that."""
+    ) -> Iterator[tuple[envelopes.Unwrapped, schemas.SchemaId | None] | Fault]:
+        """For each row, its fault, or its event and the schema that it took to read that."""
         lengths = messages.values[:, 1].take(rows).tolist()
         for length, (value, headers) in zip(lengths, schemas.raw(messages, rows), strict=True):
             try:
-                yield self._content(value, headers) if length != NULL else Fault("tombstone")
+                if length == NULL:
+                    raise Unusable("tombstone")
+                content, schema_id = self._content(value, headers)
+                yield envelopes.unwrap(content), schema_id
             except Unusable as unusable:
                 yield unusable.fault
 
     def event(self, messages: Messages, row: int) -> Document | None:
         """A message's event without its envelope, if it has one."""
         [found] = self.read(messages, [row])
-        try:
-            return None if isinstance(found, Fault) else envelopes.unwrap(found[0])[1]
-        except Unusable:
-            return None
+        return None if isinstance(found, Fault) else found[0][1]
 
     def _content(self, value: bytes, headers: bytes) -> tuple[Document, schemas.SchemaId | None]:
         if len(value) > LARGEST_MESSAGE:

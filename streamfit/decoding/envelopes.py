@@ -12,6 +12,7 @@ from typing import Any
 from streamfit.decoding.faults import Unusable
 
 Document = dict[str, Any]
+Unwrapped = tuple[Document, Document, Document | None]
 
 DATE_TYPES = ("org.apache.kafka.connect.data.Date", "io.debezium.time.Date")
 VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
@@ -28,7 +29,7 @@ def absent_envelope_keys(document: Document) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(lacking)) if all(lacking) else None
 
 
-def unwrap(document: Document) -> tuple[Document, Document, Document | None]:
+def unwrap(document: Document) -> Unwrapped:
     """Give an event's fields, the row alone, and the fields as they were before an update.
 
     The fields include the envelope's own, so that `ts_ms` and `after.size` can be named too.

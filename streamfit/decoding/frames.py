@@ -30,21 +30,15 @@ _ARGUMENTS = {_TARGET: "the target", _WEIGHT: "the weight"}
 class _Array(Column):
     """A NumPy column of numbers or times."""
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
-
-    def __getitem__(self, row: int) -> Any:
-        return self._array[row]
-
     def as_array(self) -> Floats:
-        return np.asarray(self._array, np.float64)
+        return np.asarray(self._values, np.float64)
 
     def as_times(self, from_text: bool) -> Ints | None:
-        is_time = self._array.dtype.kind == "M"
-        return self._array.astype("datetime64[ms]").astype(np.int64) if is_time else None
+        is_time = self._values.dtype.kind == "M"
+        return self._values.astype("datetime64[ms]").astype(np.int64) if is_time else None
 
     def distinct(self) -> tuple[Ints, list[Any]]:
-        values, codes = np.unique(self._array, return_inverse=True)
+        values, codes = np.unique(self._values, return_inverse=True)
         return codes, values.tolist()
 
 
@@ -87,19 +81,14 @@ class FrameReader:
     def events(self, table: Any, y: Any = None, weights: Any = None) -> Events:
         """Without `y` these are requests for predictions, which need no weight or time."""
         fields = self.fields
-        table = self._by_name(table) if isinstance(table, Sequence) else table
-        x = None
-        if isinstance(table, np.ndarray) and isinstance(table := self._matrix(table), np.ndarray):
-            if table.dtype.kind in "biuf" and not fields.na:
-                x = np.asarray(table[:, : len(fields.features)], np.float64)
-            table = dict(zip(self.names, table.T, strict=False))
-        count = len(self._field(table, self.names[0]))
+        table, x = self._by_name(table)
+        count = len(_field(table, self.names[0]))
         # A request gets a target, since the validator refuses a row that holds nothing at all.
         given = {_TARGET: np.zeros(count) if y is None else y, _WEIGHT: weights}
 
         def column(name: str) -> Column:
             lacks = count if self._fill and name in fields.features else None
-            values = given[name] if name in given else self._field(table, name, lacks)
+            values = given[name] if name in given else _field(table, name, lacks)
             found = _column(values, times_too=name == fields.time)
             if len(values) != count:
                 raise StreamfitError(f"{_shown(name)} has {len(values)} values for {count} events")
@@ -112,6 +101,7 @@ class FrameReader:
         is_sound = _in_range(x, may_lack=self._fill)
         weight = None if y is None else fields.weight if weights is None else _WEIGHT
         plan = self._plan(not is_sound, weight, None if y is None else fields.time)
+        # With numbers alone, and all in range, there is nothing left to judge.
         if is_sound and not (fields.categorical or fields.key or plan.fields.time):
             target = self._numbers(column(_TARGET))
             shares = None if weight is None else self._numbers(column(weight))
@@ -147,36 +137,49 @@ class FrameReader:
             raise TypeError
         return time
 
-    def _by_name(self, rows: Sequence[Any]) -> Any:
-        if all(hasattr(row, "keys") for row in rows):
-            return {name: [row.get(name) for row in rows] for name in self.names}
-        if not any(hasattr(row, "__len__") and not isinstance(row, str) for row in rows):
-            return np.array(rows, object)
-        if len({len(row) if hasattr(row, "__len__") else -1 for row in rows}) > 1:
-            raise StreamfitError("the rows differ in length: give each a value for every feature")
-        return np.array([list(row) for row in rows], object)
-
-    def _matrix(self, array: Any) -> Any:
-        if array.dtype.names:
-            return {name: array[name] for name in array.dtype.names}
-        if array.ndim == 1 and len(self.names) == 1:
-            array = array[:, None]
-        if array.ndim != 2 or not len(self.fields.features) <= array.shape[1] <= len(self.names):
-            raise StreamfitError(
-                f"the events have the shape {array.shape}: give a row for each, with the "
-                f"{len(self.names)} values {', '.join(self.names[:20])}"
-            )
-        return np.ma.filled(array.astype(float), np.nan) if np.ma.isMA(array) else np.asarray(array)
-
-    def _field(self, table: Any, name: str, missing: int | None = None) -> Any:
-        if not isinstance(table, Mapping) and not hasattr(table, "columns"):
+    def _by_name(self, table: Any) -> tuple[Any, Floats | None]:
+        """A table with named columns and, for an array of numbers, a view of its features."""
+        if isinstance(table, Sequence):
+            if all(hasattr(row, "keys") for row in table):
+                return {name: [row.get(name) for row in table] for name in self.names}, None
+            table = _as_array(table)
+        if not isinstance(table, np.ndarray):
+            if isinstance(table, Mapping) or hasattr(table, "columns"):
+                return table, None
             kind = type(table).__name__
             raise StreamfitError(f"a {kind} holds no events: give an array, a frame or a list")
-        if name in table:
-            return table[name]
-        if missing is None:
-            raise StreamfitError(f"there is no column {quoted(name)}: columns are matched by name")
-        return np.full(missing, np.nan)
+        if table.dtype.names:
+            return {name: table[name] for name in table.dtype.names}, None
+        if table.ndim == 1 and len(self.names) == 1:
+            table = table[:, None]
+        width = len(self.fields.features)
+        if table.ndim != 2 or not width <= table.shape[1] <= len(self.names):
+            raise StreamfitError(
+                f"the events have the shape {table.shape}: give a row for each, with the "
+                f"{len(self.names)} values {', '.join(self.names[:20])}"
+            )
+        array = (
+            np.ma.filled(table.astype(float), np.nan) if np.ma.isMA(table) else np.asarray(table)
+        )
+        is_plain = array.dtype.kind in "biuf" and not self.fields.na
+        x = np.asarray(array[:, :width], np.float64) if is_plain else None
+        return dict(zip(self.names, array.T, strict=False)), x
+
+
+def _as_array(rows: Sequence[Any]) -> Any:
+    if not any(hasattr(row, "__len__") and not isinstance(row, str) for row in rows):
+        return np.array(rows, object)
+    if len({len(row) if hasattr(row, "__len__") else -1 for row in rows}) > 1:
+        raise StreamfitError("the rows differ in length: give each a value for every feature")
+    return np.array([list(row) for row in rows], object)
+
+
+def _field(table: Any, name: str, missing: int | None = None) -> Any:
+    if name in table:
+        return table[name]
+    if missing is None:
+        raise StreamfitError(f"there is no column {quoted(name)}: columns are matched by name")
+    return np.full(missing, np.nan)
 
 
 def _in_range(numbers: Floats, least: float = -LARGEST_VALUE, may_lack: bool = False) -> bool:

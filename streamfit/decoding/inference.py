@@ -18,7 +18,7 @@ from streamfit.decoding import paths
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.envelopes import Document
 from streamfit.decoding.faults import Cause, Fault, Unusable, field_fault, number_fault
-from streamfit.decoding.metadata import from_labels
+from streamfit.decoding.messages import from_labels
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.values import LONGEST_TEXT, NOT_A_NUMBER, Column, quoted
 from streamfit.errors import StreamfitError

@@ -7,20 +7,23 @@ gives the next typed decoder. That is a cache: it changes the speed, and never a
 
 import functools
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from streamfit.batches import Messages
-from streamfit.decoding import envelopes, kernels, metadata, paths
+from streamfit.batches import NULL, Messages
+from streamfit.decoding import envelopes, kernels, paths
 from streamfit.decoding.cells import Cells, CellsBuilder
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.envelopes import Document
-from streamfit.decoding.faults import Fault, Unusable
-from streamfit.decoding.plan import Plan
+from streamfit.decoding.faults import Fault
+from streamfit.decoding.plan import KEY, METADATA, PARTITION, TIMESTAMP, Plan
 from streamfit.decoding.typed_json import NoType, TypedDecoder
 from streamfit.decoding.unboxing import CannotUnbox
-from streamfit.events import Bools
+from streamfit.decoding.values import Column
+from streamfit.events import NO_TIME, Bools, Ints
 
 _FIRST_EXAMPLES = 16
 
@@ -58,7 +61,7 @@ class MessageReader:
         cells.faults.update(refused)
         for row in cells.faults:
             cells.signatures[row] = -1
-        metadata.add_metadata(self.plan, messages, cells)
+        _add_metadata(self.plan, messages, cells)
         return cells
 
     def _read_documents(
@@ -70,18 +73,14 @@ class MessageReader:
             if isinstance(found, Fault):
                 builder.cells.faults[row] = found
                 continue
-            content, schema_id = found
-            try:
-                document, _, earlier = envelopes.unwrap(content)
-                if earlier is not None and self._is_repeat(document, earlier):
-                    raise Unusable("no_change")
-            except Unusable as unusable:
-                builder.cells.faults[row] = unusable.fault
+            (document, bare, earlier), schema_id = found
+            if earlier is not None and self._is_repeat(document, earlier):
+                builder.cells.faults[row] = Fault("no_change")
                 continue
             builder.add(row, document)
             if schema_id is not None:
                 builder.cells.signatures[row] = hash(schema_id) & 0xFF
-            elif document is content:
+            elif document is bare:
                 examples.append(document)
         if examples and len(examples) * 8 >= among:
             self._adopt(examples[-1])
@@ -98,7 +97,10 @@ class MessageReader:
     def _adopt(self, example: Document) -> None:
         """Take the routes of an example, and keep the old ones for the fields it lacks."""
         forbidden = envelopes.absent_envelope_keys(example)
-        found = [_route_in(example, routes) for _, routes in self.plan.wanted]
+        found = [
+            next((r for r in routes if paths.find(example, [r]) is not paths.ABSENT), None)
+            for _, routes in self.plan.wanted
+        ]
         if forbidden is None:
             return
         merged = [new or old for new, old in zip(found, self._chosen, strict=True)]
@@ -129,5 +131,39 @@ def _drop_bad_utf8(texts: list[bytes], is_ascii: Bools) -> None:
             texts[index] = b""
 
 
-def _route_in(document: Document, routes: Iterable[paths.Route]) -> paths.Route | None:
-    return next((r for r in routes if paths.find(document, [r]) is not paths.ABSENT), None)
+def from_labels(plan: Plan, messages: Messages) -> Bools:
+    """Which messages came from the topic of labels."""
+    is_topic = np.array([name == plan.labels_topic for name in messages.source_names], np.bool_)
+    return is_topic[messages.sources]
+
+
+def _add_metadata(plan: Plan, messages: Messages, cells: Cells) -> None:
+    """Give Kafka's records their key, partition and timestamp. A file's lines have fields."""
+    cells.timestamps, columns = messages.timestamps, cells.columns
+    cells.from_labels = from_labels(plan, messages) if plan.labels_topic else None
+    if columns.keys().isdisjoint(METADATA) or (messages.partitions == NULL).all():
+        return
+    if KEY in columns:
+        columns[KEY] = Column([*chain.from_iterable(kernels.pieces(messages.data, messages.keys))])
+    if PARTITION in columns:
+        columns[PARTITION] = Column(messages.partitions.tolist())
+    if TIMESTAMP in columns:
+        columns[TIMESTAMP] = _timestamps(columns[TIMESTAMP].tolist(), messages.timestamps)
+
+
+def _timestamps(written: list[Any], timestamps: Ints) -> Column:
+    """A field named `@timestamp`, as Logstash writes one, wins over Kafka's."""
+    stamps = np.where(timestamps < 0, NO_TIME, timestamps)
+    if written.count(None) == len(written):
+        return _Stamps(stamps)
+    moments = stamps.astype("datetime64[ms]").tolist()
+    return Column([moment if w is None else w for w, moment in zip(written, moments, strict=True)])
+
+
+class _Stamps(Column):
+    def __init__(self, stamps: Ints) -> None:
+        super().__init__(np.where(stamps == NO_TIME, np.nan, stamps).tolist())
+        self._stamps = stamps
+
+    def as_times(self, from_text: bool) -> Ints:
+        return self._stamps

@@ -122,7 +122,7 @@ class ColumnSelection:
     """Columns that must stay as they were written, even where they look like numbers."""
     others_too: bool = True
 
-    def __call__(self, header: Sequence[str]) -> dict[str, bool]:
+    def among(self, header: Sequence[str]) -> dict[str, bool]:
         """The columns to read, each with whether it is text. Empty if a needed one is absent."""
         wanted, text = set(map(folded, self.wanted)), set(map(folded, self.text))
         found = {name: folded(name) for name in header}

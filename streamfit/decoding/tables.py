@@ -26,20 +26,19 @@ _ISO = (
 class SeriesColumn(Column):
     """A column that stays in polars for as long as it can."""
 
-    def __init__(self, series: pl.Series) -> None:
-        self.series = series
+    _values: pl.Series
 
     def __getitem__(self, row: int) -> Any:
-        return self.series.slice(row, 1).to_list()[0]
+        return self._values.slice(row, 1).to_list()[0]
 
     def tolist(self) -> list[Any]:
-        return self.series.to_list()
+        return self._values.to_list()
 
     def as_array(self) -> Floats | None:
-        return self.series.cast(pl.Float64).to_numpy() if _is_plain(self.series) else None
+        return self._values.cast(pl.Float64).to_numpy() if _is_plain(self._values) else None
 
     def as_times(self, from_text: bool) -> Ints | None:
-        series = self.series
+        series = self._values
         if from_text and series.dtype == pl.String and series.str.contains(_ISO).all():
             with contextlib.suppress(pl.exceptions.PolarsError):
                 series = series.str.to_datetime(time_unit="us", time_zone="UTC", cache=False)
@@ -48,19 +47,19 @@ class SeriesColumn(Column):
         return series.dt.epoch("ms").fill_null(NO_TIME).to_numpy()
 
     def distinct(self) -> tuple[Ints, list[Any]]:
-        if self.series.dtype.is_nested() or self.series.dtype == pl.Null:
-            return np.arange(len(self.series)), self.tolist()
-        values = self.series.unique(maintain_order=True)
+        if self._values.dtype.is_nested() or self._values.dtype == pl.Null:
+            return np.arange(len(self._values)), self.tolist()
+        values = self._values.unique(maintain_order=True)
         places = values.to_frame("value").with_row_index("code")
-        rows = self.series.to_frame("value")
+        rows = self._values.to_frame("value")
         codes = rows.join(places, "value", "left", nulls_equal=True, maintain_order="left")["code"]
         return codes.to_numpy().astype(np.int64), values.to_list()
 
     def numbers(self, reader: Values) -> Floats:
-        if not isinstance(self.series.dtype, pl.String | pl.Decimal):
+        if not isinstance(self._values.dtype, pl.String | pl.Decimal):
             return super().numbers(reader)
         # polars reads the ordinary spellings; by way of text, it rounds a decimal correctly too.
-        texts = self.series.cast(pl.String)
+        texts = self._values.cast(pl.String)
         cast = texts.cast(pl.Float64, strict=False)
         numbers = SeriesColumn(cast).numbers(reader)
         odd = (~np.isfinite(numbers) & texts.is_not_null().to_numpy()).nonzero()[0]

@@ -131,19 +131,16 @@ class _Validation:
         )
         return weights
 
-    def _timestamps(self) -> Ints | None:
-        timestamps = self._cells.timestamps
-        if timestamps is not None and (lacks := timestamps < 0).any():
+    def _times(self, clock: times.Times) -> Ints | None:
+        name, timestamps = self._plan.fields.time, self._cells.timestamps
+        if name is None:
+            if timestamps is None or not (lacks := timestamps < 0).any():
+                return timestamps
             if not self._plan.need_time:
                 return None
             detail = "the message has no timestamp: name the field with its time with --time"
             self._reject(lacks, lambda _: Fault("bad_time", detail, Cause.OPTIONS))
-        return timestamps
-
-    def _times(self, clock: times.Times) -> Ints | None:
-        name = self._plan.fields.time
-        if name is None:
-            return self._timestamps()
+            return timestamps
         column = self._cells.columns[name]
         time = clock.read(column)
         self._reject((time == NO_TIME) & ~self._is_label, lambda _: field_fault("bad_time", name))

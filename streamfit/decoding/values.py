@@ -164,16 +164,16 @@ def coded(codes: Ints, texts: Sequence[str | int]) -> Coded:
 
 
 class Column:
-    """One field's values in a batch, as they came. Tables have a subclass that works on arrays."""
+    """One field's values in a batch, as they came: a list, or for a subclass an array."""
 
-    def __init__(self, values: list[Any]) -> None:
+    def __init__(self, values: Any) -> None:
         self._values = values
 
     def __getitem__(self, row: int) -> Any:
         return self._values[row]
 
     def tolist(self) -> list[Any]:
-        return self._values
+        return list(self._values)
 
     def as_array(self) -> Floats | None:
         """All values as floats, NaN for null, if they came as numbers."""

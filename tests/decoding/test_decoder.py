@@ -19,7 +19,7 @@ from tests.support.shared import ROOT
 GOOD = {"x": {"a": 1, "b": 2.5}, "y": 3}
 
 
-@pytest.fixture(params=[1, 40], ids=["as documents", "through a shape"])
+@pytest.fixture(params=[1, 40], ids=["as documents", "through a typed decoder"])
 def lead(request):
     """Good events to go first. Enough of them put the later ones on the quick path."""
     return [GOOD] * request.param
@@ -311,9 +311,9 @@ def test_two_spellings_may_mean_one_column():
 
 def test_file_readers_learn_which_columns_are_needed():
     reader = decoder(features=("a",), key=("k",))
-    assert reader.columns(["A", "b", "k", "y"]) == {"A": False, "k": True, "y": False}
-    assert reader.columns(["A title"]) == {}
-    assert decoder().columns(["a", "y"]) == {"a": False, "y": False}
+    assert reader.columns.among(["A", "b", "k", "y"]) == {"A": False, "k": True, "y": False}
+    assert reader.columns.among(["A title"]) == {}
+    assert decoder().columns.among(["a", "y"]) == {"a": False, "y": False}
 
 
 def test_tables_may_be_nested():

@@ -40,9 +40,13 @@ def test_later_batches_leave_the_conventions_of_earlier_ones_alone():
 
 def test_the_selection_of_columns_does_not_follow_the_decoder():
     reader = decoder(from_file=True)
-    columns, before = reader.columns, reader.columns(["a", "note", "y"])
+    before = reader.columns.among(["a", "note", "y"])
     reader.decode(table({"a": [1], "note": ["text"], "y": [2]}))
-    assert columns(["a", "note", "y"]) == before == {"a": False, "note": False, "y": False}
+    assert (
+        reader.columns.among(["a", "note", "y"])
+        == before
+        == {"a": False, "note": False, "y": False}
+    )
 
 
 def test_formulas_are_parsed_once(monkeypatch):

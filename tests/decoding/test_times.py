@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from streamfit.errors import StreamfitError
-from tests.support.payloads import decode, decoder, messages, reasons, table
+from tests.support.payloads import decode, decoder, messages, reasons
 from tests.support.shared import DATA, needs_shared
 
 
@@ -112,8 +112,7 @@ def test_a_time_beyond_the_calendar_is_missing():
 
 def test_the_data_settles_day_or_month_and_a_restart_remembers():
     assert read(["01/02/2024", "13/02/2024"]) == [ms(2024, 2, 1), ms(2024, 2, 13)]
-    first = decoder(time="t", from_file=True)
-    first.decode(table(rows(["01/02/2024", "01/13/2024"])))
+    first = decode(rows(["01/02/2024", "01/13/2024"]), time="t")
     later = decode(rows(["02/03/2024", "13/02/2024"]), time="t", conventions=first.conventions)
     assert (later.events.time.tolist(), reasons(later)) == ([ms(2024, 2, 3)], ["bad_time"])
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from streamfit.batches import Table
 from streamfit.config.files import FileOptions
+from streamfit.decoding.paths import ColumnSelection
 from streamfit.sources.files.source import FileSource
 
 
@@ -38,7 +39,7 @@ def batches(*paths, position=None, again=False, columns=None, stop=None, **optio
 
 
 def read(*paths, text=(), **arguments):
-    arguments.setdefault("columns", lambda header: {name: name in text for name in header})
+    arguments.setdefault("columns", ColumnSelection(text=frozenset(text)))
     rows, lines, broken, position = [], [], [], arguments.get("position")
     for batch in batches(*paths, **arguments):
         position = batch.position

@@ -21,7 +21,7 @@ from streamfit.errors import StreamfitError
 from streamfit.events import Ints
 from streamfit.kafka.publisher import Destination, Publisher, now_ms
 from streamfit.kafka.wire.records import KEY, TIMESTAMP, Records
-from streamfit.sources.files.source import FileSource
+from streamfit.sources.files.source import RECORDING_MAGIC, FileSource
 from streamfit.transforms.pacing import Pacer
 
 log = logging.getLogger(__name__)
@@ -115,11 +115,10 @@ class _Sender:
 
 def _recorded_partitions(path: str) -> int | None:
     """How many partitions a new topic needs to be like the recorded one."""
-    with contextlib.suppress(OSError, StreamfitError):
-        if Path(path).is_file():
-            with Path(path).open("rb") as file:
-                if file.read(4) == b"\xff" * 4:
-                    from streamfit.sources.files.recording import Recording
+    if Path(path).is_file():
+        with contextlib.suppress(OSError, StreamfitError), Path(path).open("rb") as file:
+            if file.read(len(RECORDING_MAGIC)) == RECORDING_MAGIC:
+                from streamfit.sources.files.recording import Recording
 
-                    return Recording(file, path).partitions
+                return Recording(file, path).partitions
     return None

@@ -13,13 +13,13 @@ import polars as pl
 
 from streamfit.batches import NULL, Reject, Table
 from streamfit.config.files import FileOptions
+from streamfit.decoding.paths import ColumnSelection
 from streamfit.events import Bools, Ints
 from streamfit.sources.files.columns import ColumnParser
 from streamfit.sources.files.numbers import DecimalMark
 from streamfit.sources.files.rows import BLANK, REGULAR, UNCLOSED, UNFINISHED, RowSpans, find_rows
 from streamfit.sources.files.structure import (
     CsvStructure,
-    SelectColumns,
     find_structure,
     split_cells,
 )
@@ -32,7 +32,7 @@ def read_delimited(
     pieces: Iterator[bytes],
     name: str,
     options: FileOptions,
-    wanted: SelectColumns | None,
+    wanted: ColumnSelection | None,
     known: int,
 ) -> Iterator[tuple[Table | None, bytes]]:
     """Give the rows of each piece, but for those within the first `known` bytes, and their text."""

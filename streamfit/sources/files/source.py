@@ -11,16 +11,16 @@ from typing import IO, Any
 
 from streamfit.batches import Batch, Messages, Table
 from streamfit.config.files import FileOptions
+from streamfit.decoding.paths import ColumnSelection
 from streamfit.errors import StoppedError, StreamfitError
 from streamfit.sources.files import row_hashes, text
 from streamfit.sources.files.fingerprints import Fingerprints
 from streamfit.sources.files.inputs import Input
-from streamfit.sources.files.structure import SelectColumns
 
 log = logging.getLogger(__name__)
 
-_PARQUET = b"PAR1\x15"
-_RECORDING = b"\xff\xff\xff\xff"
+_PARQUET_MAGIC = b"PAR1\x15"
+RECORDING_MAGIC = b"\xff\xff\xff\xff"
 _UNREADABLE = {
     b"PK\x03\x04": "a zip archive or an Excel workbook: unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
@@ -49,7 +49,7 @@ class FileSource:
         options: FileOptions,
         position: dict[str, Any] | None = None,
         again: bool = False,
-        columns: SelectColumns | None = None,
+        columns: ColumnSelection | None = None,
         remember: bool = True,
         schemas: dict[Any, Any] | None = None,
     ) -> None:
@@ -104,13 +104,13 @@ class FileSource:
             if head.startswith(magic):
                 raise StreamfitError(f"{file.name} is {cure}")
         read: Callable[[bool], Iterator[tuple[Messages | Table, bytes, float]]]
-        if head.startswith(_PARQUET):
+        if head.startswith(_PARQUET_MAGIC):
             from streamfit.sources.files.parquet import read_parquet
 
-            opened = resources.enter_context(file.seekable(_PARQUET))
+            opened = resources.enter_context(file.seekable(_PARQUET_MAGIC))
             read = partial(read_parquet, opened, file.name, self._columns)
-        elif head.startswith(_RECORDING):
-            opened = resources.enter_context(file.seekable(_RECORDING))
+        elif head.startswith(RECORDING_MAGIC):
+            opened = resources.enter_context(file.seekable(RECORDING_MAGIC))
             read = partial(_read_recording, opened, file.name, self.schemas)
         else:
             return self._open_text(file, head)

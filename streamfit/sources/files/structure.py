@@ -5,15 +5,13 @@ import csv
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from streamfit.config.files import FileOptions
+from streamfit.decoding.paths import ColumnSelection
 from streamfit.errors import StreamfitError
 from streamfit.sources.files.numbers import looks_like_number
-
-SelectColumns = Callable[[Sequence[str]], Mapping[str, bool]]
-"""Of a header's names, those to read, each with whether it is text. Empty for a wrong header."""
 
 SEPARATORS = "\t;|,"
 """The comma is last, and loses a tie, since it is also found inside numbers."""
@@ -46,7 +44,7 @@ def split_cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def find_structure(
-    head: bytes, name: str, options: FileOptions, wanted: SelectColumns | None
+    head: bytes, name: str, options: FileOptions, wanted: ColumnSelection | None
 ) -> CsvStructure:
     count = min(max(head.count(b"\n", 0, SAMPLE_BYTES) + 1, FEWEST_LINES), SAMPLE_LINES)
     lines = [line.decode(errors="replace") + "\n" for line in head.split(b"\n", count)[:count]]
@@ -100,7 +98,7 @@ def _likeliest_separator(lines: list[str]) -> str:
 
 
 def _find_header(
-    rows: dict[int, list[str]], name: str, wanted: SelectColumns | None
+    rows: dict[int, list[str]], name: str, wanted: ColumnSelection | None
 ) -> tuple[list[str], int]:
     """The row that names what the model reads or, failing that, the fullest above the numbers."""
     top = [line for line in rows if line <= MOST_TITLE_LINES]
@@ -109,7 +107,7 @@ def _find_header(
     naming = [
         line
         for line in top[: len(above) + 10]
-        if wanted and wanted([cell for cell in rows[line] if cell])
+        if wanted and wanted.among([cell for cell in rows[line] if cell])
     ]
     # Names can look like numbers, and a title like data, so a header may be further down.
     if candidates := [line for line in naming if line in above] or naming[:1] or above:
@@ -150,13 +148,13 @@ def _fewest_cells(names: list[str], body: list[list[str]]) -> int:
 
 
 def _choose_columns(
-    names: list[str], sample: list[list[str]], name: str, wanted: SelectColumns | None
+    names: list[str], sample: list[list[str]], name: str, wanted: ColumnSelection | None
 ) -> dict[int, bool]:
     firsts: dict[str, int] = {}
     for column, label in enumerate(names):
         firsts.setdefault(label, column)
     distinct = [label for label in firsts if label]
-    chosen = (wanted and wanted(distinct)) or dict.fromkeys(distinct, False)
+    chosen = (wanted and wanted.among(distinct)) or dict.fromkeys(distinct, False)
     for column, label in enumerate(names):
         first = firsts[label]
         if first < column and label in chosen and any(r[first] != r[column] for r in sample):

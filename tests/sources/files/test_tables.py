@@ -5,10 +5,12 @@ import random
 
 import pytest
 
+from streamfit.decoding.paths import ColumnSelection
 from streamfit.errors import StreamfitError
 from tests.support.files import batches, read
 from tests.support.shared import DATA, needs_shared
 
+ONLY_Y = ColumnSelection(frozenset("y"), others_too=False)
 CLEAN = "zone,größe,y\nnorth,1050.5,3\nSüd,-2.25,1200\nwest,0.125,7.5\n"
 ROWS = [
     {"zone": "north", "größe": 1050.5, "y": 3},
@@ -91,12 +93,12 @@ def test_an_ambiguous_file_is_refused_with_its_cure(save, content, message, opti
 
 def test_only_wanted_columns_are_read_or_can_be_ambiguous(save):
     path = save('a,b,b,y\n"1,234",1,2,5\n')
-    assert read(path, columns=lambda header: {"y": False}).rows == [{"y": 5}]
+    assert read(path, columns=ONLY_Y).rows == [{"y": 5}]
 
 
 def test_the_header_is_the_row_that_names_the_target(save):
     path = save("Source,ERP\nOwner,Sales\n2024,y\n1,2\n3,4\n")
-    result = read(path, columns=lambda names: dict.fromkeys(names, False) if "y" in names else {})
+    result = read(path, columns=ColumnSelection(frozenset("y")))
     assert result.rows == [{"2024": 1, "y": 2}, {"2024": 3, "y": 4}]
 
 
@@ -160,7 +162,7 @@ def test_a_late_byte_in_another_encoding_spoils_only_cells_that_are_read(save, s
     path = save(b"zone,y\n" + b"west,1\n" * 100 + "Süd,2\n".encode("cp1252"))
     [reject] = read(path).broken
     assert (reject.offset, "--encoding" in reject.detail) == (102, True)
-    assert len(read(path, columns=lambda header: {"y": False}).rows) == 101
+    assert len(read(path, columns=ONLY_Y).rows) == 101
     assert read(path, encoding="cp1252").rows[-1]["zone"] == "Süd"
 
 
