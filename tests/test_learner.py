@@ -239,3 +239,21 @@ def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
     examples = doctest.DocTestParser().get_doctest(text, {}, "python.md", None, 0)
     result = doctest.DocTestRunner().run(examples)
     assert result.attempted > 10 and not result.failed
+
+
+def test_a_column_of_times_is_text_as_a_key_and_no_number_as_a_feature():
+    frame = {"a": [1, 2], "day": np.array(["2024-01-01", "2024-01-02"], "datetime64[s]")}
+    learner = Learner(["a"], key="day", time="day")
+    learner.learn_many(frame, [1, 2])
+    keys = {model["key"] for model in learner.summary()["models"]}
+    assert keys == {"2024-01-01T00:00:00", "2024-01-02T00:00:00"}
+    with pytest.raises(StreamfitError, match="'day' is '2024-01-01T00:00:00' in row 0"):
+        Learner(["day"], time="day").learn_many(frame, [1, 2])
+
+
+@pytest.mark.parametrize("keys", [[7, 0, 7, 3], [7, -1, 7, 3], [7, 2**40, 7, 3]])
+def test_whole_numbers_are_the_same_keys_in_an_array_as_in_a_list(keys):
+    listed, array = Learner(["a"], key="k"), Learner(["a"], key="k")
+    listed.learn_many({"a": [1, 2, 3, 4], "k": keys}, [1, 2, 3, 4])
+    array.learn_many({"a": [1, 2, 3, 4], "k": np.array(keys)}, [1, 2, 3, 4])
+    assert array.summary() == listed.summary()

@@ -30,23 +30,32 @@ _ARGUMENTS = {_TARGET: "the target", _WEIGHT: "the weight"}
 class _Array(Column):
     """A NumPy column of numbers or times."""
 
-    def as_array(self) -> Floats:
-        return np.asarray(self._values, np.float64)
+    def tolist(self) -> list[Any]:
+        """A time that is also a key or a level is its text."""
+        is_time = self._values.dtype.kind in "mM"
+        return list((self._values.astype(str) if is_time else self._values).tolist())
+
+    def as_array(self) -> Floats | None:
+        return None if self._values.dtype.kind in "mM" else np.asarray(self._values, np.float64)
 
     def as_times(self, from_text: bool) -> Ints | None:
         is_time = self._values.dtype.kind == "M"
         return self._values.astype("datetime64[ms]").astype(np.int64) if is_time else None
 
     def distinct(self) -> tuple[Ints, list[Any]]:
-        values, codes = np.unique(self._values, return_inverse=True)
-        return codes, values.tolist()
+        values = self._values
+        if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < 2**16:
+            is_used = np.bincount(values) > 0  # Counting small numbers beats sorting them.
+            return (is_used.cumsum() - 1)[values], is_used.nonzero()[0].tolist()
+        values, codes = np.unique(values, return_inverse=True)
+        return codes, _Array(values).tolist()
 
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _column(values: Any, times_too: bool = False) -> Column:
+def _column(values: Any) -> Column:
     """One column of any kind. Lists are kept from NumPy, which would turn 1 beside "a" to text."""
     if isinstance(values, list | tuple):
         return Column(list(map(_plain, values)))
@@ -61,9 +70,7 @@ def _column(values: Any, times_too: bool = False) -> Column:
     array = np.asarray(values)
     if array.ndim != 1:
         raise StreamfitError(f"a column has the shape {array.shape}: give one value for each event")
-    if array.dtype.kind in "biuf" or (array.dtype.kind == "M" and times_too):
-        return _Array(array)
-    return _column(array.astype(str).tolist() if array.dtype.kind in "mM" else array.tolist())
+    return _Array(array) if array.dtype.kind in "biufmM" else _column(array.tolist())
 
 
 class FrameReader:
@@ -89,7 +96,7 @@ class FrameReader:
         def column(name: str) -> Column:
             lacks = count if self._fill and name in fields.features else None
             values = given[name] if name in given else _field(table, name, lacks)
-            found = _column(values, times_too=name == fields.time)
+            found = _column(values)
             if len(values) != count:
                 raise StreamfitError(f"{_shown(name)} has {len(values)} values for {count} events")
             return found
