@@ -49,12 +49,6 @@ class Decoder:
         if fields.features and not schema:
             plan = plan.with_features(fields.features)
         self._conventions = dict(conventions or {})
-        self.columns = ColumnSelection(
-            frozenset(name for name, _ in plan.wanted),
-            optional=frozenset([fields.target] if requests else []),
-            text=frozenset([*fields.key, *fields.categorical, fields.id or ""]),
-            others_too=plan.schema is None,
-        )
         self._from_file = from_file
         self._documents = Documents(schemas)
         self._reader = MessageReader(plan, self._documents)
@@ -63,6 +57,10 @@ class Decoder:
     @property
     def schema(self) -> Schema | None:
         return self._reader.plan.schema
+
+    def columns(self) -> ColumnSelection:
+        """What to read of the next file: less, once the features are fixed."""
+        return self._reader.plan.columns
 
     @property
     def advice(self) -> str | None:

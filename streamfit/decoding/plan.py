@@ -91,6 +91,16 @@ class Plan:
         return [*((self.matrix[c], r) for c, r in self.numbers.items()), *self.others.items()]
 
     @property
+    def columns(self) -> paths.ColumnSelection:
+        fields = self.fields
+        return paths.ColumnSelection(
+            frozenset(name for name, _ in self.wanted),
+            optional=frozenset([fields.target] if self.requests else []),
+            text=frozenset([*fields.key, *fields.categorical, fields.id or ""]),
+            others_too=self.schema is None,
+        )
+
+    @property
     def _inputs(self) -> list[str]:
         return [name for formula in self.formulas.values() for name in formula.inputs]
 

@@ -184,3 +184,13 @@ def test_a_real_export_replays_with_options_alone():
         "replay", file, "-y", "CO(GT)", "-x", "PT08.S2(NMHC)", "--na=-200", "--json"
     ).model
     assert model["events"] == 7344 and model["window"]["r2"] > 0.7
+
+
+@pytest.mark.parametrize("command", ["replay", "fit"])
+def test_a_later_file_is_not_refused_for_columns_that_are_no_features(tmp_path, command):
+    first, second = tmp_path / "first.csv", tmp_path / "second.csv"
+    first.write_text("a,y\n1,2\n2,5\n")
+    second.write_text('a,note,note,price,y\n3,p,q,"1,234",7\n')
+    result = streamfit(command, first, second, "--json")
+    assert result.code == 0
+    assert (result.summary if command == "fit" else result.model)["events"] == 3

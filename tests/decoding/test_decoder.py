@@ -311,9 +311,9 @@ def test_two_spellings_may_mean_one_column():
 
 def test_file_readers_learn_which_columns_are_needed():
     reader = decoder(features=("a",), key=("k",))
-    assert reader.columns.among(["A", "b", "k", "y"]) == {"A": False, "k": True, "y": False}
-    assert reader.columns.among(["A title"]) == {}
-    assert decoder().columns.among(["a", "y"]) == {"a": False, "y": False}
+    assert reader.columns().among(["A", "b", "k", "y"]) == {"A": False, "k": True, "y": False}
+    assert reader.columns().among(["A title"]) == {}
+    assert decoder().columns().among(["a", "y"]) == {"a": False, "y": False}
 
 
 def test_tables_may_be_nested():

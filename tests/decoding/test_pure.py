@@ -38,15 +38,12 @@ def test_later_batches_leave_the_conventions_of_earlier_ones_alone():
     assert third.conventions == {"order": "day-first", "digits": "counts"}
 
 
-def test_the_selection_of_columns_does_not_follow_the_decoder():
-    reader = decoder(from_file=True)
-    before = reader.columns.among(["a", "note", "y"])
+def test_a_selection_of_columns_stays_as_it_was_when_it_was_taken():
+    reader, header = decoder(from_file=True), ["a", "note", "y"]
+    before = reader.columns()
     reader.decode(table({"a": [1], "note": ["text"], "y": [2]}))
-    assert (
-        reader.columns.among(["a", "note", "y"])
-        == before
-        == {"a": False, "note": False, "y": False}
-    )
+    assert list(before.among(header)) == header
+    assert list(reader.columns().among(header)) == ["a", "y"]
 
 
 def test_formulas_are_parsed_once(monkeypatch):

@@ -34,7 +34,8 @@ def rows_of(payload, text=()):
 
 
 def batches(*paths, position=None, again=False, columns=None, stop=None, **options):
-    source = FileSource([str(p) for p in paths], FileOptions(**options), position, again, columns)
+    names, selection = [str(path) for path in paths], columns or ColumnSelection()
+    source = FileSource(names, FileOptions(**options), position, again, lambda: selection)
     return source.batches(stop or threading.Event())
 
 

@@ -35,7 +35,7 @@ def main(
     stop: threading.Event,
 ) -> None:
     outgoing = Outgoing(options)
-    source = FileSource(paths, files, again=True, columns=outgoing.columns)
+    source = FileSource(paths, files, again=True, columns=lambda: outgoing.columns)
     with (
         contextlib.closing(Publisher(kafka, stop)) as publisher,
         terminal.progress(options.topic) as show,

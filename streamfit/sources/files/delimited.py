@@ -18,22 +18,14 @@ from streamfit.events import Bools, Ints
 from streamfit.sources.files.columns import ColumnParser
 from streamfit.sources.files.numbers import DecimalMark
 from streamfit.sources.files.rows import BLANK, REGULAR, UNCLOSED, UNFINISHED, RowSpans, find_rows
-from streamfit.sources.files.structure import (
-    CsvStructure,
-    find_structure,
-    split_cells,
-)
+from streamfit.sources.files.structure import CsvStructure, find_structure, split_cells
 from streamfit.sources.files.text import refuse_if_endless
 
 _TOTAL = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt|totaal|totale)\W*", re.I)
 
 
 def read_delimited(
-    pieces: Iterator[bytes],
-    name: str,
-    options: FileOptions,
-    wanted: ColumnSelection | None,
-    known: int,
+    pieces: Iterator[bytes], name: str, options: FileOptions, wanted: ColumnSelection, known: int
 ) -> Iterator[tuple[Table | None, bytes]]:
     """Give the rows of each piece, but for those within the first `known` bytes, and their text."""
     held = b""

@@ -19,14 +19,14 @@ FEWEST_ROWS, MOST_ROWS = 1000, 2**16
 
 
 def read_parquet(
-    file: IO[bytes], name: str, wanted: ColumnSelection | None, hashed: bool
+    file: IO[bytes], name: str, wanted: ColumnSelection, hashed: bool
 ) -> Iterator[tuple[Table, bytes, float]]:
     """Give tables, each with the hashes of its whole rows if asked, and with the share read."""
     # Without a buffer, or with pre_buffer, whole row groups would be held in memory.
     with _explained(name), pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as parquet:
         # pandas saves a frame's row numbers under such a name, and they are no feature.
         names = [n for n in parquet.schema_arrow.names if not n.startswith("__index_level_")]
-        columns = list((wanted and wanted.among(names)) or names)
+        columns = list(wanted.among(names) or names)
         rows_read = 0
         for frame in _frames(parquet, None if hashed else columns):
             table = Table(frame[:, columns], name, np.arange(frame.height) + rows_read + 1)

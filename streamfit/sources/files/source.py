@@ -39,8 +39,8 @@ _Passes = tuple[Iterator[bytes], Callable[[int], Iterator[Piece]]]
 class FileSource:
     """Reads files in turn, resuming each that `position` remembers, unless `again`.
 
-    `columns` chooses among a table's columns. Without it all are read. Where no position will be
-    saved, `remember=False` spares the work of knowing files by their content.
+    `columns` is asked before each file, and its answer holds for the whole of that file. Where no
+    position will be saved, `remember=False` spares the work of knowing files by their content.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class FileSource:
         options: FileOptions,
         position: dict[str, Any] | None = None,
         again: bool = False,
-        columns: ColumnSelection | None = None,
+        columns: Callable[[], ColumnSelection] = ColumnSelection,
         remember: bool = True,
         schemas: dict[Any, Any] | None = None,
     ) -> None:
@@ -108,7 +108,7 @@ class FileSource:
             from streamfit.sources.files.parquet import read_parquet
 
             opened = resources.enter_context(file.seekable(_PARQUET_MAGIC))
-            read = partial(read_parquet, opened, file.name, self._columns)
+            read = partial(read_parquet, opened, file.name, self._columns())
         elif head.startswith(RECORDING_MAGIC):
             opened = resources.enter_context(file.seekable(RECORDING_MAGIC))
             read = partial(_read_recording, opened, file.name, self.schemas)
@@ -138,7 +138,7 @@ class FileSource:
             return lines(False), partial(read_json_lines, lines(True), file.name)
         from streamfit.sources.files.delimited import read_delimited
 
-        read = partial(read_delimited, lines(True), file.name, self._options, self._columns)
+        read = partial(read_delimited, lines(True), file.name, self._options, self._columns())
         return lines(False), read
 
 

@@ -44,7 +44,7 @@ def split_cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def find_structure(
-    head: bytes, name: str, options: FileOptions, wanted: ColumnSelection | None
+    head: bytes, name: str, options: FileOptions, wanted: ColumnSelection
 ) -> CsvStructure:
     count = min(max(head.count(b"\n", 0, SAMPLE_BYTES) + 1, FEWEST_LINES), SAMPLE_LINES)
     lines = [line.decode(errors="replace") + "\n" for line in head.split(b"\n", count)[:count]]
@@ -98,17 +98,13 @@ def _likeliest_separator(lines: list[str]) -> str:
 
 
 def _find_header(
-    rows: dict[int, list[str]], name: str, wanted: ColumnSelection | None
+    rows: dict[int, list[str]], name: str, wanted: ColumnSelection
 ) -> tuple[list[str], int]:
     """The row that names what the model reads or, failing that, the fullest above the numbers."""
     top = [line for line in rows if line <= MOST_TITLE_LINES]
     is_data = _data_test(list(rows.values()))
     above = list(itertools.takewhile(lambda line: not is_data(rows[line]), top))
-    naming = [
-        line
-        for line in top[: len(above) + 10]
-        if wanted and wanted.among([cell for cell in rows[line] if cell])
-    ]
+    naming = [line for line in top[: len(above) + 10] if wanted.among([*filter(None, rows[line])])]
     # Names can look like numbers, and a title like data, so a header may be further down.
     if candidates := [line for line in naming if line in above] or naming[:1] or above:
         # Of rows that are as full, the first after the most empty lines wins.
@@ -148,13 +144,13 @@ def _fewest_cells(names: list[str], body: list[list[str]]) -> int:
 
 
 def _choose_columns(
-    names: list[str], sample: list[list[str]], name: str, wanted: ColumnSelection | None
+    names: list[str], sample: list[list[str]], name: str, wanted: ColumnSelection
 ) -> dict[int, bool]:
     firsts: dict[str, int] = {}
     for column, label in enumerate(names):
         firsts.setdefault(label, column)
     distinct = [label for label in firsts if label]
-    chosen = (wanted and wanted.among(distinct)) or dict.fromkeys(distinct, False)
+    chosen = wanted.among(distinct) or dict.fromkeys(distinct, False)
     for column, label in enumerate(names):
         first = firsts[label]
         if first < column and label in chosen and any(r[first] != r[column] for r in sample):

@@ -86,7 +86,7 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(save, form):
 def test_an_ambiguous_file_is_refused_with_its_cure(save, content, message, options, first_row):
     path = save(content)
     with pytest.raises(StreamfitError, match=message):
-        read(path, columns=None)
+        read(path, columns=ColumnSelection(frozenset("y")))
     if options:
         assert list(read(path, **options).rows[0].values()) == first_row
 
