@@ -147,19 +147,21 @@ class StatePartition:
         The owner waits for every open transaction, behind which newer state could be hidden.
         Anyone else takes the last commit that can be seen.
         """
-        release_free_memory()
         topic, restore, reached = self._topic, Restore(self._manifest), None
         with topic.reading(self._index) as reader:
             # Under a live writer, compaction may drop a record for one beyond the end.
             while (end := topic.end(self._index, past_open=owner)) != reached:
                 for messages in topic.until(reader, reached := end):
                     restore.add(messages)
+                    release_free_memory()
                 if restore.is_whole():
                     break
             return restore.parts()
 
     def write(self, publisher: Publisher, parts: Iterable[Change], whole: bool) -> None:
         """Send one commit's parts. `whole` says that these are all, so that any other goes."""
+        if whole:
+            release_free_memory(0)  # It follows a restore, whose threads have left some behind.
         name, manifest = self._topic.name, self._manifest
         bundles = manifest.records(parts, self._topic.largest_record, whole)
         for count, pages in enumerate(bundles, 1):
