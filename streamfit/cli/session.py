@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -75,6 +75,7 @@ class Session:
     service: Service
     store: FolderStore | None
     _stack: contextlib.ExitStack
+    stop_reading: threading.Event = field(default_factory=threading.Event)
 
     def keep(self, resource: Resource) -> Resource:
         """Close this when the session ends."""
@@ -114,7 +115,8 @@ class Session:
         self, source: Source, decoders: DecoderFactory, assignment: Assignment | None = None
     ) -> None:
         service, options = self.service, self.options
-        loop = Loop(service, source, decoders, assignment or Assignment(), options.stop)
+        assignment = assignment or Assignment()
+        loop = Loop(service, source, decoders, assignment, options.stop, self.stop_reading)
         with terminal.progress(service.title) as update:
 
             def show(batch: Batch) -> None:

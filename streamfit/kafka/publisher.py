@@ -38,7 +38,6 @@ _BATCH_BYTES = 512 << 10
 _BATCH_OVERHEAD = 256
 """A batch's header, and what a codec may add to data that does not compress."""
 _USUAL_LIMIT = 1_000_000
-_GRACE_SECONDS = 5
 _USUAL_WAIT_SECONDS = 2
 
 log = logging.getLogger(__name__)
@@ -60,6 +59,9 @@ class Publisher:
     With a `transactional_id`, begin and end transactions through `producer`, and `flush` before
     each commit. After any error, close the publisher and make another.
     """
+
+    _GRACE_SECONDS = 5
+    """What is left of the patience once `stop` is set."""
 
     def __init__(
         self,
@@ -145,7 +147,7 @@ class Publisher:
             )
         target = min(limit, _BATCH_BYTES)
         for partition, rows, size in runs(np.where(fits, partitions, NULL), sizes, target):
-            self._wait(lambda: self._queued_bytes <= QUEUE_BYTES)
+            self._drain(QUEUE_BYTES)
             with self._changed:
                 self._queued_bytes += size
             self.producer.send_records(
@@ -158,7 +160,7 @@ class Publisher:
 
     def flush(self) -> None:
         """Wait until the broker has all that was queued. Raises if any send has failed."""
-        self._wait(lambda: self._queued_bytes == 0)
+        self._drain(0)
 
     def close(self) -> None:
         """Drop what is still queued, and disconnect."""
@@ -179,24 +181,28 @@ class Publisher:
                 self._failure = f"Kafka refused records for {topic} ({error}): check its settings"
             self._changed.notify_all()
 
-    def _wait(self, ready: Callable[[], bool]) -> None:
+    def _drain(self, most_bytes: int) -> None:
+        problem = (
+            f"Kafka at {self._kafka.brokers} has not taken the records sent to"
+            f" {', '.join(self._topics)}: check that it is up and has the topic"
+        )
+        self._wait(lambda: self._failure or self._queued_bytes <= most_bytes, problem)
+        if self._failure:
+            raise StreamfitError(self._failure)
+
+    def _wait(self, ready: Callable[[], object], problem: str, seconds: float = 0) -> None:
+        """Whoever makes `ready` true must notify `_changed`."""
         began = time.monotonic()
-        deadline = began + self._patience
+        deadline = began + (seconds or self._patience)
         with self._changed:
-            while not self._changed.wait_for(lambda: self._failure or ready(), 0.2):
+            while not self._changed.wait_for(ready, 0.2):
                 now = time.monotonic()
-                problem = (
-                    f"Kafka at {self._kafka.brokers} has not taken the records sent to"
-                    f" {', '.join(self._topics)}: check that it is up and has the topic"
-                )
                 if self._stop.is_set():
-                    deadline = min(deadline, now + _GRACE_SECONDS)
+                    deadline = min(deadline, now + self._GRACE_SECONDS)
                 if now > deadline:
                     raise StreamfitError(problem)
                 if now > began + _USUAL_WAIT_SECONDS:
                     self._on_wait(problem)
-            if self._failure:
-                raise StreamfitError(self._failure)
 
 
 def now_ms() -> int:

@@ -13,7 +13,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import replace
 
 from kafka import OffsetAndMetadata, TopicPartition, errors
@@ -26,9 +26,11 @@ from streamfit.kafka.publisher import Destination, Publisher
 from streamfit.kafka.wire.records import Records
 
 _PATIENCE_SECONDS = 45
-_GRACE_SECONDS = 10
-"""What is left of the patience once the worker has been asked to stop."""
 _ABORT_SECONDS = 2
+_SILENT = (
+    "Kafka's transaction coordinator does not answer; on fewer than three brokers it needs a lower"
+    " transaction.state.log.replication.factor"
+)
 
 
 def brisk(kafka: KafkaOptions) -> KafkaOptions:
@@ -38,6 +40,8 @@ def brisk(kafka: KafkaOptions) -> KafkaOptions:
 
 class Transactions(Publisher):
     """A publisher whose records are seen only after `commit`. `topics` are all that it sends to."""
+
+    _GRACE_SECONDS = 10
 
     def __init__(
         self,
@@ -118,18 +122,12 @@ class Transactions(Publisher):
                 outcome.set_result(action())
             except Exception as error:
                 outcome.set_exception(error)
+            with self._changed:
+                self._changed.notify_all()
 
         threading.Thread(target=call, name="kafka-transaction", daemon=True).start()
-        deadline = time.monotonic() + seconds
         with self._final():
-            while not wait([outcome], 0.2).done:
-                if self._stop.is_set():
-                    deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-                if time.monotonic() > deadline:
-                    raise LostError(
-                        "Kafka's transaction coordinator does not answer; on fewer than three"
-                        " brokers it needs a lower transaction.state.log.replication.factor"
-                    )
+            self._wait(outcome.done, _SILENT, seconds)
             outcome.result()
 
     @contextlib.contextmanager

@@ -41,7 +41,7 @@ class Committer:
         self._jobs: dict[Task, Future[float]] = {}
         self._began = self._due = self._not_before = 0.0
         self._is_all = False
-        self._durations: deque[float] = deque(maxlen=2)
+        self._durations = deque([0.0], maxlen=2)
 
     def tick(self) -> None:
         """Commit if it is time. A folder is synced in the background, while learning goes on."""

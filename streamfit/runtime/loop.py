@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -15,11 +16,13 @@ from streamfit.runtime.task import Task
 from streamfit.sources.source import Source, TaskId
 from streamfit.state.state import Metadata
 
-DecoderFactory = Callable[[Metadata, threading.Event], Decoder]
-"""Makes a decoder that goes on from a state. The event ends its waits for a registry."""
+DecoderFactory = Callable[[Metadata], Decoder]
+"""Makes a decoder that goes on from a state."""
 
 _WAIT_SECONDS = 0.05
 """The longest that a stop, a command or a rebalance waits for an idle loop."""
+_SECONDS_PER_TASK = 0.0005
+"""Looking after all tasks at each batch would cost the square of their number, so it is paced."""
 
 
 class Assignment:
@@ -49,6 +52,8 @@ class Loop:
     decoder_for: DecoderFactory
     assignment: Assignment
     stop: threading.Event
+    stop_reading: threading.Event
+    """The loop sets this to end the reader and its waits, and clears it for the next one."""
 
     def run(self, commit_every: float, on_batch: Callable[[Batch], None]) -> None:
         """Learn until the input ends or `stop` is set, and then commit.
@@ -76,11 +81,11 @@ class Loop:
         self, held: Mapping[TaskId, Task], committer: Committer, on_batch: Callable[[Batch], None]
     ) -> bool:
         """Run some tasks. Returns whether they were replaced, so that reading must begin anew."""
-        assignment, health = self.assignment, self.service.health
+        assignment, health, due = self.assignment, self.service.health, 0.0
         with contextlib.closing(self._read(held)) as reader:
             while self.service.tasks.by_id is held:
                 if self.stop.is_set():
-                    reader.stop.set()  # What it has read is still learned: a pipe gives it once.
+                    self.stop_reading.set()  # What was read is still learned: a pipe gives it once.
                 if reader.has_ended and (self.stop.is_set() or assignment.is_finished(committer)):
                     return False
                 try:
@@ -92,19 +97,23 @@ class Loop:
                     problem = assignment.problem()
                     health.restored |= not problem
                     health.beat((step[0].problem if step else None) or problem)
-                if step and (task := held.get(step[0].task)):
+                if step and (task := held.get(step[0].task)) and not task.failure:
                     assignment.process(task, *step)
                     on_batch(step[0])
+                if time.monotonic() < due:
+                    continue
                 for task in held.values():
                     task.run_commands()
                 committer.tick()
                 if not self.stop.is_set():
                     assignment.update(committer)
+                due = time.monotonic() + _SECONDS_PER_TASK * (len(held) - 1)
         return not self.stop.is_set()
 
     def _read(self, tasks: Mapping[TaskId, Task]) -> ReadAhead:
-        stop, decoders, positions = threading.Event(), {}, {}
+        stop, decoders, positions = self.stop_reading, {}, {}
+        stop.clear()
         for name, task in tasks.items():
-            task.decoder = decoders[name] = self.decoder_for(task.state.metadata, stop)
+            task.decoder = decoders[name] = self.decoder_for(task.state.metadata)
             positions[name] = task.state.metadata.position
         return ReadAhead(self.source(positions, stop), decoders, stop)

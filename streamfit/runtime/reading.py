@@ -25,7 +25,7 @@ class ReadAhead:
     def __init__(
         self, batches: Iterator[Batch], decoders: Mapping[TaskId, Decoder], stop: threading.Event
     ) -> None:
-        self.stop, self.has_ended = stop, False
+        self._stop, self.has_ended = stop, False
         self._steps: queue.Queue[Step | BaseException | None] = queue.Queue(_READ_AHEAD)
         arguments = batches, decoders
         threading.Thread(target=self._read, args=arguments, name="reader", daemon=True).start()
@@ -46,7 +46,7 @@ class ReadAhead:
 
     def close(self) -> None:
         """Stop, and drop what was read ahead."""
-        self.stop.set()
+        self._stop.set()
         while not self.has_ended:
             with contextlib.suppress(Exception):
                 self.get()

@@ -57,7 +57,7 @@ def main(
                 read = ReadOptions(options.topic, skip_gaps=True)
                 source, state = running.keep(KafkaSource(kafka, read)), running.restore()
                 running.start_task(state, running.transforms(state.metadata))
-                running.run(source.batches, lambda metadata, _: decoder_for(metadata))
+                running.run(source.batches, decoder_for)
             finally:
                 stop.set()
             feeding.result()

@@ -42,7 +42,7 @@ def main(
         )
         running.start_task(state, transforms)
         # The one task is never replaced, so its files are read in one go.
-        running.run(lambda _, stop: source.batches(stop), lambda *_: decoder)
+        running.run(lambda _, stop: source.batches(stop), lambda _: decoder)
         if replay.report:
             from streamfit.web.report import write_replay_report
 

@@ -1,7 +1,7 @@
 """`streamfit run`: the loop over a Kafka topic, as a single process or as a worker of a group."""
 
+import functools
 import math
-import threading
 from dataclasses import dataclass, replace
 
 from kafka import KafkaConsumer
@@ -11,7 +11,6 @@ from streamfit.config.group import GroupOptions, topic_of
 from streamfit.config.kafka import KafkaOptions, ReadOptions
 from streamfit.config.registry import RegistryOptions
 from streamfit.config.service import RunOptions, TopicOptions
-from streamfit.decoding.decoder import Decoder
 from streamfit.decoding.plan import KEY, PARTITION
 from streamfit.errors import LostError, StoppedError, StreamfitError
 from streamfit.kafka.membership import Membership
@@ -26,7 +25,7 @@ from streamfit.sinks.topics import TopicSink, ensure_topics
 from streamfit.sources.kafka.offsets import check_start
 from streamfit.sources.kafka.source import KafkaSource
 from streamfit.sources.registry import Registry
-from streamfit.state.state import Metadata, State
+from streamfit.state.state import State
 from streamfit.state.topic import StateTopic
 
 DEFAULT_STATE = "streamfit-state"
@@ -123,19 +122,16 @@ def _run_in_group(running: Session, cluster: Cluster, name: str, state_topic: st
 
 
 def _decoders(running: Session, cluster: Cluster, example: State) -> DecoderFactory:
-    """The factory has been tried on `example`."""
-
-    def make(metadata: Metadata, stop: threading.Event) -> Decoder:
-        if cluster.run.labels_topic and not metadata.fields.id:
-            raise StreamfitError("--labels-topic needs --id, the field that pairs the two topics")
-        registry = None
-        if cluster.registry.schema_registry:
-            registry = Registry(cluster.registry, stop, lambda: beat(registry and registry.problem))
-        requests, labels = bool(cluster.topics.predictions_topic), cluster.run.labels_topic
-        return decoder_for(metadata, requests=requests, labels_topic=labels, schemas=registry)
-
-    beat = running.service.health.beat
-    make(example.metadata, running.options.stop)
+    """All decoders share one registry, so that what it has said outlasts a rebalance."""
+    requests, labels = bool(cluster.topics.predictions_topic), cluster.run.labels_topic
+    if labels and not example.metadata.fields.id:
+        raise StreamfitError("--labels-topic needs --id, the field that pairs the two topics")
+    registry = None
+    if cluster.registry.schema_registry:
+        stop, beat = running.stop_reading, running.service.health.beat
+        registry = Registry(cluster.registry, stop, lambda: beat(registry and registry.problem))
+    make = functools.partial(decoder_for, requests=requests, labels_topic=labels, schemas=registry)
+    make(example.metadata)  # A mistake in a formula shows now.
     return make
 
 

@@ -6,6 +6,7 @@ taken again as if it had come from another: fence, restore, and read on from the
 
 import logging
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -53,7 +54,6 @@ class GroupAssignment(Assignment):
     def update(self, committer: Committer) -> None:
         self._membership.check()
         self._drop_failed()
-        self._compare_keys()
         self._group.check_partitions()
         assigned = self._membership.assigned
         if revoked := self._tasks.keys() - (assigned or ()):
@@ -101,11 +101,15 @@ class GroupAssignment(Assignment):
                 log.warning("cannot commit: %s", error)
             return False
         # What was read after a topic was made anew must not reach the state.
-        for task in self._tasks.values():
-            for name in {name for name, _ in task.lag}:
-                if task.state.metadata.position["kafka"][name]["id"] != topics[name].id:
-                    task.failure = LostError(f"{name} was deleted and recreated")
-        return not any(task.failure for task in self._tasks.values())
+        stale = {
+            task: name
+            for task in self._tasks.values()
+            for name, _ in task.lag
+            if task.state.metadata.position["kafka"][name]["id"] != topics[name].id
+        }
+        for task, name in stale.items():
+            task.failure = LostError(f"{name} was deleted and recreated")
+        return not stale
 
     def is_finished(self, committer: Committer) -> bool:
         if self.problem():
@@ -148,9 +152,9 @@ class GroupAssignment(Assignment):
         """Do a job for several partitions at once. Those for which it fails are lost."""
         with ThreadPoolExecutor(THREADS, "partition") as pool:
             futures = {number: pool.submit(job, number) for number in numbers}
-            self._service.health.beat(self.problem())
-            while wait(futures.values(), 0.2).not_done:
+            while not all(future.done() for future in futures.values()):
                 self._service.health.beat(self.problem())
+                wait(futures.values(), 0.2)
         results = {}
         for number, future in futures.items():
             try:
@@ -170,6 +174,7 @@ class GroupAssignment(Assignment):
         if not (lost := sorted(numbers)):
             return
         log.warning("%s will go on from the last commit: %s", _listed(lost), error)
+        traceback.clear_frames(error.__traceback__)  # They may hold the models.
         self._release(lost)
         self._failed_at |= dict.fromkeys(lost, time.monotonic())
         self._failures.update([] if self._group.outage else lost)
@@ -183,9 +188,12 @@ class GroupAssignment(Assignment):
         """Forget partitions, and all of them that was not committed."""
         for number in self._stores.keys() & numbers:
             self._stores.pop(number).transactions.close()
-        for number in self._tasks.keys() & numbers:
-            self._tasks.pop(number).close()
+        dropped = [self._tasks.pop(number) for number in self._tasks.keys() & numbers]
         self._arrange()
+        for task in dropped:
+            task.close()
+            # The loop or an error may refer to it for longer, and a restore needs the room now.
+            task.state.models = task.state.join = None
 
     def _arrange(self) -> None:
         """Give the tasks the group's features and their share of the limits, and show them."""

@@ -113,7 +113,7 @@ class _Reading:
             reader.note_ends(self._watcher.view.ends)
             try:
                 for messages in reader.read(_POLL_MS):
-                    if self._is_replaced():
+                    if stop.is_set() or self._is_replaced():
                         return True
                     is_idle = False
                     yield self._batch(

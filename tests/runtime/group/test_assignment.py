@@ -1,0 +1,117 @@
+"""What becomes of a worker when one of its tasks fails, or a commit is slow."""
+
+import gc
+import threading
+import time
+import weakref
+from unittest import mock
+
+import pytest
+from kafka import errors
+
+from streamfit.errors import LostError, StoppedError
+from streamfit.kafka.internals import BatchProducer
+from streamfit.runtime.group.assignment import GroupAssignment
+from streamfit.runtime.group.keys import KeySet
+from streamfit.runtime.group.store import TopicStore
+from streamfit.runtime.service import Service
+from streamfit.runtime.task import Task
+from streamfit.sources.registry import Registry
+from tests.support.groups import Group
+
+
+@pytest.fixture
+def group(broker):
+    with Group(broker) as made:
+        made.send(80)
+        assert made.run().code == 0
+        made.send(80)
+        yield made
+
+
+def after(kind, name, action):
+    """Call `action` with the object and the result, after each call of a method."""
+    stock = getattr(kind, name)
+
+    def method(self, *arguments):
+        result = stock(self, *arguments)
+        action(self, result)
+        return result
+
+    return mock.patch.object(kind, name, method)
+
+
+def test_a_failed_task_is_freed_before_its_partition_is_restored(group):
+    restored, alive, commit = [], [], BatchProducer.commit_transaction
+    faults = [errors.ProducerFencedError()]
+
+    def note(store, state):
+        alive.append(sum(models() is not None for models in restored))
+        restored.append(weakref.ref(state.models))
+
+    def fail_once(producer):
+        if faults:
+            raise faults.pop()
+        commit(producer)
+
+    gc.disable()
+    try:
+        with (
+            after(TopicStore, "restore", note),
+            mock.patch.object(BatchProducer, "commit_transaction", fail_once),
+        ):
+            assert group.run().summary["events"]["learned"] == 160
+    finally:
+        gc.enable()
+    assert alive[2:] == [1]
+
+
+def test_a_task_that_fails_at_a_stop_does_not_cost_the_others_their_work(group):
+    process, learned = GroupAssignment.process, []
+
+    def stop_and_fail(assignment, task, batch, decoded):
+        process(assignment, task, batch, decoded)
+        learned.extend([task] if decoded else [])
+        if len(learned) == 2:
+            with mock.patch.object(Task, "process", side_effect=LostError("fenced")):
+                process(assignment, task, batch, decoded)
+            raise StoppedError
+
+    with mock.patch.object(GroupAssignment, "process", stop_and_fail):
+        assert group.run().code == 0
+    assert group.committed() == 120
+
+
+def test_a_worker_is_alive_but_not_ready_while_a_commit_hangs(group):
+    services, seen, commit = [], [], BatchProducer.commit_transaction
+    is_first = threading.Lock()
+
+    def hang(producer):
+        if is_first.acquire(blocking=False):
+            time.sleep(3.5)
+            seen.append((services[0].unready(), time.monotonic() - services[0].health.heartbeat))
+        commit(producer)
+
+    with (
+        after(Service, "new_task", lambda service, _: services.append(service)),
+        mock.patch.object(BatchProducer, "commit_transaction", hang),
+    ):
+        assert group.run().code == 0
+    [(problem, silence)] = seen
+    assert "does not answer" in (problem or "") and silence < 2
+
+
+def test_what_the_registry_has_said_outlasts_a_rebalance(group):
+    made = []
+    with after(Registry, "__init__", lambda registry, _: made.append(registry)):
+        # These events are plain JSON, so nobody asks it.
+        assert group.run("--schema-registry", "http://127.0.0.1:1").code == 0
+    assert len(made) == 1
+
+
+def test_a_batch_costs_no_look_at_the_keys_of_every_partition(broker):
+    looks = []
+    with Group(broker, 12) as group, after(KeySet, "update", lambda *_: looks.append(1)):
+        group.send(240, keys=12)
+        assert group.run().summary["events"]["learned"] == 240
+    assert len(looks) < 12 * 12
