@@ -155,11 +155,12 @@ def _run(name: str, **values: Any) -> None:
         offered[kind] = kind(**{key: values[key] for key in names})
 
     def supply(key: str, kind: Any) -> Any:
-        """An option object, a dataclass that bundles some, or the command's argument."""
+        """The argument, an option object or a bundle of some. Others' options keep defaults."""
         if kind in offered:
             return offered[kind]
         if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-            return kind(*(supply(field.name, field.type) for field in dataclasses.fields(kind)))
+            needed = (f for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING)
+            return kind(*(supply(field.name, field.type) for field in needed))
         return values[key]
 
     with _stop_on_signals() if COMMANDS[name].stops else contextlib.nullcontext() as stop:

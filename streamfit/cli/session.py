@@ -159,12 +159,12 @@ def _dead_letter_file(options: SessionOptions) -> Path | None:
 
 def _account_for_rejects(service: Service, where_kept: str) -> None:
     """Warn of rejects, or fail if this run made use of no event."""
-    counters = service.counters
-    if not (rejected := counters.outcomes["rejected"]):
+    outcomes, rejects = service.counters.outcomes, service.reject_log
+    if rejects.first is None:
         return
-    account = f"rejected {rejected:,} ({terminal.counted(counters.rejects)}); {where_kept}"
-    if not counters.outcomes["learned"] and not counters.outcomes["predicted"]:
+    account = f"{terminal.rejected(rejects.counts)}; {where_kept}"
+    if not outcomes["learned"] and not outcomes["predicted"]:
         advice = (task.decoder.advice for task in service.tasks if task.decoder)
-        cause = next(filter(None, advice), counters.first_reject)
+        cause = next(filter(None, advice), rejects.first.detail)
         raise StreamfitError(f"no event was learned: {cause}; {account}")
     log.warning("%s", account)

@@ -107,6 +107,10 @@ def counted(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
+def rejected(counts: dict[str, int]) -> str:
+    return f"rejected {sum(counts.values()):,} ({counted(counts)})"
+
+
 def _print_model(model: Summary) -> None:
     window, cost = model["window"], model["cost"]
     fitted, errors = theta(window), window["std_errors"]

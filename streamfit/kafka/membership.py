@@ -40,7 +40,7 @@ class Membership:
         self._failure: Exception | None = None
         self._closing = threading.Event()
         self._consumer.subscribe([topic])
-        self._thread = threading.Thread(target=self._attend, name="kafka-group", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="kafka-group", daemon=True)
         self._thread.start()
 
     def check(self) -> None:
@@ -58,7 +58,7 @@ class Membership:
         self._closing.set()
         self._thread.join(3 * _JOIN_STEP_MS / 1000)
 
-    def _attend(self) -> None:
+    def _run(self) -> None:
         try:
             # A leader that has not heard of the topic yet would assign nothing at first.
             self._consumer.partitions_for_topic(self._topic)

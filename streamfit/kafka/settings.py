@@ -119,9 +119,10 @@ def _typed(name: str, text: str) -> Any:
 def _check_security(given: dict[str, Any], brokers: str) -> None:
     """Refuse settings that look secure and would silently mean plain text."""
     protocol = given.get("security_protocol", "PLAINTEXT")
+    schemes = " ".join(server.rpartition("://")[0] for server in brokers.upper().split(","))
     for layer in ("SSL", "SASL"):
         asked = any(name.startswith(f"{layer.lower()}_") for name in given)
-        if (asked or layer in "".join(_schemes(brokers))) and layer not in protocol:
+        if (asked or layer in schemes) and layer not in protocol:
             cure = " or ".join(p for p in _CHOICES["security_protocol"] if layer in p)
             raise StreamfitError(
                 f"{layer} is asked for, but the protocol is {protocol}:"
@@ -133,10 +134,6 @@ def _check_security(given: dict[str, Any], brokers: str) -> None:
         needed = ["sasl_mechanism", *(login if mechanism.startswith(("PLAIN", "SCRAM")) else [])]
         if missing := [name for name in needed if name not in given]:
             raise StreamfitError(f"{protocol} also needs --kafka-option {' and '.join(missing)}")
-
-
-def _schemes(brokers: str) -> list[str]:
-    return [server.rpartition("://")[0].upper() for server in brokers.split(",")]
 
 
 def _tls_context(given: dict[str, Any]) -> ssl.SSLContext:

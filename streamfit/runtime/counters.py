@@ -16,12 +16,10 @@ ALARM_HOLD_SECONDS = 120
 class Counters:
     outcomes: Counter[str] = field(default_factory=Counter)
     """learned, rejected, tombstone, delete; predicted, repeat, orphan, expired."""
-    rejects: Counter[str] = field(default_factory=Counter)
     alarms: Counter[str] = field(default_factory=Counter)
     level_overflows: int = 0
     dead_letters_dropped: int = 0
     rejects_in_a_row: int = 0
-    first_reject: str = ""
     alarm_times: dict[tuple[str | None, str], float] = field(default_factory=dict)
     """When each key last raised each kind of alarm, oldest first."""
 

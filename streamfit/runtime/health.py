@@ -17,5 +17,6 @@ class Health:
         """A sign of life. Whichever thread waits for a `problem` to pass gives one now and then."""
         self.heartbeat, self.problem = time.monotonic(), problem
 
-    def alive(self) -> bool:
-        return time.monotonic() - self.heartbeat < STALL_SECONDS
+    def stall(self) -> str | None:
+        """Why the process should be restarted, if it should."""
+        return None if time.monotonic() - self.heartbeat < STALL_SECONDS else "the loop has stalled"

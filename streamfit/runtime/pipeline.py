@@ -1,7 +1,6 @@
 """A task's path for decoded events: its transforms, then its models, then its sinks."""
 
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -51,13 +50,15 @@ class Pipeline:
 
     def process(self, payload: Messages | Table, decoded: Decoded) -> None:
         refused = self._transform(payload, decoded) if len(decoded.events) else []
-        rejects, counters = decoded.rejects + refused, self.counters
-        self._count({"rejected": len(rejects), **decoded.skipped}, [r.reason for r in rejects])
+        rejects, counters, metadata = decoded.rejects + refused, self.counters, self.state.metadata
+        self._count({"rejected": len(rejects), **decoded.skipped})
         if rejects:
-            counters.first_reject = counters.first_reject or rejects[0].detail
+            with self.lock:
+                for each in rejects:
+                    metadata.rejects[each.reason] = metadata.rejects.get(each.reason, 0) + 1
             dropped = sum(sink.rejected(rejects) or 0 for sink in self.sinks)
             counters.dead_letters_dropped += dropped
-            self.state.metadata.dead_letters_dropped += dropped
+            metadata.dead_letters_dropped += dropped
         if len(decoded.events) <= len(refused):
             counters.rejects_in_a_row += len(rejects)
         else:
@@ -145,17 +146,13 @@ class Pipeline:
             start = rows.stop
         return np.concatenate(refused)
 
-    def _count(self, outcomes: Mapping[str, int], reasons: Sequence[str] = ()) -> None:
-        metadata = self.state.metadata
+    def _count(self, outcomes: Mapping[str, int]) -> None:
+        for_life = self.state.metadata.outcomes
         with self.lock:
-            for counts, for_life, for_process in (
-                (outcomes, metadata.outcomes, self.counters.outcomes),
-                (Counter(reasons) if reasons else {}, metadata.rejects, self.counters.rejects),
-            ):
-                for name, count in counts.items():
-                    if count:
-                        for_life[name] = for_life.get(name, 0) + count
-                        for_process[name] += count
+            for name, count in outcomes.items():
+                if count:
+                    for_life[name] = for_life.get(name, 0) + count
+                    self.counters.outcomes[name] += count
 
 
 def _log_alarms(what: str, alarms: Alarms) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from streamfit.decoding.decoder import Decoder
-from streamfit.events import Events, Predictions
+from streamfit.events import NO_MODEL, Events, Predictions
 from streamfit.model.models import Models
 from streamfit.runtime.lock import FairLock
 from streamfit.runtime.task import Task
@@ -31,9 +31,6 @@ class Tasks:
         """The models of each task. No key is in two of them."""
         return [task.state.models for task in self if task.state.models is not None]
 
-    def models_with(self, key: str | None) -> Models | None:
-        return next((models for models in self.model_sets() if models.index(key) is not None), None)
-
     def decoder(self) -> Decoder | None:
         """Any task's will do, since all have the same features."""
         return next((task.decoder for task in self if task.decoder), None)
@@ -50,7 +47,7 @@ class Tasks:
         """Ask the model that each event belongs to. None while there is no model at all."""
         answers = [models.predict(events) for models in self.model_sets()]
         for other in answers[1:]:
-            known = other.model_events > 0
+            known = other.model_events != NO_MODEL
             for name, column in vars(answers[0]).items():
                 column[known] = getattr(other, name)[known]
         return answers[0] if answers else None

@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,19 +32,20 @@ def dead_letter_line(reject: Reject) -> bytes:
 
 
 class RejectLog(Sink):
-    """The first few rejects of each reason, in the log."""
+    """Counts a process's rejects by reason, and logs the first few of each."""
 
     _SHOWN = 3
 
     def __init__(self) -> None:
-        self._seen: dict[str, int] = {}
+        self.counts: Counter[str] = Counter()
+        self.first: Reject | None = None
 
     def rejected(self, rejects: Sequence[Reject]) -> None:
         for reject in rejects:
-            seen = self._seen[reject.reason] = self._seen.get(reject.reason, 0) + 1
-            if seen <= self._SHOWN:
-                place = (
-                    "line" if reject.partition == NULL else f"partition {reject.partition} offset"
-                )
-                where = f"{reject.source} {place} {reject.offset}"
+            self.first = self.first or reject
+            self.counts[reject.reason] += 1
+            if self.counts[reject.reason] <= self._SHOWN:
+                is_file = reject.partition == NULL
+                unit = "line" if is_file else f"partition {reject.partition} offset"
+                where = f"{reject.source} {unit} {reject.offset}"
                 log.warning("rejected %s (%s): %s", where, reject.reason, reject.detail)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client import Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
 from streamfit.model.alarms import KINDS
@@ -68,17 +68,10 @@ class _Sample(NamedTuple):
     labels: dict[str, str] = {}  # noqa: RUF012
 
 
-def registry(service: Service, max_series: int) -> CollectorRegistry:
-    made = CollectorRegistry()
-    made.register(_Collector(service, max_series))
-    ProcessCollector(registry=made)
-    return made
-
-
-class _Collector(Collector):
+class Metrics(Collector):
     def __init__(self, service: Service, max_series: int) -> None:
-        self._service = service
-        self._max_series = max_series
+        self._service, self._max_series = service, max_series
+        self._process = ProcessCollector(registry=None)
 
     def collect(self) -> Iterator[Metric]:
         with self._service.tasks.lock:
@@ -88,7 +81,8 @@ class _Collector(Collector):
         for name, value, labels in samples:
             if value is not None and math.isfinite(value):
                 families[name].add_sample(_PREFIX + name, labels, value)
-        return (family for family in families.values() if family.samples)
+        yield from (family for family in families.values() if family.samples)
+        yield from self._process.collect()
 
 
 def _family(name: str) -> Metric:
@@ -102,7 +96,7 @@ def _process(service: Service) -> Iterator[_Sample]:
         yield _Sample("events_total", service.counters.outcomes[outcome], {"outcome": outcome})
     for kind in KINDS:
         yield _Sample("drift_alarms_total", service.counters.alarms[kind], {"kind": kind})
-    for reason, count in service.counters.rejects.items():
+    for reason, count in service.reject_log.counts.copy().items():
         yield _Sample("rejects_total", count, {"reason": reason})
     for (topic, partition), lag in service.tasks.lag().items():
         yield _Sample("consumer_lag", lag, {"topic": topic, "partition": str(partition)})

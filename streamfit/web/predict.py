@@ -6,7 +6,7 @@ import numpy as np
 from starlette.exceptions import HTTPException
 
 from streamfit.errors import StreamfitError
-from streamfit.events import Events
+from streamfit.events import NO_MODEL
 from streamfit.runtime.service import Service
 
 MAX_BODY = 1 << 20
@@ -37,10 +37,12 @@ def predict(service: Service, body: bytes) -> dict[str, Any] | list[dict[str, An
         return []
     with service.tasks.lock:
         predictions = service.tasks.predict(requests.events)
+    learned = np.array([NO_MODEL]) if predictions is None else predictions.model_events
     # An untrained model's 0 must not pass for a prediction.
-    if predictions is None or (predictions.model_events <= 0).any():
-        row = 0 if predictions is None else int(np.argmax(predictions.model_events <= 0))
-        raise refuse(row, *_why_not(service, requests.events, row))
+    if predictions is None or (learned <= 0).any():
+        row, keys = int(np.argmax(learned <= 0)), requests.events.key
+        key = None if keys is None else keys.names[keys.codes[row]]
+        raise refuse(row, *_why_not(key, learned[row] != NO_MODEL, shares_keys))
     names = ("prediction", "lower", "upper", "model_events")
     columns = (predictions.value, predictions.lower, predictions.upper, predictions.model_events)
     rows = zip(*(column.tolist() for column in columns), strict=True)
@@ -48,17 +50,12 @@ def predict(service: Service, body: bytes) -> dict[str, Any] | list[dict[str, An
     return answers if requests.is_list else answers[0]
 
 
-def _why_not(service: Service, events: Events, row: int) -> tuple[int, str]:
-    if events.key is None:
+def _why_not(key: str | None, has_model: bool, shares_keys: bool) -> tuple[int, str]:
+    if key is None:
         return 409, _UNTRAINED
-    key = events.key.names[events.key.codes[row]]
-    with service.tasks.lock:
-        known = service.tasks.models_with(key) is not None
-    if known:
+    if has_model:
         return 409, f"{_UNTRAINED} for key {key!r}"
-    if service.tasks.shares_keys:
-        return (
-            421,
-            f"this worker has no model for key {key!r}: ask the one that reads its partition",
-        )
+    if shares_keys:
+        cure = "ask the one that reads its partition"
+        return 421, f"this worker has no model for key {key!r}: {cure}"
     return 404, f"there is no model for key {key!r}"

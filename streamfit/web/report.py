@@ -104,7 +104,7 @@ def _thinned(count: int) -> list[int]:
     return sorted({round(number) - 1 for number in np.geomspace(1, count, _PASSES)})
 
 
-def _write(path: str | Path, title: str, report: views.View) -> None:
+def _write(path: str | Path, title: str, report: views.Json) -> None:
     try:
         Path(path).write_bytes(page.render(report | {"title": views.readable(title)}).encode())
     except OSError as error:

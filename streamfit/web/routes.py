@@ -19,8 +19,9 @@ from starlette.routing import Route
 
 from streamfit.config.web import WebOptions
 from streamfit.runtime.service import Service
-from streamfit.web import metrics, page, views
+from streamfit.web import page, views
 from streamfit.web.guard import Guard
+from streamfit.web.metrics import Metrics
 from streamfit.web.model_list import ORDERS, ModelList
 from streamfit.web.predict import MAX_BODY, predict
 
@@ -73,16 +74,16 @@ def application(service: Service, options: WebOptions, token: str | None) -> Sta
 class _Routes:
     def __init__(self, service: Service, options: WebOptions) -> None:
         self._service = service
-        self._registry = metrics.registry(service, options.max_series)
+        self._metrics = Metrics(service, options.max_series)
 
     async def healthz(self, _: Request) -> Response:
-        return _health(None if self._service.health.alive() else "the loop has stalled")
+        return _health(self._service.health.stall())
 
     async def readyz(self, _: Request) -> Response:
         return _health(self._service.unready())
 
     def metrics(self, _: Request) -> Response:
-        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(self._metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     def models(self, request: Request) -> Response:
         query = _query(request, ModelsQuery)

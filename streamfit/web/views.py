@@ -15,13 +15,13 @@ from streamfit.runtime.history import FIGURES, LIVE, History
 from streamfit.runtime.service import Service
 from streamfit.web.model_list import ModelList
 
-View = dict[str, Any]
+Json = dict[str, Any]
 
 TABLE_PAGE = 8
 COEFFICIENT_PAGE = 12
 
 
-def live(service: Service, key: str | None, shown: list[int], search: str, offset: int) -> View:
+def live(service: Service, key: str | None, shown: list[int], search: str, offset: int) -> Json:
     """The service, a page of its keys, and one model: that of `key`, or else the worst."""
     model_list = ModelList(service)
     ranked = model_list.ranked("worst")
@@ -45,12 +45,12 @@ def readable(title: str) -> str:
     return title.encode(errors="replace").decode()
 
 
-def overview(service: Service, model_list: ModelList, worst: list[int]) -> View:
+def overview(service: Service, model_list: ModelList, worst: list[int]) -> Json:
     """The figures of the whole process. `worst` is the row of the worst model, if any."""
     history = service.history or History(LIVE)
     summary = service.summary(models=False)
     return {
-        "problem": service.unready() if service.health.alive() else "the loop has stalled",
+        "problem": service.health.stall() or service.unready(),
         "learned": summary["events"]["learned"],
         "rejects": summary["rejects"],
         "waiting": service.tasks.waiting(),
@@ -67,12 +67,9 @@ def overview(service: Service, model_list: ModelList, worst: list[int]) -> View:
     }
 
 
-def table(model_list: ModelList, rows: list[int]) -> list[View]:
-    relative, above, young = (
-        model_list.relative_cost(),
-        model_list.above_baseline(),
-        model_list.young(),
-    )
+def table(model_list: ModelList, rows: list[int]) -> list[Json]:
+    relative, above = model_list.relative_cost(), model_list.above_baseline()
+    young = model_list.young()
     summaries = ((row, model_list.summary(row, final=False)) for row in rows)
     return [
         {
@@ -89,7 +86,7 @@ def table(model_list: ModelList, rows: list[int]) -> list[View]:
     ]
 
 
-def model(service: Service, model_list: ModelList, row: int, shown: Sequence[int] | int) -> View:
+def model(service: Service, model_list: ModelList, row: int, shown: Sequence[int] | int) -> Json:
     """One model, with the past of the coefficients `shown`: their indices, or how many."""
     (models, index), key = model_list.model(row), model_list.keys[row]
     history = service.history or History(LIVE)
@@ -126,7 +123,7 @@ def model(service: Service, model_list: ModelList, row: int, shown: Sequence[int
     }
 
 
-def coefficients(names: list[str], thetas: Floats, intercept: bool) -> list[View]:
+def coefficients(names: list[str], thetas: Floats, intercept: bool) -> list[Json]:
     """`thetas` has rows for SGD, the window fit and its standard error."""
     columns = enumerate(zip(names, thetas.T.tolist(), strict=False))
     return [
@@ -136,7 +133,7 @@ def coefficients(names: list[str], thetas: Floats, intercept: bool) -> list[View
     ]
 
 
-def surface(moments: tuple[Floats, Floats] | None, shown: Sequence[int]) -> View | None:
+def surface(moments: tuple[Floats, Floats] | None, shown: Sequence[int]) -> Json | None:
     """The means and covariance of the columns `shown`. The intercept's column is all ones."""
     if moments is None:
         return None
@@ -146,7 +143,7 @@ def surface(moments: tuple[Floats, Floats] | None, shown: Sequence[int]) -> View
     return {"indices": list(shown), "means": means.tolist(), "covariance": covariance.tolist()}
 
 
-def _alarms(summary: View) -> list[View]:
+def _alarms(summary: Json) -> list[Json]:
     """A model's alarms, latest first. Only the latest of a kind can be active."""
     active = set(summary["alarm_active"])
     alarms = []
@@ -157,7 +154,7 @@ def _alarms(summary: View) -> list[View]:
     return alarms
 
 
-def _moved_first(listed: list[View], alarms: list[View]) -> list[View]:
+def _moved_first(listed: list[Json], alarms: list[Json]) -> list[Json]:
     """What the latest coefficient alarm names, then the other slopes, then the intercept."""
     moves = [alarm["moved"] for alarm in alarms if alarm["kind"] == "coefficients"]
     ranks = {INTERCEPT: len(listed) + 1}

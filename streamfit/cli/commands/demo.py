@@ -13,21 +13,11 @@ import msgspec
 import numpy as np
 
 from streamfit.cli.session import SessionOptions, decoder_for, session
-from streamfit.config.fields import FieldOptions
 from streamfit.config.kafka import KafkaOptions, ReadOptions
-from streamfit.config.model import ModelOptions
-from streamfit.config.service import (
-    DemoOptions,
-    LabelOptions,
-    OutputOptions,
-    PrintOptions,
-    StateOptions,
-)
-from streamfit.config.web import WebOptions
+from streamfit.config.service import DemoOptions
 from streamfit.kafka.embedded import embedded_broker
 from streamfit.kafka.publisher import Publisher
 from streamfit.sources.kafka.source import KafkaSource
-from streamfit.state.state import RequestedOptions
 
 log = logging.getLogger(__name__)
 
@@ -40,17 +30,13 @@ _FIRST_CHANGE_SECONDS = 10
 _SECONDS_BETWEEN_CHANGES = 180
 
 
-def main(
-    options: DemoOptions, web: WebOptions, printing: PrintOptions, stop: threading.Event
-) -> None:
+def main(options: DemoOptions, common: SessionOptions) -> None:
+    stop = common.stop
     with _broker(options) as kafka:
         if options.feed_only:
             _feed(kafka, options, stop, lambda: True)
             return
-        requested = RequestedOptions(ModelOptions(), FieldOptions(), frozenset())
-        defaults = LabelOptions(), StateOptions(), OutputOptions()
-        shown = SessionOptions(requested, *defaults, web, printing, stop).listening()
-        with session(shown, options.topic) as running, ThreadPoolExecutor(1) as feeder:
+        with session(common.listening(), options.topic) as running, ThreadPoolExecutor(1) as feeder:
             outcomes = running.service.counters.outcomes
             feeding = feeder.submit(_feed, kafka, options, stop, lambda: outcomes["learned"] > 0)
             try:
@@ -71,7 +57,7 @@ def _broker(options: DemoOptions) -> Iterator[KafkaOptions]:
         return
     kafka = KafkaOptions(options.brokers)
     with contextlib.closing(Publisher(kafka)) as publisher:
-        publisher.ensure_topic(options.topic, compacted=False)
+        publisher.ensure_topic(options.topic)
     yield kafka
 
 

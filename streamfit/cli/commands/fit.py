@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -40,13 +39,13 @@ def main(
     if fields.key or fields.id:
         raise StreamfitError("fit makes one model of complete rows: --key and --id are for replay")
     protect(paths, options.dead_letters, options.report)
-    rejects: Counter[str] = Counter()
+    rejects = RejectLog()
     with contextlib.closing(Spool()) as spool:
         fit = BatchFit(options, spool)
         for schema, events in _read(paths, options, fields, files, rejects):
             fit.add(schema, events)
         result = fit.solve()
-    window = result.describe() | {"rejected": rejects.total()}
+    window = result.describe() | {"rejected": rejects.counts.total()}
     if overflows := result.design.level_overflows:
         log.warning("%s values came after --max-levels levels, and share (other)", f"{overflows:,}")
     if result.descent:
@@ -69,13 +68,13 @@ def _read(
     options: FitOptions,
     fields: FieldOptions,
     files: FileOptions,
-    rejects: Counter[str],
+    rejects: RejectLog,
 ) -> Iterator[tuple[Schema, Events]]:
     """The files' valid events. The others are logged, kept if asked, and counted in `rejects`."""
     schemas: dict[Any, Any] = {}
     decoder = Decoder(fields, fill=options.fill is not None, from_file=True, schemas=schemas)
     source = FileSource(paths, files, columns=decoder.columns, remember=False, schemas=schemas)
-    reject_log, count, first = RejectLog(), 0, None
+    count = 0
     with contextlib.ExitStack() as stack:
         update = stack.enter_context(terminal.progress(", ".join(paths)))
         path = options.dead_letters
@@ -85,9 +84,7 @@ def _read(
         for batch, decoded in stack.enter_context(contextlib.closing(steps)):
             if decoded is None:
                 continue
-            first = first or next(iter(decoded.rejects), None)
-            rejects.update(reject.reason for reject in decoded.rejects)
-            reject_log.rejected(decoded.rejects)
+            rejects.rejected(decoded.rejects)
             if dead_letters:
                 dead_letters.writelines(map(dead_letter_line, decoded.rejects))
             if decoded.schema and len(decoded.events):
@@ -95,13 +92,12 @@ def _read(
                 yield decoded.schema, decoded.events
             update(batch.progress, count)
     if not count:
+        first = rejects.first
         cause = decoder.advice or (first and f"line {first.offset}: {first.detail}")
         raise StreamfitError(f"there is no row to fit: {cause or 'the input has none'}")
-    if rejects:
+    if rejects.counts:
         where = f"they are in {path}" if path else "--dead-letters FILE lists them all"
-        log.warning(
-            "rejected %s (%s); %s", f"{rejects.total():,}", terminal.counted(rejects), where
-        )
+        log.warning("%s; %s", terminal.rejected(rejects.counts), where)
 
 
 def _account_of(descent: Descent, options: FitOptions) -> dict[str, Any]:

@@ -135,7 +135,7 @@ class GroupAssignment(Assignment):
 
         try:
             fenced = self._each(numbers, fence)
-            group.look()  # Any state that the last owners have committed follows the definition.
+            group.load_definition()  # Any state that the last owners committed follows it.
             states = self._each(fenced, lambda n: self._stores[n].restore(group.requested))
             group.refuse_lost_state([n for n in states if self._stores[n].was_empty])
             for number, state in states.items():

@@ -51,7 +51,7 @@ class Group:
         self.schema: Schema | None = None
         """The group's features, once they are known here."""
         self._kafka, self._stop = kafka, stop
-        counts = {name: topic.partitions for name, topic in source.watcher.view.topics.items()}
+        counts = {name: topic.partitions for name, topic in source.monitor.snapshot.topics.items()}
         if len(set(counts.values())) > 1:
             found = " and ".join(f"{name} has {count}" for name, count in counts.items())
             raise StreamfitError(
@@ -67,7 +67,7 @@ class Group:
         state, needed = self.state_topic.name, self.partitions + 1
         with contextlib.closing(Publisher(brisk(self._kafka))) as publisher:
             made = self.state_topic.ensure(publisher, needed)
-            self.look()
+            self.load_definition()
             if made.partitions != needed:
                 raise StreamfitError(
                     f"topic {state} has {made.partitions} partitions, but needs one more than the"
@@ -79,7 +79,7 @@ class Group:
 
     @property
     def outage(self) -> str | None:
-        return self.source.watcher.view.problem
+        return self.source.monitor.snapshot.problem
 
     def store(self, number: int, on_wait: Callable[[str], None]) -> TopicStore:
         name = f"{self.state_topic.name}-{number}"
@@ -99,7 +99,7 @@ class Group:
                 )
 
     def check_partitions(self) -> None:
-        for name, topic in self.source.watcher.view.topics.items():
+        for name, topic in self.source.monitor.snapshot.topics.items():
             _check_count(name, self.partitions, topic.partitions)
 
     def topics_now(self) -> dict[str, Topic]:
@@ -114,7 +114,7 @@ class Group:
             _check_count(name, self.partitions, topic.partitions)
         return topics
 
-    def look(self) -> None:
+    def load_definition(self) -> None:
         """Take over the group's definition, if it has one by now."""
         if self.schema is None and (saved := self.state_topic.definition()):
             self._accept(saved)

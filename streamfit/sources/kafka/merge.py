@@ -6,7 +6,7 @@ that one. So the rule is the same as a stable sort by *rank*, the latest timesta
 record's partition, and whole columns can be merged at once.
 
 A partition that has more to come may yet bring any rank from its last one on. The least such last
-rank is the horizon, and only records up to it are taken. To bound the copy that a merge makes, a
+rank is the watermark, and only records up to it are taken. To bound the copy that a merge makes, a
 partition that holds many records shows only its first ones, as if the rest were still to come.
 """
 
@@ -23,9 +23,9 @@ STEP_MESSAGES = 16_384
 STEP_BYTES = 4 << 20
 
 
-def lane_bytes(lanes: int) -> int:
-    """How much each lane should hold before a merge."""
-    return max(1, min(2 << 20, (24 << 20) // max(lanes, 1)))
+def lane_bytes(queues: int) -> int:
+    """How much each queue should hold before a merge."""
+    return max(1, min(2 << 20, (24 << 20) // max(queues, 1)))
 
 
 class Lane:
@@ -48,7 +48,7 @@ class Lane:
     def last_rank(self) -> int:
         return int(self._held[-1][1][-1])
 
-    def horizon(self, rows: int) -> int | None:
+    def watermark(self, rows: int) -> int | None:
         """The rank after `rows` records, or else the last. None if that ends the partition."""
         for _, ranks in self._held:
             if rows < len(ranks):
@@ -77,35 +77,35 @@ class Lane:
             yield records, ranks
 
 
-def merge(lanes: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Messages]:
-    """Hand out a few steps' worth of what can be put in order now. Ties go to the earlier lane."""
-    if any(lane.more and not lane for lane in lanes):
+def merge(queues: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Messages]:
+    """Hand out a few steps' worth of what can be put in order now. Ties go to the earlier queue."""
+    if any(queue.more and not queue for queue in queues):
         return
     # Producers fill one partition at a time, so the rows that one shows may be all that is taken.
-    each = 2 * STEP_MESSAGES // max(sum(map(bool, lanes)), 1)
+    each = 2 * STEP_MESSAGES // max(sum(map(bool, queues)), 1)
     shown = max(each, min(6 * each, STEP_MESSAGES // 2), 256)
-    limits = ((lane.horizon(shown), i) for i, lane in enumerate(lanes))
-    horizon = min(((rank, i) for rank, i in limits if rank is not None), default=None)
+    limits = ((queue.watermark(shown), i) for i, queue in enumerate(queues))
+    watermark = min(((rank, i) for rank, i in limits if rank is not None), default=None)
     taken = [
         (i, records, ranks)
-        for i, lane in enumerate(lanes)
-        for records, ranks in lane.take(horizon and horizon[0] - (i > horizon[1]))
+        for i, queue in enumerate(queues)
+        for records, ranks in queue.take(watermark and watermark[0] - (i > watermark[1]))
     ]
     if not taken:
         return
     indices, pieces, ranks = zip(*taken, strict=True)
     whole = pieces[0] if len(pieces) == 1 else joined(pieces)
-    lane_of = np.repeat(indices, [len(piece) for piece in pieces])
+    queue_of = np.repeat(indices, [len(piece) for piece in pieces])
     order = np.frombuffer(b"".join(ranks), np.int64).argsort(kind="stable")
-    sources = np.array([lane.source for lane in lanes], np.int64)
-    partitions = np.array([lane.partition for lane in lanes], np.int64)
+    sources = np.array([queue.source for queue in queues], np.int64)
+    partitions = np.array([queue.partition for queue in queues], np.int64)
     steps = max(-(-len(order) // STEP_MESSAGES), -(-whole.size() // STEP_BYTES))
     for rows in np.array_split(order, min(steps, len(order))):
-        table, where = whole.table.take(rows, axis=0), lane_of[rows]
-        last = np.full(len(lanes), -1)
+        table, where = whole.table.take(rows, axis=0), queue_of[rows]
+        last = np.full(len(queues), -1)
         np.maximum.at(last, where, table[:, OFFSET])
         for i in np.flatnonzero(last >= 0).tolist():
-            lanes[i].offset = int(last[i]) + 1
+            queues[i].offset = int(last[i]) + 1
         yield Messages(
             data=whole.data,
             values=table[:, VALUE : VALUE + 2].copy(),

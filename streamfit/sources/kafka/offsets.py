@@ -13,7 +13,7 @@ from streamfit.config.kafka import ReadOptions
 from streamfit.errors import StreamfitError
 from streamfit.kafka.clients import Topic, log_offsets
 from streamfit.kafka.internals import BatchConsumer
-from streamfit.sources.kafka.watcher import View
+from streamfit.sources.kafka.monitor import Snapshot
 from streamfit.sources.source import Position, Positions, TaskId
 
 ANSWER_MS = 10_000
@@ -48,16 +48,16 @@ def offsets_in(position: Position, topics: Collection[str] | None = None) -> Off
 
 
 def offsets_to_read(
-    consumer: BatchConsumer, read: ReadOptions, positions: Positions, view: View
+    consumer: BatchConsumer, read: ReadOptions, positions: Positions, snapshot: Snapshot
 ) -> dict[TaskId, Offsets]:
     """For each task, the next offset of each of its partitions."""
-    chosen = [p for p in view.ends if None in positions or p.partition in positions]
+    chosen = [p for p in snapshot.ends if None in positions or p.partition in positions]
     firsts = log_offsets(consumer, chosen, OffsetSpec.EARLIEST, ANSWER_MS)
     offsets: dict[TaskId, Offsets] = {task: {} for task in positions}
     for task, position in positions.items():
-        for name, topic in view.topics.items():
+        for name, topic in snapshot.topics.items():
             own = (p for p in chosen if p.topic == name and task in (None, p.partition))
-            logs = {p: (firsts[p], view.ends[p]) for p in own}
+            logs = {p: (firsts[p], snapshot.ends[p]) for p in own}
             if saved := position.get("kafka", {}).get(name):
                 offsets[task] |= _resume(read, name, topic, saved, logs)
             else:

@@ -53,7 +53,7 @@ class MergedReader:
         self.consumer = consumer
         self._topics = topics
         self._apart = apart
-        self._lanes: dict[TopicPartition, _Partition] = {}
+        self._queues: dict[TopicPartition, _Partition] = {}
 
     def start(
         self, partition: TopicPartition, offset: int, end: int, stop: int | None = None
@@ -64,91 +64,91 @@ class MergedReader:
         """
         self.consumer.seek(partition, offset)
         source, stop = self._topics.index(partition.topic), _NO_STOP if stop is None else stop
-        self._lanes[partition] = _Partition(source, partition.partition, offset, end, stop)
+        self._queues[partition] = _Partition(source, partition.partition, offset, end, stop)
 
     def rewind(self, partition: TopicPartition, offset: int) -> None:
         """Go back to where a log that was cut short still agrees with what was read."""
-        lane = self._lanes[partition]
-        self.start(partition, min(offset, lane.offset), offset, lane.stop)
+        queue = self._queues[partition]
+        self.start(partition, min(offset, queue.offset), offset, queue.stop)
 
     def note_ends(self, ends: dict[TopicPartition, int]) -> None:
-        for partition in ends.keys() & self._lanes.keys():
-            self._lanes[partition].end = max(self._lanes[partition].end, ends[partition])
+        for partition in ends.keys() & self._queues.keys():
+            self._queues[partition].end = max(self._queues[partition].end, ends[partition])
 
     @property
     def offsets(self) -> dict[TopicPartition, int]:
         """Where to resume after the messages that have been handed out."""
-        return {partition: lane.offset for partition, lane in self._lanes.items()}
+        return {partition: queue.offset for partition, queue in self._queues.items()}
 
     def offset(self, partition: TopicPartition) -> int:
-        return self._lanes[partition].offset
+        return self._queues[partition].offset
 
     def lag(self, partition: TopicPartition) -> int:
-        return max(0, self._lanes[partition].end - self.offset(partition))
+        return max(0, self._queues[partition].end - self.offset(partition))
 
     @property
     def finished(self) -> bool:
-        return all(lane.offset >= lane.stop for lane in self._lanes.values())
+        return all(queue.offset >= queue.stop for queue in self._queues.values())
 
     @property
     def caught_up(self) -> bool:
-        return all(lane.offset >= lane.end for lane in self._lanes.values())
+        return all(queue.offset >= queue.end for queue in self._queues.values())
 
     def read(self, timeout_ms: int) -> Iterator[Messages]:
         """Fetch once, and hand out what is then in order. Use it up before reading again."""
-        if self._fetch(timeout_ms) and any(lane.behind for lane in self._lanes.values()):
+        if self._fetch(timeout_ms) and any(queue.behind for queue in self._queues.values()):
             self._fetch(0)  # So that the next answer comes while this one is worked on.
-        for partition, lane in self._lanes.items():
-            self._unpack(partition, lane)
-            lane.more = bool(lane.packed) or lane.behind
-        lanes = sorted(self._lanes.values(), key=lambda lane: (lane.source, lane.partition))
+        for partition, queue in self._queues.items():
+            self._unpack(partition, queue)
+            queue.more = bool(queue.packed) or queue.behind
+        queues = sorted(self._queues.values(), key=lambda queue: (queue.source, queue.partition))
         groups: dict[int, list[_Partition]] = {}
-        for lane in lanes:
-            groups.setdefault(lane.partition if self._apart else 0, []).append(lane)
+        for queue in queues:
+            groups.setdefault(queue.partition if self._apart else 0, []).append(queue)
         for group in groups.values():
             yield from merge(group, self._topics)
-        for lane in lanes:
-            if not lane and not lane.packed:  # Step over markers and aborted records.
-                lane.offset = max(lane.offset, min(lane.fetched, lane.stop))
+        for queue in queues:
+            if not queue and not queue.packed:  # Step over markers and aborted records.
+                queue.offset = max(queue.offset, min(queue.fetched, queue.stop))
 
     @property
     def _share(self) -> int:
-        return BUDGET_BYTES // max(len(self._lanes), 1)
+        return BUDGET_BYTES // max(len(self._queues), 1)
 
     def _fetch(self, timeout_ms: int) -> bool:
         size = min(self._share // 2, _LARGEST_FETCH)
-        lanes = self._lanes
-        full = {p for p, lane in lanes.items() if lane.all_bytes > size}
-        wanted = {p for p, lane in lanes.items() if lane.fetched < lane.stop} - full
-        holding = any(lane or lane.packed for lane in lanes.values())
-        starved = any(lane.behind and not (lane or lane.packed) for lane in lanes.values())
-        busy = bool(full) or any(lane.behind for lane in lanes.values())
+        queues = self._queues
+        full = {p for p, queue in queues.items() if queue.all_bytes > size}
+        wanted = {p for p, queue in queues.items() if queue.fetched < queue.stop} - full
+        holding = any(queue or queue.packed for queue in queues.values())
+        starved = any(queue.behind and not (queue or queue.packed) for queue in queues.values())
+        busy = bool(full) or any(queue.behind for queue in queues.values())
         wait_ms = 0 if holding and not starved else timeout_ms
         arrived = self.consumer.fetch(wanted, size, wait_ms, busy)
         for partition, (batches, end) in arrived.items():
-            if (lane := self._lanes.get(partition)) is not None:
-                lane.fetched, lane.end = batches.next_offset, max(lane.end, end)
+            if (queue := self._queues.get(partition)) is not None:
+                queue.fetched, queue.end = batches.next_offset, max(queue.end, end)
                 if batches.unread_bytes:
-                    lane.packed.append(batches)
+                    queue.packed.append(batches)
         return bool(arrived)
 
-    def _unpack(self, partition: TopicPartition, lane: _Partition) -> None:
-        size, share = lane_bytes(len(self._lanes)), self._share
-        while lane.packed and (lane.held_bytes < size or lane.packed[0].unread_bytes > share):
-            before = lane.packed[0].unread_bytes
-            records = lane.packed[0].unpack(int(size / lane.growth))
+    def _unpack(self, partition: TopicPartition, queue: _Partition) -> None:
+        size, share = lane_bytes(len(self._queues)), self._share
+        while queue.packed and (queue.held_bytes < size or queue.packed[0].unread_bytes > share):
+            before = queue.packed[0].unread_bytes
+            records = queue.packed[0].unpack(int(size / queue.growth))
             if len(records):
-                lane.growth = records.size() / (before - lane.packed[0].unread_bytes)
-            if not lane.packed[0].unread_bytes:
-                lane.packed.popleft()
-            if lane.fetched > lane.stop:
-                records = records[: int(records.table[:, OFFSET].searchsorted(lane.stop))]
+                queue.growth = records.size() / (before - queue.packed[0].unread_bytes)
+            if not queue.packed[0].unread_bytes:
+                queue.packed.popleft()
+            if queue.fetched > queue.stop:
+                records = records[: int(records.table[:, OFFSET].searchsorted(queue.stop))]
             if len(records) > 1 and records.size() > 2 * share:
                 kept = max(1, len(records) * share // records.size())
-                lane.fetched = int(records.table[kept, OFFSET])
-                lane.packed.clear()
-                self.consumer.seek(partition, lane.fetched)
+                queue.fetched = int(records.table[kept, OFFSET])
+                queue.packed.clear()
+                self.consumer.seek(partition, queue.fetched)
                 records = records[:kept]
             if len(records) and len(records.data) > 2 * share:
                 records = joined([records])
-            lane.add(records)
+            queue.add(records)

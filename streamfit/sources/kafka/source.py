@@ -19,9 +19,9 @@ from streamfit.config.kafka import KafkaOptions, ReadOptions, check_topic_name
 from streamfit.errors import StreamfitError
 from streamfit.kafka.clients import MissingTopicError, connect
 from streamfit.kafka.internals import BatchConsumer
+from streamfit.sources.kafka.monitor import PATIENCE_MS, ClusterMonitor, Snapshot, take_snapshot
 from streamfit.sources.kafka.offsets import ANSWER_MS, gap, named, offsets_in, offsets_to_read
 from streamfit.sources.kafka.reader import MergedReader
-from streamfit.sources.kafka.watcher import PATIENCE_MS, View, Watcher, look
 from streamfit.sources.source import Position, Positions, TaskId
 
 _POLL_MS = 200
@@ -39,7 +39,7 @@ class KafkaSource:
         check_topic_name(self.topics[-1])
         self._consumer = connect(BatchConsumer, kafka, group_id=None)
         try:
-            view = look(self._consumer, self.topics, ANSWER_MS)
+            snapshot = take_snapshot(self._consumer, self.topics, ANSWER_MS)
         except (errors.KafkaError, StreamfitError) as error:
             self._consumer.close(timeout_ms=_POLL_MS)
             if isinstance(error, StreamfitError):
@@ -48,17 +48,17 @@ class KafkaSource:
                 f"Kafka at {kafka.brokers} did not give the offsets of {read.topic}"
                 f" ({error}): check that its advertised listeners can be reached from here"
             ) from None
-        self.stops = view.ends
+        self.stops = snapshot.ends
         """Where --until-end stops: each partition's end at the start, unless it has shrunk."""
-        self.watcher = Watcher(kafka, self.topics, view)
+        self.monitor = ClusterMonitor(kafka, self.topics, snapshot)
 
     def close(self) -> None:
-        self.watcher.close()
+        self.monitor.close()
         self._consumer.close(timeout_ms=_POLL_MS)
 
     def saved(self, position: Position) -> None:
         """Show lag tools how far the last checkpoint got. These offsets are never read back."""
-        self.watcher.to_commit = offsets_in(position, self.topics)
+        self.monitor.to_commit = offsets_in(position, self.topics)
 
     def batches(self, positions: Positions, stop: threading.Event) -> Generator[Batch, None, None]:
         positions = dict(positions)
@@ -69,37 +69,37 @@ class KafkaSource:
             except (errors.KafkaError, MissingTopicError) as error:
                 reading, problem = None, f"cannot begin to read {self.topics[0]}: {error}"
             if reading is None:
-                yield Batch(None, {}, problem=self.watcher.view.problem or problem)
+                yield Batch(None, {}, problem=self.monitor.snapshot.problem or problem)
                 stop.wait(_POLL_MS / 1000)
             elif not (yield from reading.follow(stop)):
                 return
 
     def _begin(self, positions: dict[TaskId, Position]) -> "_Reading":
-        self.watcher.view = view = look(self._consumer, self.topics, PATIENCE_MS)
-        self.stops = {p: min(end, self.stops.get(p, 0)) for p, end in view.ends.items()}
-        return _Reading(self, self._consumer, view, positions)
+        self.monitor.snapshot = snapshot = take_snapshot(self._consumer, self.topics, PATIENCE_MS)
+        self.stops = {p: min(end, self.stops.get(p, 0)) for p, end in snapshot.ends.items()}
+        return _Reading(self, self._consumer, snapshot, positions)
 
 
 class _Reading:
-    """Reading while the topics are as in `view`. It keeps `positions` up to date."""
+    """Reading while the topics are as in `snapshot`. It keeps `positions` up to date."""
 
     def __init__(
         self,
         source: KafkaSource,
         consumer: BatchConsumer,
-        view: View,
+        snapshot: Snapshot,
         positions: dict[TaskId, Position],
     ) -> None:
-        self._options, self._watcher, self._stops = source.options, source.watcher, source.stops
-        self._view, self._positions = view, positions
-        self._starts = offsets_to_read(consumer, self._options, positions, view)
+        self._options, self._monitor, self._stops = source.options, source.monitor, source.stops
+        self._snapshot, self._positions = snapshot, positions
+        self._starts = offsets_to_read(consumer, self._options, positions, snapshot)
         self._reader = MergedReader(consumer, source.topics, apart=None not in positions)
         self._sent: dict[TaskId, tuple[Position, object]] = {}
         offsets = {p: offset for own in self._starts.values() for p, offset in own.items()}
         consumer.assign(list(offsets))
         for p, offset in offsets.items():
             stop = self._stops[p] if self._options.until_end else None
-            self._reader.start(p, offset, view.ends[p], stop)
+            self._reader.start(p, offset, snapshot.ends[p], stop)
 
     def follow(self, stop: threading.Event) -> Generator[Batch, None, bool]:
         """Returns whether reading must begin again."""
@@ -108,9 +108,9 @@ class _Reading:
         yield from self._updates(always=True)
         while not stop.is_set() and not reader.finished:
             began, is_idle = time.monotonic(), True
-            if self._watcher.view.topics != self._view.topics:
+            if self._monitor.snapshot.topics != self._snapshot.topics:
                 return True
-            reader.note_ends(self._watcher.view.ends)
+            reader.note_ends(self._monitor.snapshot.ends)
             try:
                 for messages in reader.read(_POLL_MS):
                     if stop.is_set() or self._is_replaced():
@@ -129,7 +129,7 @@ class _Reading:
                     reader.rewind(partition, agreed.offset if agreed else reader.offset(partition))
             except errors.KafkaError as error:
                 raise StreamfitError(
-                    f"Kafka refused to let {' or '.join(self._view.topics)} be read ({error}):"
+                    f"Kafka refused to let {' or '.join(self._snapshot.topics)} be read ({error}):"
                     " check this user's ACLs and the broker's log"
                 ) from None
             yield from self._updates(always=is_idle)
@@ -148,7 +148,7 @@ class _Reading:
     def _batch(self, task: TaskId, messages: Messages | None = None) -> Batch:
         reader, starts = self._reader, self._starts[task]
         topics: Position = {
-            name: {"id": topic.id, "offsets": {}} for name, topic in self._view.topics.items()
+            name: {"id": topic.id, "offsets": {}} for name, topic in self._snapshot.topics.items()
         }
         for p in starts:
             topics[p.topic]["offsets"][str(p.partition)] = reader.offset(p)
@@ -159,12 +159,12 @@ class _Reading:
         if self._options.until_end and task is None:
             left = sum(max(0, self._stops[p] - reader.offset(p)) for p in starts)
             progress = 1 - left / max(sum(max(0, self._stops[p] - starts[p]) for p in starts), 1)
-        return Batch(messages, position, lag, self._watcher.view.problem, progress, task)
+        return Batch(messages, position, lag, self._monitor.snapshot.problem, progress, task)
 
     def _is_replaced(self) -> bool:
         """Whether a topic is known to have been made anew. Fetches go by name, and cannot tell."""
-        now, consumer = self._watcher.view.topics, self._reader.consumer
+        now, consumer = self._monitor.snapshot.topics, self._reader.consumer
         return any(
             topic.id != now[name].id or consumer.topic_id(name) not in (None, topic.id)
-            for name, topic in self._view.topics.items()
+            for name, topic in self._snapshot.topics.items()
         )

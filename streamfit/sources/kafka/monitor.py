@@ -22,7 +22,7 @@ PATIENCE_MS = 3_000
 log = logging.getLogger(__name__)
 
 
-class View(NamedTuple):
+class Snapshot(NamedTuple):
     """The topics as last seen, and why they cannot be seen now, if so."""
 
     topics: dict[str, Topic]
@@ -30,29 +30,29 @@ class View(NamedTuple):
     problem: str | None = None
 
 
-def look(consumer: Any, names: tuple[str, ...], timeout_ms: int) -> View:
+def take_snapshot(consumer: Any, names: tuple[str, ...], timeout_ms: int) -> Snapshot:
     topics = describe(consumer, names, timeout_ms)
     partitions = [TopicPartition(name, p) for name in names for p in range(topics[name].partitions)]
-    return View(topics, log_offsets(consumer, partitions, OffsetSpec.LATEST, timeout_ms))
+    return Snapshot(topics, log_offsets(consumer, partitions, OffsetSpec.LATEST, timeout_ms))
 
 
-class Watcher:
-    """Keeps `view` up to date, and commits the offsets in `to_commit` for lag tools."""
+class ClusterMonitor:
+    """Keeps `snapshot` up to date, and commits the offsets in `to_commit` for lag tools."""
 
-    def __init__(self, options: KafkaOptions, names: tuple[str, ...], view: View) -> None:
-        self.view = view
+    def __init__(self, options: KafkaOptions, names: tuple[str, ...], snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
         self._options = options
         self._names = names
         self.to_commit: dict[TopicPartition, int] = {}
         self._committed: dict[TopicPartition, int] = {}
         self._warned = False
         self._closing = threading.Event()
-        threading.Thread(target=self._watch, name="kafka-watcher", daemon=True).start()
+        threading.Thread(target=self._watch, name="kafka-monitor", daemon=True).start()
 
     def close(self) -> None:
         """Commit once more, but wait only briefly: the broker may be dead."""
         self._closing.set()
-        if not self.view.problem and self.to_commit != self._committed:
+        if not self.snapshot.problem and self.to_commit != self._committed:
             last = threading.Thread(target=self._commit_last, name="kafka-commit", daemon=True)
             last.start()
             last.join(PATIENCE_MS / 1000)
@@ -66,15 +66,15 @@ class Watcher:
         while not self._closing.wait(_INTERVAL):
             try:
                 consumer = consumer or self._connect()
-                view = look(consumer, self._names, PATIENCE_MS)
+                snapshot = take_snapshot(consumer, self._names, PATIENCE_MS)
             except StreamfitError as error:
-                view = self.view._replace(problem=str(error))
+                snapshot = self.snapshot._replace(problem=str(error))
             except errors.KafkaError:
-                view = self.view._replace(problem=trouble(consumer))
-            if view.problem != self.view.problem and not self._closing.is_set():
-                log.warning("%s", view.problem or "Kafka can be read again")
-            self.view = view
-            if not view.problem:
+                snapshot = self.snapshot._replace(problem=trouble(consumer))
+            if snapshot.problem != self.snapshot.problem and not self._closing.is_set():
+                log.warning("%s", snapshot.problem or "Kafka can be read again")
+            self.snapshot = snapshot
+            if not snapshot.problem:
                 self._commit(consumer)
         if consumer:
             consumer.close(timeout_ms=PATIENCE_MS)
