@@ -124,8 +124,11 @@ class _Reading:
             except errors.LogTruncationError as error:
                 if self._is_replaced():
                     return True
-                gap(self._options, f"the broker lost records of {named(error.divergent_offsets)}")
-                for partition, agreed in error.divergent_offsets.items():
+                # The library may have found this before a rebalance took the partition away.
+                if lost := sorted(error.divergent_offsets.keys() & reader.offsets.keys()):
+                    gap(self._options, f"the broker lost records of {named(lost)}")
+                for partition in lost:
+                    agreed = error.divergent_offsets[partition]
                     reader.rewind(partition, agreed.offset if agreed else reader.offset(partition))
             except errors.KafkaError as error:
                 raise StreamfitError(

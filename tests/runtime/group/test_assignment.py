@@ -1,23 +1,26 @@
 """What becomes of a worker when one of its tasks fails, or a commit is slow."""
 
 import gc
+import json
+import struct
 import threading
 import time
 import weakref
 from unittest import mock
 
 import pytest
-from kafka import errors
+from kafka import TopicPartition, errors
 
 from streamfit.errors import LostError, StoppedError
-from streamfit.kafka.internals import BatchProducer
+from streamfit.kafka.internals import BatchConsumer, BatchProducer
 from streamfit.runtime.group.assignment import GroupAssignment
 from streamfit.runtime.group.keys import KeySet
 from streamfit.runtime.group.store import TopicStore
 from streamfit.runtime.service import Service
 from streamfit.runtime.task import Task
-from streamfit.sources.registry import Registry
-from tests.support.groups import Group
+from tests.support.groups import Group, readings, settle
+from tests.support.kafka_topics import wait_until
+from tests.support.registry import RegistryServer
 
 
 @pytest.fixture
@@ -101,12 +104,44 @@ def test_a_worker_is_alive_but_not_ready_while_a_commit_hangs(group):
     assert "does not answer" in (problem or "") and silence < 2
 
 
-def test_what_the_registry_has_said_outlasts_a_rebalance(group):
-    made = []
-    with after(Registry, "__init__", lambda registry, _: made.append(registry)):
-        # These events are plain JSON, so nobody asks it.
-        assert group.run("--schema-registry", "http://127.0.0.1:1").code == 0
-    assert len(made) == 1
+def test_a_worker_takes_over_with_the_schemas_it_knows_while_the_registry_is_down(broker):
+    def record(name, **fields):
+        listed = [{"name": field, "type": kind} for field, kind in fields.items()]
+        return {"type": "record", "name": name, "fields": listed}
+
+    def in_avro(event):
+        return b"\0" + (1).to_bytes(4) + struct.pack("<3d", *event["x"].values(), event["y"])
+
+    def send(first):
+        records = (r._replace(value=in_avro(r.value)) for r in readings(80, 8, 2, first))
+        broker.fill(group.topic, records)
+        wait_until(lambda: group.committed() == first + 80)
+
+    with RegistryServer() as registry, Group(broker, 2, "--checkpoint-every=0.2") as group:
+        schema = record("reading", x=record("x", a="double", b="double"), y="double")
+        registry.register("readings", {"schema": json.dumps(schema)})
+        workers = [group.start("--schema-registry", registry.url) for _ in range(2)]
+        settle(group, workers)
+        send(0)
+        assert len(registry.requests) >= 2
+        registry.failure = 503
+        assert workers[0].stop().code == 0
+        send(80)
+        assert group.inspect().summary["events"] == {"learned": 160, "rejected": 0}
+
+
+def test_late_word_of_lost_records_in_a_partition_that_has_gone_is_ignored(group):
+    faults = [errors.LogTruncationError({TopicPartition(group.topic, 7): None})]
+    fetch = BatchConsumer.fetch
+
+    def fail_once(consumer, wanted, *arguments):
+        if faults and TopicPartition(group.topic, 0) in wanted:
+            raise faults.pop()
+        return fetch(consumer, wanted, *arguments)
+
+    with mock.patch.object(BatchConsumer, "fetch", fail_once):
+        assert group.run().summary["events"]["learned"] == 160
+    assert not faults
 
 
 def test_a_batch_costs_no_look_at_the_keys_of_every_partition(broker):
