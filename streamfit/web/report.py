@@ -46,10 +46,10 @@ def write_fit_report(
     window: dict[str, Any],
     *,
     target: str,
-    passes: Sequence[float] = (),
-    path_taken: Sequence[Sequence[float]] | Floats = (),
-    surface: tuple[Floats, Floats] | None = None,
-    sample: tuple[Floats, Floats] | None = None,
+    passes: Sequence[float],
+    path_taken: Sequence[Floats],
+    surface: tuple[Floats, Floats],
+    sample: tuple[Floats, Floats],
 ) -> None:
     """Report on `window`, the object that `fit --json` prints.
 
@@ -58,29 +58,27 @@ def write_fit_report(
     """
     names = [INTERCEPT, *window["coefficients"]]
     theta = np.array([window["intercept"], *window["coefficients"].values()], float)
-    errors = np.array([(window.get("std_errors") or {}).get(name) for name in names], float)
+    errors = np.array([window["std_errors"].get(name) for name in names], float)
     has_intercept = window["intercept"] is not None
     shown = range(min(len(names), MAX_CHARTS))
     best, steps, costs = theta, np.empty((0, len(names))), []
-    if len(passes) and surface is not None:
+    if passes:
         # A descent starts from θ = 0, and may end short of the minimum.
         best = _minimum(*surface, ~np.isnan(theta))
         steps = np.vstack([np.zeros(len(names)), path_taken])
         costs = [(surface[1][-1, -1] + surface[0][-1] ** 2) / 2, *passes]
-    kept = _thinned(len(costs))
+    kept, (x, y) = _thinned(len(costs)), sample
+    usable = np.nan_to_num(theta)  # An unidentified feature is left out of the fit.
     model = {
         "window": {name: window.get(name) for name in ("events", "cost", "r2", "converged")},
         "coefficients": views.coefficients(names, np.array([theta, best, errors]), has_intercept),
         "history": {"thetas": {place: {"sgd": steps[kept, place].tolist()} for place in shown}},
         "surface": views.surface(surface, shown),
         "passes": {"number": kept, "cost": [float(costs[i]) for i in kept]},
+        "pairs": {"actual": y.tolist(), "predicted": (usable[0] + x @ usable[1:]).tolist()},
     }
-    if sample is not None:
-        x, y = sample
-        usable = np.nan_to_num(theta)  # An unidentified feature is left out of the fit.
-        model["pairs"] = {"actual": y.tolist(), "predicted": (usable[0] + x @ usable[1:]).tolist()}
-        if len(names) == 2:
-            model["line"] = {"x": x[:, 0].tolist(), "feature": names[1], "target": target}
+    if len(names) == 2:
+        model["line"] = {"x": x[:, 0].tolist(), "feature": names[1], "target": target}
     _write(path, title, {"target": target, "models": [model]})
 
 

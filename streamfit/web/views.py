@@ -133,10 +133,8 @@ def coefficients(names: list[str], thetas: Floats, intercept: bool) -> list[Json
     ]
 
 
-def surface(moments: tuple[Floats, Floats] | None, shown: Sequence[int]) -> Json | None:
+def surface(moments: tuple[Floats, Floats], shown: Sequence[int]) -> Json:
     """The means and covariance of the columns `shown`. The intercept's column is all ones."""
-    if moments is None:
-        return None
     means = np.concatenate([[1.0], moments[0]])[list(shown)]
     columns = np.array(shown, int) - 1
     covariance = moments[1][np.ix_(columns, columns)] * np.outer(columns >= 0, columns >= 0)
