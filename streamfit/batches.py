@@ -21,6 +21,7 @@ class Messages:
     """Kafka records or the lines of a file, as spans of one buffer: no object for each."""
 
     data: NDArray[np.uint8]
+    """Read-only, since numba would compile each kernel again for a writable buffer."""
     values: Ints
     """Shape (messages, 2): start and length in `data`. Spans may be in any order, with gaps."""
     keys: Ints

@@ -1,21 +1,23 @@
 """A file's rows as Kafka records, for `produce`.
 
 Messages keep their bytes, and a table's rows become flat JSON objects. A key or a time that is
-taken from a field is read as the decoder would read it, so that `--key @key` and the timestamp mean
+taken from a field is read by the decoder's own readers, so that `--key @key` and the timestamp mean
 on the topic what `--key NAME` and `--time NAME` mean on the file.
 """
 
 import logging
-from collections.abc import Mapping
 
 import numpy as np
 
 from streamfit.batches import NULL, Messages, Table
+from streamfit.config.fields import FieldOptions
 from streamfit.config.kafka import ProduceOptions
 from streamfit.decoding import paths, times
 from streamfit.decoding.documents import Documents
+from streamfit.decoding.messages import MessageReader
+from streamfit.decoding.plan import Plan
 from streamfit.decoding.schemas import Schemas
-from streamfit.decoding.values import Column, Values
+from streamfit.decoding.values import Column
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints
 from streamfit.kafka.wire.record_batch_writing import records_in, spans_of
@@ -28,30 +30,29 @@ log = logging.getLogger(__name__)
 class Outgoing:
     def __init__(self, options: ProduceOptions) -> None:
         self._key, self._time = options.key, options.time
-        self._values = Values()
-        self._clock = times.Times(self._values, options.time_format, {})
-        self._found: set[str] = set()
+        fields = FieldOptions(key=(options.key,) if options.key else (), time=options.time)
+        self._plan = Plan(fields, {}, reads_target=False)
+        self._clock = times.Times(self._plan.values, options.time_format, {})
+        self._has_checked_names = False
         self._last_time = NULL
         self._broken = self._timeless = 0
-        self.columns = paths.ColumnSelection(text=frozenset([options.key] if options.key else []))
+        self.columns = paths.ColumnSelection(text=frozenset(fields.key))
         """All columns are sent, and the key's stays as it was written."""
 
     def records(self, payload: Messages | Table, schemas: Schemas | None) -> Records:
         """A record's timestamp is `NULL` if it has none."""
-        names = [name for name in (self._key, self._time) if name]
-        fields: Mapping[str, Column]
         if isinstance(payload, Table):
-            from streamfit.decoding.tables import SeriesColumn, header_for
+            from streamfit.decoding import tables
 
             for row in payload.broken[: max(0, 10 - self._broken)]:
                 log.warning("%s, line %d is left out: %s", row.source, row.offset, row.detail)
             self._broken += len(payload.broken)
-            records, header = _as_json(payload), payload.frame.columns
-            found = {name: _require(header_for(name, header), header) for name in names}
-            fields = {name: SeriesColumn(payload.frame[found[name]]) for name in names}
+            for name in tables.absent(self._plan, payload.frame):
+                _require(name, payload.frame.columns)
+            records, fields = _as_json(payload), tables.read(self._plan, payload.frame).columns
         else:
             records = records_in(payload)
-            fields = self._fields(payload, names, schemas) if names else {}
+            fields = self._fields(payload, Documents(schemas)) if self._plan.others else {}
         if self._time and len(records):
             records.table[:, TIMESTAMP] = self._times(self._time, fields[self._time])
         if self._key and len(records):
@@ -64,20 +65,15 @@ class Outgoing:
         if self._timeless:
             log.warning("%d rows had no readable time, and got the one before", self._timeless)
 
-    def _fields(
-        self, messages: Messages, names: list[str], schemas: Schemas | None
-    ) -> dict[str, Column]:
-        documents = Documents(schemas)
-        events = [documents.event(messages, row) or {} for row in range(len(messages))]
-        fields = {}
-        for name in names:
-            found = paths.find_all(events, paths.routes(name) + paths.routes_under_x(name))
-            if name not in self._found and (sample := [event for event in events[:100] if event]):
-                if all(value is None for value in found):
-                    leaves = (route for event in sample for route, _ in paths.leaves(event))
-                    _require(name, list(dict.fromkeys(map(paths.name_of, leaves))))
-                self._found.add(name)
-            fields[name] = Column(found)
+    def _fields(self, messages: Messages, documents: Documents) -> dict[str, Column]:
+        fields = MessageReader(self._plan, documents).read(messages, {}).columns
+        first = range(0 if self._has_checked_names else min(len(messages), 100))
+        if sample := [event for _, event in documents.events(messages, first) if event]:
+            self._has_checked_names = True
+            names = {paths.name_of(route): None for e in sample for route, _ in paths.leaves(e)}
+            for name, column in fields.items():
+                if all(value is None for value in column.tolist()):
+                    _require(name, list(names))
         return fields
 
     def _times(self, name: str, column: Column) -> Ints:
@@ -95,16 +91,15 @@ class Outgoing:
         return stamps
 
     def _keyed(self, records: Records, column: Column) -> Records:
-        keys = column.texts(self._values)
+        keys = column.texts(self._plan.values)
         text, spans = spans_of([*map(str.encode, keys.names), None], len(records.data))
         records.table[:, KEY : KEY + 2] = spans[np.where(keys.codes < 0, -1, keys.codes)]
         return Records(np.frombuffer(b"".join([records.data.data, text]), np.uint8), records.table)
 
 
-def _require(name: str, names: list[str]) -> str:
+def _require(name: str, names: list[str]) -> None:
     if name not in names:
         raise StreamfitError(paths.no_such_field(name, names, dict.fromkeys(names))[0])
-    return name
 
 
 def _as_json(table: Table) -> Records:

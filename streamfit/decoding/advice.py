@@ -75,7 +75,8 @@ class Advisor:
         """Look at one batch, and raise `StreamfitError` if going on would only lose events."""
 
         def event_at(row: int) -> Document | None:
-            return None if isinstance(payload, Table) else self._documents.event(payload, row)
+            events = () if isinstance(payload, Table) else self._documents.events(payload, [row])
+            return dict(events).get(row)
 
         if plan.schema and len(self.ignored) < MOST_IGNORED:
             for row in self._novel(cells.signatures):

@@ -78,10 +78,10 @@ class Documents:
             except Unusable as unusable:
                 yield unusable.fault
 
-    def event(self, messages: Messages, row: int) -> Document | None:
-        """A message's event without its envelope, if it has one."""
-        [found] = self.read(messages, [row])
-        return None if isinstance(found, Fault) else found[0][1]
+    def events(self, messages: Messages, rows: Sequence[int]) -> Iterator[tuple[int, Document]]:
+        """Those of the rows that hold an event, each with that event out of its envelope."""
+        found = zip(rows, self.read(messages, rows), strict=True)
+        return ((row, event[0][1]) for row, event in found if not isinstance(event, Fault))
 
     def _content(self, value: bytes, headers: bytes) -> tuple[Document, schemas.SchemaId | None]:
         if len(value) > LARGEST_MESSAGE:

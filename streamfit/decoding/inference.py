@@ -45,7 +45,7 @@ def infer(
         features = _from_rows(plan, sample(plan, payload, SAMPLE_ROWS)) if len(payload) else None
     else:
         rows = (~from_labels(plan, payload)).nonzero()[0].tolist()
-        events = ((row, e) for row in rows if (e := documents.event(payload, row)) is not None)
+        events = documents.events(payload, rows)
         # A recording or a dump is a file too, but its events came from a topic.
         is_file = from_file and bool((payload.partitions == NULL).all())
         features, faults = _from_events(plan, events, is_file)

@@ -27,16 +27,9 @@ _BIN32, _ARRAY32 = 0xC6, 0xDD
 _QUOTE, _COMMA, _COLON, _OPEN_BRACE = b'",:{'
 
 
-def read_only(data: Bytes) -> Bytes:
-    """numba compiles a kernel again for a writable buffer, so all are passed as read-only."""
-    view = data.view()
-    view.flags.writeable = False
-    return view
-
-
 def pieces(data: Bytes, spans: Ints) -> Iterator[list[bytes]]:
     """The bytes of the spans, in lists that stay in the cache and take about 1 ms to decode."""
-    data, spans = read_only(data), np.ascontiguousarray(spans)
+    spans = np.ascontiguousarray(spans)
     while len(spans):
         out = np.empty(_CHUNK_BYTES + 2 * FRAME + max(int(spans[0, 1]), 0), np.uint8)
         count, size = gather(data, spans, out)

@@ -39,7 +39,7 @@ class MessageReader:
         self._typed_for = functools.lru_cache(maxsize=16)(functools.partial(_typed_decoder, plan))
 
     def read(self, messages: Messages, refused: Mapping[int, Fault]) -> Cells:
-        count, data = len(messages), kernels.read_only(messages.data)
+        count, data = len(messages), messages.data
         spans = np.array(messages.values, np.int64, order="C")
         builder, is_ascii = CellsBuilder(self.plan, count), np.empty(count, np.bool_)
         kernels.survey(data, spans, is_ascii, builder.cells.signatures)
@@ -88,7 +88,7 @@ class MessageReader:
     def _is_repeat(self, document: Document, earlier: Document) -> bool:
         """Whether an update changed nothing that is learned, so that the row would count twice."""
         incidental = {self.plan.fields.time} - {*self.plan.matrix}
-        return all(
+        return self.plan.reads_target and all(
             paths.find(document, routes) == paths.find(earlier, routes)
             for name, routes in self.plan.wanted
             if name not in incidental

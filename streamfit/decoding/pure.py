@@ -41,13 +41,9 @@ def decode(
     else:
         cells = reader.read(payload, refused)
     events, rows, conventions = _events(plan, conventions, cells)
-    skipped: dict[str, int] = {}
-    faults, cells.faults = cells.faults, {}
-    for row, fault in sorted(faults.items()):
-        if fault.reason in SKIPPED:
-            skipped[fault.reason] = skipped.get(fault.reason, 0) + 1
-        else:
-            cells.faults[row] = fault
+    reasons = [fault.reason for fault in cells.faults.values()]
+    skipped = {reason: reasons.count(reason) for reason in SKIPPED if reason in reasons}
+    cells.faults = {row: f for row, f in sorted(cells.faults.items()) if f.reason not in SKIPPED}
     rejects = [reject(payload, row, f.reason, f.detail) for row, f in cells.faults.items()]
     if isinstance(payload, Table):
         rejects = sorted([*payload.broken, *rejects], key=lambda found: found.offset)

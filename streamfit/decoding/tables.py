@@ -82,7 +82,7 @@ def without_endless_times(table: Table) -> Table:
     return replace(table, frame=table.frame.with_columns(pl.when(is_held).then(pl.col(dated))))
 
 
-def header_for(name: str, headers: Sequence[str]) -> str:
+def _header_for(name: str, headers: Sequence[str]) -> str:
     """The column that a name means: itself, or else the only one alike but for case and spaces."""
     if name in headers:
         return name
@@ -97,7 +97,7 @@ def header_for(name: str, headers: Sequence[str]) -> str:
 @functools.lru_cache(maxsize=4)
 def _headers_by_name(plan: Plan, headers: tuple[str, ...]) -> dict[str, str]:
     """All headers, under the plan's name for them or else their own."""
-    meant = {name: header_for(name, headers) for name, _ in plan.wanted}
+    meant = {name: _header_for(name, headers) for name, _ in plan.wanted}
     by_name = {name: header for name, header in meant.items() if header in headers}
     for header in headers:
         if header not in meant.values():

@@ -147,13 +147,10 @@ def _spelling(value: Any) -> str:
     if isinstance(value, float | Decimal):
         is_whole = -1e38 < value < 1e38 and value == int(value)
         return str(int(value)) if is_whole else repr(float(value))
-    return bytes_as_text(value) if isinstance(value, bytes) else str(value)
-
-
-def bytes_as_text(data: bytes) -> str:
-    """Spell a binary value, such as a Kafka key: as itself if it is text, and else in hex."""
-    text = data.decode(errors="surrogateescape")
-    return text if printable(text) == text else f"0x{data.hex()}"
+    if isinstance(value, bytes):  # Such as a Kafka key: as itself if it is text, and else in hex.
+        text = value.decode(errors="surrogateescape")
+        return text if printable(text) == text else f"0x{value.hex()}"
+    return str(value)
 
 
 def coded(codes: Ints, texts: Sequence[str | int]) -> Coded:

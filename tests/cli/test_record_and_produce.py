@@ -20,7 +20,7 @@ def on(broker, command, topic, *more):
 
 def rows_in(path):
     with path.open("rb") as file:
-        return [row for step in Recording(file, "r").messages() for row in rows_of(step)]
+        return [row for step, _, _ in Recording(file, "r", {}).read(False) for row in rows_of(step)]
 
 
 def spread(events, partitions):

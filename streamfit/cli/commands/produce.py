@@ -8,7 +8,6 @@ import contextlib
 import logging
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from streamfit.errors import StreamfitError
 from streamfit.events import Ints
 from streamfit.kafka.publisher import Destination, Publisher, now_ms
 from streamfit.kafka.wire.records import KEY, TIMESTAMP, Records
-from streamfit.sources.files.source import RECORDING_MAGIC, FileSource
+from streamfit.sources.files.source import FileSource
 from streamfit.transforms.pacing import Pacer
 
 log = logging.getLogger(__name__)
@@ -35,17 +34,19 @@ def main(
     stop: threading.Event,
 ) -> None:
     outgoing = Outgoing(options)
-    source = FileSource(paths, files, again=True, columns=lambda: outgoing.columns)
+    source = FileSource(paths, files, columns=lambda: outgoing.columns, remember=False)
     with (
         contextlib.closing(Publisher(kafka, stop)) as publisher,
         terminal.progress(options.topic) as show,
     ):
-        sender = _Sender(publisher, options, stop, _recorded_partitions(paths[0]))
+        sender = _Sender(publisher, options, stop)
         try:
             for batch in source.batches(stop):
                 if (payload := batch.payload) is not None:
                     origin = payload.partitions if isinstance(payload, Messages) else None
-                    sender.send(outgoing.records(payload, source.schemas), origin)
+                    sender.send(
+                        outgoing.records(payload, source.schemas), origin, source.partitions
+                    )
                 show(batch.progress, sender.sent)
         finally:
             publisher.flush()
@@ -60,22 +61,19 @@ def main(
 
 class _Sender:
     def __init__(
-        self,
-        publisher: Publisher,
-        options: ProduceOptions,
-        stop: threading.Event,
-        width: int | None,
+        self, publisher: Publisher, options: ProduceOptions, stop: threading.Event
     ) -> None:
-        self._publisher, self._options, self._stop, self._width = publisher, options, stop, width
+        self._publisher, self._options, self._stop = publisher, options, stop
         self._pacer = Pacer(options.speed or 1, stop)
         self._topic: Destination | None = None
         self.sent = self.too_large = 0
 
-    def send(self, records: Records, origin: Ints | None) -> None:
+    def send(self, records: Records, origin: Ints | None, width: int | None) -> None:
+        """`origin` has the records' own partitions, and `width` is the count for a new topic."""
         if not len(records):
             return
         times = records.table[:, TIMESTAMP]
-        self._topic = self._topic or self._prepare(times)
+        self._topic = self._topic or self._prepare(times, width)
         partitions = np.where(records.table[:, KEY + 1] == NULL, 0, NULL)
         if origin is not None and not self._options.key:
             partitions = np.where(origin == NULL, partitions, origin % self._topic.partitions)
@@ -94,7 +92,7 @@ class _Sender:
             return self._pacer.pieces((turns * 1000 / rate).astype(np.int64))
         return self._pacer.pieces(times) if self._options.speed else iter([slice(None)])
 
-    def _prepare(self, times: Ints) -> Destination:
+    def _prepare(self, times: Ints, width: int | None) -> Destination:
         """Kafka deletes by the records' own timestamps, so old ones would be gone in minutes."""
         name, known = self._options.topic, times[times >= 0]
         if self._options.speed and (times == NULL).all():
@@ -102,7 +100,7 @@ class _Sender:
                 "--speed needs each event's time: add --time NAME, or use --rate N"
             )
         settings = {"retention.ms": "-1"} if len(known) else {}
-        topic = self._publisher.ensure_topic(name, partitions=self._width, settings=settings)
+        topic = self._publisher.ensure_topic(name, partitions=width, settings=settings)
         retention = int(topic.settings.get("retention.ms", -1))
         if len(known) and retention >= 0 and known.min() < now_ms() - retention:
             log.warning(
@@ -111,14 +109,3 @@ class _Sender:
                 name,
             )
         return topic
-
-
-def _recorded_partitions(path: str) -> int | None:
-    """How many partitions a new topic needs to be like the recorded one."""
-    if Path(path).is_file():
-        with contextlib.suppress(OSError, StreamfitError), Path(path).open("rb") as file:
-            if file.read(len(RECORDING_MAGIC)) == RECORDING_MAGIC:
-                from streamfit.sources.files.recording import Recording
-
-                return Recording(file, path).partitions
-    return None

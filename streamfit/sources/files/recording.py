@@ -39,6 +39,7 @@ from streamfit.kafka.wire.records import (
     gathered,
     joined,
 )
+from streamfit.sources.files import row_hashes
 from streamfit.sources.kafka.merge import Lane, lane_bytes, merge
 
 VERSION = 1
@@ -101,10 +102,13 @@ class RecordingWriter:
 
 
 class Recording:
-    """A recording that is open for reading. The file must be seekable."""
+    """A recording that is open for reading. The file must be seekable.
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self._file, self._name = pa.PythonFile(file, "r"), name
+    Its schemas are added to `schemas` before the first messages come.
+    """
+
+    def __init__(self, file: IO[bytes], name: str, schemas: dict[SchemaId, SchemaDocument]) -> None:
+        self._file, self._name, self._schemas = pa.PythonFile(file, "r"), name, schemas
         with self._explained():
             about = json.loads((self._open().schema.metadata or {}).get(_ABOUT, "{}"))
             if "version" not in about:
@@ -114,12 +118,9 @@ class Recording:
             self.topic = str(about["topic"])
             self.partitions = int(about["partitions"])
             """How many the topic had when recording began."""
-        self.schemas: dict[SchemaId, SchemaDocument] = {}
-        """Filled in before the first messages come."""
-        self.share_read = 0.0
 
-    def messages(self) -> Iterator[Messages]:
-        """All messages, in the order in which they are learned. One pass at a time."""
+    def read(self, hashed: bool) -> Iterator[tuple[Messages, bytes, float]]:
+        """Give messages in order, their hashes if asked, and the share read. One pass at a time."""
         with self._explained():
             places = self._index()
             lanes = [Lane(0, partition) for partition in sorted(places)]
@@ -130,8 +131,9 @@ class Recording:
                     while unread and lane.held_bytes < lane_bytes(len(lanes)):
                         lane.add(self._read(unread.popleft()))
                     lane.more = bool(unread)
-                self.share_read = 1 - sum(map(len, places.values())) / count
-                yield from merge(lanes, (self.topic,))
+                share = 1 - sum(map(len, places.values())) / count
+                for messages in merge(lanes, (self.topic,)):
+                    yield messages, row_hashes.of_messages(messages) if hashed else b"", share
 
     def _open(self, **options: Any) -> pa.ipc.RecordBatchStreamReader:
         self._file.seek(0)
@@ -154,7 +156,7 @@ class Recording:
                 log.warning("%s is cut off: it is read up to byte %d", self._name, place)
                 return places
             if metadata and _SCHEMAS in metadata:
-                self.schemas.update(json.loads(metadata[_SCHEMAS]))
+                self._schemas.update(json.loads(metadata[_SCHEMAS]))
             if len(batch):
                 places[int(batch[0][0].as_py())].append(place)
 

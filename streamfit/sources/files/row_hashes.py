@@ -26,10 +26,8 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 def of_messages(messages: Messages) -> bytes:
     places = (messages.partitions, messages.offsets, messages.timestamps)
-    parts = (np.ascontiguousarray(spans) for spans in (messages.keys, messages.values))
-    data = np.frombuffer(messages.data.data.toreadonly(), np.uint8)
-    columns = [*(p.astype(np.uint64) for p in places), *(_of_spans(data, p) for p in parts)]
-    return _mixed(len(messages), columns)
+    parts = (_of_spans(messages.data, spans) for spans in (messages.keys, messages.values))
+    return _mixed(len(messages), [*(p.astype(np.uint64) for p in places), *parts])
 
 
 def of_frame(frame: "pl.DataFrame") -> bytes:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from streamfit.batches import Batch, Messages, Table
 from streamfit.config.files import FileOptions
@@ -20,7 +20,7 @@ from streamfit.sources.files.inputs import Input
 log = logging.getLogger(__name__)
 
 _PARQUET_MAGIC = b"PAR1\x15"
-RECORDING_MAGIC = b"\xff\xff\xff\xff"
+_RECORDING_MAGIC = b"\xff\xff\xff\xff"
 _UNREADABLE = {
     b"PK\x03\x04": "a zip archive or an Excel workbook: unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
@@ -62,6 +62,8 @@ class FileSource:
         self._sizes = [_size(path) for path in paths]
         self.schemas = {} if schemas is None else schemas
         """The schemas that recordings keep, filled in before the messages that need them."""
+        self.partitions: int | None = None
+        """How many partitions the topic of the last recording had."""
 
     def batches(self, stop: threading.Event) -> Iterator[Batch]:
         with contextlib.suppress(StoppedError):
@@ -109,9 +111,12 @@ class FileSource:
 
             opened = resources.enter_context(file.seekable(_PARQUET_MAGIC))
             read = partial(read_parquet, opened, file.name, self._columns())
-        elif head.startswith(RECORDING_MAGIC):
-            opened = resources.enter_context(file.seekable(RECORDING_MAGIC))
-            read = partial(_read_recording, opened, file.name, self.schemas)
+        elif head.startswith(_RECORDING_MAGIC):
+            from streamfit.sources.files.recording import Recording
+
+            opened = resources.enter_context(file.seekable(_RECORDING_MAGIC))
+            recording = Recording(opened, file.name, self.schemas)
+            read, self.partitions = recording.read, recording.partitions
         else:
             return self._open_text(file, head)
 
@@ -140,17 +145,6 @@ class FileSource:
 
         read = partial(read_delimited, lines(True), file.name, self._options, self._columns())
         return lines(False), read
-
-
-def _read_recording(
-    file: IO[bytes], name: str, schemas: dict[Any, Any], hashed: bool
-) -> Iterator[tuple[Messages, bytes, float]]:
-    from streamfit.sources.files.recording import Recording
-
-    recording = Recording(file, name)
-    recording.schemas = schemas
-    for messages in recording.messages():
-        yield messages, row_hashes.of_messages(messages) if hashed else b"", recording.share_read
 
 
 def _from_row(payload: Messages | Table, row: int) -> Messages | Table | None:

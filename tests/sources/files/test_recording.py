@@ -46,7 +46,8 @@ def recorded(rows, each, partitions=3):
 
 
 def replayed(data):
-    return [row for step in Recording(io.BytesIO(data), "r").messages() for row in rows_of(step)]
+    steps = Recording(io.BytesIO(data), "r", {}).read(hashed=False)
+    return [row for step, _, _ in steps for row in rows_of(step)]
 
 
 @pytest.mark.parametrize("partitions", [3, 10_000])
@@ -74,9 +75,9 @@ def test_a_cut_at_any_byte_keeps_all_that_was_flushed():
 
 
 def test_schemas_are_known_before_the_first_message():
-    opened = Recording(io.BytesIO(recorded(as_rows(varied(20)), 10)[0]), "r")
-    next(opened.messages())
-    assert opened.schemas == {0: {"schema": "s"}, 10: {"schema": "s"}}
+    data, schemas = recorded(as_rows(varied(20)), 10)[0], {}
+    next(Recording(io.BytesIO(data), "r", schemas).read(hashed=False))
+    assert schemas == {0: {"schema": "s"}, 10: {"schema": "s"}}
 
 
 def test_polars_opens_a_recording():
@@ -109,7 +110,7 @@ def test_damage_gives_a_message_or_rows_but_never_a_crash():
         damaged = bytearray(data)
         damaged[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
         try:
-            list(Recording(io.BytesIO(damaged), "r").messages())
+            list(Recording(io.BytesIO(damaged), "r", {}).read(hashed=True))
         except StreamfitError:
             refused += 1
     assert refused > 50
@@ -117,12 +118,12 @@ def test_damage_gives_a_message_or_rows_but_never_a_crash():
 
 def test_a_recording_of_format_version_1_still_opens():
     with (ROOT / "tests/fixtures/recording-v1.arrows").open("rb") as file:
-        opened = Recording(file, "r")
-        rows = [row[:6] for step in opened.messages() for row in rows_of(step)]
+        opened = Recording(file, "r", schemas := {})
+        rows = [row[:6] for step, _, _ in opened.read(hashed=False) for row in rows_of(step)]
     assert rows == [
         (0, 4, 1000, None, b"\0\0\0\0\1\4\x0a", []),
         (1, 7, 2000, b"north", b'{"x": 1, "y": 3}', [("trace", b"a1"), ("none", None)]),
         (1, 9, 3000, b"north", None, []),
     ]
     assert (opened.topic, opened.partitions) == ("sales", 2)
-    assert json.loads(opened.schemas[1]["schema"])["name"] == "Sale"
+    assert json.loads(schemas[1]["schema"])["name"] == "Sale"
