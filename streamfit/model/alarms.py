@@ -1,7 +1,9 @@
 """An alarm as users see it: when it fired, its kind, and what moved from what to what."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal, Self
+
+import msgspec
 
 Kind = Literal["coefficients", "noise", "inputs"]
 KINDS: tuple[Kind, ...] = ("coefficients", "noise", "inputs")
@@ -48,13 +50,11 @@ class Alarm:
     """The strongest evidence first."""
 
     def as_dict(self) -> dict[str, Any]:
-        moved = [asdict(move) for move in self.moved]
-        return {"event": self.event, "time": self.time, "kind": self.kind, "moved": moved}
+        return vars(self) | {"moved": [vars(move).copy() for move in self.moved]}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        moved = tuple(Move(**move) for move in fields["moved"])
-        return cls(fields["event"], fields["time"], fields["kind"], moved)
+        return msgspec.convert(fields, cls)
 
     def sentence(self) -> str:
         """Say what moved.

@@ -4,10 +4,13 @@ import functools
 
 import numpy as np
 
-from streamfit.events import Floats
+from streamfit.events import Floats, Ints
+from streamfit.model.moments import start_of
 from streamfit.model.shapes import PANEL, Dimensions
-from streamfit.model.state import EVENTS, Model
-from streamfit.native.layouts import arrangement, declaration
+from streamfit.model.state import EVENTS, Model, as_model
+from streamfit.native.jit import brief_stepped_kernel
+from streamfit.native.lanes import LANES
+from streamfit.native.layouts import Place, arrangement, declaration
 from streamfit.native.migration import Copier
 from streamfit.native.structs import aligned_copy
 
@@ -45,15 +48,18 @@ def _with_dimensions(buffer: Floats, shape: Dimensions) -> Floats:
 
 @functools.lru_cache(maxsize=1024)
 def _copier(old: Dimensions, new: Dimensions) -> Copier:
-    return Copier(arrangement(Model, old).places, arrangement(Model, new))
+    before, after, declared = arrangement(Model, old), arrangement(Model, new), declaration(Model)
+    struct = Place("uint8", (1, declared.layout.bytes), 0, declared.layout.bytes)
+    arrays = ((before.places[field.path], after.places[field.path]) for field in declared.arrays)
+    return Copier([(struct, struct), *arrays], after)
 
 
 def with_room(buffer: Floats, blocks: int) -> Floats:
-    """The same model with room for more blocks in its queue."""
+    """The same model with room for more blocks in its queue, which is its last array."""
     old = dimensions_of(buffer)
     new = Dimensions(old.size, blocks)
-    longer = _with_dimensions(aligned_copy(buffer, arrangement(Model, new).bytes // 8), new)
-    longer.view(np.int64)[arrangement(Model, new).pointers] = arrangement(Model, new).distances
+    plan = arrangement(Model, new)
+    longer = _with_dimensions(plan.linked(aligned_copy(buffer, plan.bytes // 8)), new)
     window = Model.from_buffer(longer.data).window
     if window.first:
         ring = array(longer, "window.queue")[: old.blocks]
@@ -78,20 +84,25 @@ def with_level(buffer: Floats, category: int, level_id: float) -> Floats:
     return bigger
 
 
-def is_sound(buffer: Floats, shape: Dimensions) -> bool:
-    """Whether the indices and counts in a saved model can be relied on."""
-    model, places = Model.from_buffer(buffer.data), arrangement(Model, shape).places
+@brief_stepped_kernel
+def is_sound(words: Ints) -> bool:
+    """Whether the indices and counts in a buffer that was saved can be relied on."""
+    model = as_model(words.ctypes.data)
     window, test = model.window, model.drift.test
-    counts = [model.events, model.steps, model.fit.events]
-    counts += [buffer.item(places[p].start // 8 + EVENTS) for p in ("window.block", "window.back")]
-    counts += places["window.queue"](buffer)[:, EVENTS].tolist()
+    for place in _INTEGERS:
+        if not -_LARGEST_COUNT < words[place] < _LARGEST_COUNT:
+            return False
+    events = model.fit.events + window.block[EVENTS] + window.back[EVENTS]
+    least = min(model.fit.events, window.block[EVENTS], window.back[EVENTS])
+    for block in range(window.room):
+        count = window.queue[block * start_of(model.size) + EVENTS]
+        events, least = events + count, min(least, count)
     return (
-        (model.size, model.stride, window.room) == (shape.size, shape.stride, shape.blocks)
-        and 0 <= min(counts) <= sum(counts) < _LARGEST_COUNT
-        and max(map(abs, buffer.view(np.int64)[_INTEGERS].tolist())) < _LARGEST_COUNT
+        0 <= min(least, model.events, model.steps) <= events < _LARGEST_COUNT
+        and model.stride == (model.size + LANES - 1) & -LANES
         and 0 <= model.pending.count < PANEL
         and 0 <= window.first < window.room
         and 0 <= window.front <= window.length <= window.room
-        and 0 <= test.trigger < 3 * shape.stride
-        and 0 <= test.strongest < 3 * shape.stride
+        and 0 <= test.trigger < 3 * model.stride
+        and 0 <= test.strongest < 3 * model.stride
     )

@@ -1,6 +1,7 @@
 """The settings and the scratch space that kernels work with, seen from Python."""
 
 import ctypes
+import functools
 
 import numpy as np
 
@@ -13,10 +14,13 @@ from streamfit.model.workspace import Workspace
 from streamfit.native.layouts import arrangement
 from streamfit.native.structs import address
 
+_natural_key = functools.lru_cache(maxsize=2048)(natural_key)
+"""A model that gains its features one by one sorts all the names each time."""
+
 
 def sorted_order(names: tuple[str, ...]) -> list[int]:
     """The positions of some names in their natural order, in which x2 comes before x10."""
-    return sorted(range(len(names)), key=lambda position: natural_key(names[position]))
+    return sorted(range(len(names)), key=lambda position: _natural_key(names[position]))
 
 
 def _settings(options: ModelOptions, schema: Schema) -> Settings:

@@ -49,19 +49,23 @@ class ModelEntry:
         cls, saved: bytes, readers: Mapping[int, Reader], schema: Schema, most_blocks: int
     ) -> "ModelEntry":
         """`readers` are by version. Nothing of `saved` is kept."""
-        data = np.frombuffer(saved, np.uint8)
-        (version, length), body = data[: _HEADER.size].view("<u4").tolist(), data[_HEADER.size :]
+        version, length = _HEADER.unpack_from(saved)
+        body = np.frombuffer(saved, np.uint8, offset=_HEADER.size)
         text, numbers = (
             (body[:length], body[length:]) if version == 1 else (body[-length:], body[:-length])
         )
-        # Only Python's own parser takes back all that it wrote, such as NaN.
-        levels, alarms = msgspec.structs.astuple(msgspec.convert(json.loads(bytes(text)), _Text))
-        reader = readers[version]
-        size, blocks = (int(reader.scalars[p](numbers).item()) for p in ("size", "window.room"))
+        try:
+            read = msgspec.json.decode(text.data, type=_Text)
+        except msgspec.DecodeError:
+            # Python's own parser is slower, but takes back all that it wrote, such as NaN.
+            read = msgspec.convert(json.loads(bytes(text)), _Text)
+        reader, levels = readers[version], read.levels
+        size = int(reader.scalars["size"](numbers).item())
+        blocks = int(reader.scalars["window.room"](numbers).item())
         known = all(level.category in schema.categoricals for level in levels)
         if size != 1 + len(schema.features) + len(levels) or not known or blocks > most_blocks:
             raise ValueError("it was made for other features or another window")
         buffer = reader.read(numbers, Dimensions(size, blocks))
-        if not buffers.is_sound(buffer, Dimensions(size, blocks)):
+        if not buffers.is_sound(buffer.view(np.int64)):
             raise ValueError("a count is out of range")
-        return cls(buffer, levels, alarms)
+        return cls(buffer, levels, read.alarms)

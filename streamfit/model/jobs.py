@@ -1,7 +1,7 @@
 """A batch of events, laid out for the kernel, with room for its predictions."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,27 +9,26 @@ from numpy.typing import NDArray
 
 from streamfit.events import Coded, Events, Floats, Ints, Predictions
 from streamfit.model.categories import level_id
+from streamfit.model.context import KernelContext
 from streamfit.model.inputs import Job
-from streamfit.model.learning import RECORD_SIZE
+from streamfit.model.learning import UNKNOWN
+from streamfit.model.state import RECORD_SIZE
 
 
 class KernelCall:
-    """Owns a `Job` and the arrays that it points to.
+    """Owns a `Job` and the arrays that it points to. `indices` are those of the keys' models."""
 
-    `categories` are the events' own, in sorted order. `find` gives the index of each key's model.
-    """
-
-    def __init__(
-        self, events: Events, categories: Sequence[Coded], find: Callable[[Sequence[Any]], Ints]
-    ) -> None:
-        count = len(events)
+    def __init__(self, events: Events, context: KernelContext, indices: Mapping[Any, int]) -> None:
+        count, order = len(events), context.category_order
+        if events.x.shape != (count, len(context.features)) or len(events.categories) != len(order):
+            raise ValueError("the events do not have the columns of the schema")
         self.job = Job(count=count, weighted=events.weight is not None)
         self.address = ctypes.addressof(self.job)
         self._arrays: list[NDArray[Any]] = []
         x = np.require(events.x, np.float64, "A")
         self.job.row_step, self.job.column_step = (step // 8 for step in x.strides)
-        self.x = self._attach("x", x)
-        self.y = self._column("y", events.y, np.float64)
+        self._attach("x", x)
+        self._column("y", events.y, np.float64)
         if events.weight is not None:
             self._column("weights", events.weight, np.float64)
         self.times = None if events.time is None else self._column("times", events.time, np.int64)
@@ -42,10 +41,11 @@ class KernelCall:
                 raise ValueError("a key's code has no name")
             self.keys, self.job.keyed = key.names, True
             self.key_codes = self._column("keys", key.codes, np.int64)
-        self.models = self._attach("models", find(self.keys))
+        found = [indices.get(name, UNKNOWN) for name in self.keys]
+        self.models = self._attach("models", np.array(found, np.int64))
 
-        self.categories = [_compact(column) for column in categories]
-        self.level_ids = self._attach("level_ids", np.empty((count, len(categories))))
+        self.categories = [_compact(events.categories[position]) for position in order]
+        self.level_ids = self._attach("level_ids", np.empty((count, len(order))))
         for category, column in enumerate(self.categories):
             ids = np.array([level_id(category, name) for name in column.names])
             self.level_ids[:, category] = ids[column.codes]
@@ -66,10 +66,6 @@ class KernelCall:
         self.job.has_records = True
         self._attach("records", records)
         self._column("slots", slots, np.int64)
-
-    def key_code(self, row: int) -> int:
-        """The place in `keys` and `models` of an event's key."""
-        return 0 if self.key_codes is None else int(self.key_codes[row])
 
     def _column(self, field: str, values: NDArray[Any], dtype: type) -> NDArray[Any]:
         if values.shape != (self.job.count,):

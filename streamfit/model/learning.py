@@ -5,21 +5,19 @@ the loop stops before it, Python makes the room, and the loop goes on from the s
 growth happens at the same event however the stream was cut into batches.
 """
 
-import ctypes
 import math
 
 from streamfit.events import NO_MODEL
-from streamfit.model import inputs, level, pending, preconditioner, score, sgd, window
+from streamfit.model import inputs, level, pending, preconditioner, score, sgd, state, window
 from streamfit.model.drift.detector import detect
 from streamfit.model.inputs import Job, Shared, as_job, as_shared
 from streamfit.model.normal_equations import solve
 from streamfit.model.shapes import PANEL
-from streamfit.model.state import PLAIN, Model, PredictionRecord, Settings, as_model, as_record
+from streamfit.model.state import Model, PredictionRecord, Settings, as_model, as_record
 from streamfit.model.workspace import Workspace, as_workspace
 from streamfit.native.jit import step, stepped_kernel
 from streamfit.native.lanes import total
 
-RECORD_SIZE = ctypes.sizeof(PredictionRecord) // 8
 DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, DIVERGED, ALARM = range(6)
 """Why the loop stopped."""
 UNKNOWN, REFUSED = -1, -2
@@ -42,11 +40,13 @@ def run(shared_address: int, job_address: int) -> int:
         if i >= fetched + PANEL:
             fetched, has_missing = i, inputs.fetch(job, shared, work)
         index = job.models[job.keys[i] if job.keyed else 0]
+        slot = job.slots[i] if job.has_records else -1
+        issued = work.record if slot < 0 else as_record(job.records + slot * state.RECORD_SIZE)
         if index < 0:
             if index == UNKNOWN and not job.only_predict:
                 return NEW_MODEL
             job.values[i] = job.lowers[i] = job.uppers[i] = math.nan
-            job.model_events[i] = NO_MODEL
+            job.model_events[i] = issued.model_events = NO_MODEL
             continue
         model = as_model(shared.addresses[index])
         learns = not job.only_predict and not math.isnan(job.y[i])
@@ -55,8 +55,8 @@ def run(shared_address: int, job_address: int) -> int:
         inputs.read_features(model, i - fetched, has_missing, settings, work)
         if settings.categories and not inputs.read_levels(model, job, learns, settings, work.row):
             return NEW_LEVEL
-        slot = job.slots[i] if job.has_records else -1
-        issued = work.record if slot < 0 else as_record(job.records + slot * RECORD_SIZE)
+        if slot >= 0 and learns and issued.model_events == NO_MODEL:
+            issued = work.record  # The earlier prediction was not this model's.
         _predict(model, work.record if learns else issued, work)
         job.values[i], job.model_events[i] = issued.value, int(issued.model_events)
         job.lowers[i] = issued.value - issued.half_width
@@ -96,7 +96,7 @@ def _learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared) -> 
     model.events += 1
     score.record(model, label, weight, issued)
     robust_weight = 1.0
-    if settings.optimizer == PLAIN:
+    if settings.optimizer == state.PLAIN:
         model.largest_label = max(model.largest_label, abs(label))
         if not abs(work.record.value) <= DIVERGENCE * model.largest_label:
             return DIVERGED

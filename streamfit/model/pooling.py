@@ -49,7 +49,7 @@ def pooled(model_sets: Iterable[Models]) -> dict[str, Any]:
         member.scratch("moments")[:] = 0.0
         member.scratch("moments")[places] = models.context.scratch("moments")[: len(places)]
         queries.merge_gathered(pool.address, member.address, len(names))
-    return summary.describe_window(pool, names, *summary.solve(pool, names)) | {"sgd_cost": None}
+    return summary.describe_window(pool, names) | {"sgd_cost": None}
 
 
 @functools.lru_cache(maxsize=16)

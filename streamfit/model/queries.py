@@ -1,6 +1,9 @@
 """Kernels that read models and change nothing."""
 
 import math
+from typing import Any
+
+from numpy.typing import NDArray
 
 from streamfit.events import Floats, Ints
 from streamfit.model import score, sgd
@@ -11,35 +14,52 @@ from streamfit.model.normal_equations import solve
 from streamfit.model.state import AUTO, Model, Settings, as_model
 from streamfit.model.window import gather
 from streamfit.model.workspace import as_workspace
-from streamfit.native.jit import quick_kernel, step
+from streamfit.native.jit import brief_stepped_kernel, step
 from streamfit.native.lanes import Doubles
+from streamfit.native.structs import Struct, struct
 
 
-@quick_kernel
-def figures(addresses: Ints, out: Floats) -> None:
-    """Write a column for each model, with a row for each field of `Overview`."""
+@struct
+class Figures(Struct):
+    """The main figures of a model. Those of the window are from its last refit."""
+
+    events: int
+    running_cost: float
+    mean_cost: float
+    cost_without_level: float
+    mean_baseline_cost: float
+    last_label_baseline_cost: float
+    window_cost: float
+    sgd_window_cost: float
+    gap: float
+    level: float
+    alarm_count: int
+    alarm_active: int
+    """Bit i is set while an alarm of `KINDS[i]` is active."""
+
+
+@brief_stepped_kernel
+def figures(addresses: Ints, rows: NDArray[Any]) -> None:
+    """Write each model's `Figures` to a row of zeros."""
     for i in range(len(addresses)):
-        model = as_model(addresses[i])
+        model, row = as_model(addresses[i]), rows[i]
         recent = score.running(model.score)
         recent, lifetime = recent / (2.0 * recent[score.MASS]), model.score.lifetime
-        out[0, i] = model.events
-        out[1, i] = recent[score.PREDICTION]
-        out[2, i] = lifetime[score.PREDICTION] / (2.0 * lifetime[score.MASS])
-        out[3, i] = recent[score.WITHOUT_LEVEL]
-        out[4, i] = recent[score.MEAN_LABEL]
-        out[5, i] = recent[score.LAST_LABEL]
-        out[6, i] = model.fit.cost
-        out[7, i] = model.fit.sgd_cost
-        out[8, i] = model.fit.gap
-        out[9, i] = model.level.value if model.events else math.nan
-        out[10, i] = model.alarm_count
-        out[11, i] = 0
+        row.events, row.alarm_count = model.events, model.alarm_count
+        row.running_cost = recent[score.PREDICTION]
+        row.mean_cost = lifetime[score.PREDICTION] / (2.0 * lifetime[score.MASS])
+        row.cost_without_level = recent[score.WITHOUT_LEVEL]
+        row.mean_baseline_cost = recent[score.MEAN_LABEL]
+        row.last_label_baseline_cost = recent[score.LAST_LABEL]
+        row.window_cost, row.sgd_window_cost = model.fit.cost, model.fit.sgd_cost
+        row.gap = model.fit.gap
+        row.level = model.level.value if model.events else math.nan
         for kind in range(len(KINDS)):
             if 0 < model.last_alarms[kind] > model.events - ACTIVE_EVENTS:
-                out[11, i] += 1 << kind
+                row.alarm_active |= 1 << kind
 
 
-@quick_kernel
+@brief_stepped_kernel
 def thetas(shared_address: int, addresses: Ints, out: Floats) -> None:
     """Write each model's SGD θ, window θ and standard errors, in the user's order."""
     shared = as_shared(shared_address)
@@ -71,7 +91,7 @@ def _measure_from_oldest_levels(model: Model, theta: Doubles, settings: Settings
                 theta[j] -= base
 
 
-@quick_kernel
+@brief_stepped_kernel
 def gather_window(shared_address: int, address: int) -> None:
     """Leave a model's whole window and its θ in the workspace."""
     model, work = as_model(address), as_workspace(as_shared(shared_address).work)
@@ -79,7 +99,7 @@ def gather_window(shared_address: int, address: int) -> None:
     sgd.coefficients(model, work.theta)
 
 
-@quick_kernel
+@brief_stepped_kernel
 def solve_gathered(shared_address: int, size: int, stride: int) -> None:
     """Fit the moments in the workspace."""
     shared = as_shared(shared_address)
@@ -87,7 +107,7 @@ def solve_gathered(shared_address: int, size: int, stride: int) -> None:
     solve(work.fit, size, stride, shared.settings, work)
 
 
-@quick_kernel
+@brief_stepped_kernel
 def merge_gathered(shared_address: int, other_address: int, size: int) -> None:
     """Add the moments in another kernel context's workspace to those in this one's."""
     other = as_workspace(as_shared(other_address).work)

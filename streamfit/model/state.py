@@ -8,14 +8,15 @@ Fields are saved by name, so they may come, go and move freely. To rename one, o
 means, add a `Migration` to its struct.
 """
 
+import ctypes
 import math
 from typing import Annotated
 
 from streamfit.model.drift.state import Drift
 from streamfit.model.shapes import HEADER, PANEL, Comoments, Moments, Panel, PerColumn, Vector
 from streamfit.native.lanes import LANES, Doubles, Lanes
-from streamfit.native.layouts import HOT, LAST
-from streamfit.native.structs import FixedFloat, FixedInt, Migration, Struct, each, struct, viewer
+from streamfit.native.layouts import HOT, LAST, Migration, each
+from streamfit.native.structs import FixedFloat, FixedInt, Struct, struct, viewer
 
 COST_BUCKETS = 9
 AUTO, PLAIN = range(2)
@@ -178,8 +179,9 @@ class PredictionRecord(Struct):
     """`NO_MODEL` if the key had no model, or if that model has been deleted."""
 
 
+RECORD_SIZE = ctypes.sizeof(PredictionRecord) // 8
 MODEL_EVENTS: int = vars(PredictionRecord)["model_events"].offset // 8
-"""The place of that field in a row of doubles."""
+"""The length of a record as a row of doubles, and the place of that field in it."""
 
 as_model = viewer(Model)
 as_record = viewer(PredictionRecord)

@@ -2,48 +2,30 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamfit.events import Floats, Ints
-from streamfit.model import queries
-from streamfit.model.alarms import KINDS, Alarm
+from streamfit.model import buffers, queries
+from streamfit.model.alarms import KINDS
 from streamfit.model.context import KernelContext
+from streamfit.model.entry import ModelEntry
 from streamfit.model.fits import by_name, describe_fit, number
 from streamfit.model.shapes import HEADER, Dimensions
-from streamfit.model.state import WEIGHT, Fit
+from streamfit.model.state import WEIGHT
+from streamfit.native.structs import address
+
+_FIGURES = np.dtype(queries.Figures)
 
 
-@dataclass(frozen=True)
-class Overview:
-    """The main figures of all models, by index. Those of the window are from its last refit."""
-
-    events: Ints
-    running_cost: Floats
-    mean_cost: Floats
-    cost_without_level: Floats
-    mean_baseline_cost: Floats
-    last_label_baseline_cost: Floats
-    window_cost: Floats
-    sgd_window_cost: Floats
-    gap: Floats
-    level: Floats
-    alarm_count: Ints
-    alarm_active: Ints
-    """Bit i is set while an alarm of `KINDS[i]` is active."""
-
-
-@dataclass(frozen=True)
-class Surface:
+class Surface(NamedTuple):
     """A window's weighted moments, from which J can be worked out for any θ.
 
     The columns are the coefficients after the intercept, in their usual order, and then the target.
     """
 
-    events: int
     means: Floats
     covariance: Floats
 
@@ -67,62 +49,71 @@ def shown_order(context: KernelContext, size: int) -> Ints:
     return order
 
 
-def surface(context: KernelContext, size: int, events: int) -> Surface:
+def surface(context: KernelContext, size: int) -> Surface:
     """Unpack the moments in the scratch space."""
     moments, columns = context.scratch("moments"), np.roll(shown_order(context, size), -1)
     covariance = moments[product_places(columns)] / (moments[WEIGHT] or math.nan)
-    return Surface(events, moments[column_starts(columns)], covariance)
+    return Surface(moments[column_starts(columns)], covariance)
 
 
-def solve(context: KernelContext, names: Sequence[str]) -> tuple[Fit, list[float], list[float]]:
-    """Fit the moments in the scratch space. θ and its standard errors are in the user's order."""
-    size = len(names)
-    queries.solve_gathered(context.address, size, Dimensions(size, 0).stride)
-    order = shown_order(context, size)
-    theta, errors = context.scratch("fit.theta")[order], context.scratch("fit.errors")[order]
-    return context.work.fit, theta.tolist(), errors.tolist()
+def figures(addresses: Ints) -> NDArray[Any]:
+    rows = np.zeros(len(addresses), _FIGURES)
+    queries.figures(addresses, rows)
+    return rows
 
 
-def describe(
-    figures: Any, names: list[str], sgd: list[float], window: Any, gap: float, alarms: list[Alarm]
-) -> dict[str, Any]:
-    """A model's summary. `figures` is an `Overview` of it alone, with plain numbers."""
-    active = int(figures.alarm_active)
+def thetas(context: KernelContext, addresses: Ints, size: int) -> Floats:
+    found = np.full((len(addresses), 3, size), np.nan)
+    queries.thetas(context.address, addresses, found)
+    return found
+
+
+def describe(context: KernelContext, entry: ModelEntry, names: list[str], final: bool) -> Any:
+    """The summary of a model whose window is in the scratch space."""
+    window = describe_window(context, names, None if final else entry)
+    addresses = np.array([address(entry.buffer)])
+    own = queries.Figures.from_buffer(figures(addresses).data)
+    intercept, *slopes = thetas(context, addresses, len(names))[0, 0].tolist()
     return {
-        "events": int(figures.events),
+        "events": own.events,
         "sgd": {
-            "intercept": number(sgd[0]),
-            "coefficients": by_name(names[1:], sgd[1:]),
-            "level": figures.level,
+            "intercept": number(intercept),
+            "coefficients": by_name(names[1:], slopes),
+            "level": number(own.level),
         },
         "window": window,
         "cost": {
-            "running": figures.running_cost,
-            "mean": figures.mean_cost,
-            "without_level": figures.cost_without_level,
+            "running": number(own.running_cost),
+            "mean": number(own.mean_cost),
+            "without_level": number(own.cost_without_level),
             "baselines": {
-                "mean": figures.mean_baseline_cost,
-                "last_label": figures.last_label_baseline_cost,
+                "mean": number(own.mean_baseline_cost),
+                "last_label": number(own.last_label_baseline_cost),
             },
         },
-        "gap": number(gap),
-        "alarms": [alarm.as_dict() for alarm in alarms],
-        "alarm_count": int(figures.alarm_count),
-        "alarm_active": [kind for bit, kind in enumerate(KINDS) if active >> bit & 1],
+        "gap": number(context.work.fit.gap if final else own.gap),
+        "alarms": [alarm.as_dict() for alarm in entry.alarms],
+        "alarm_count": own.alarm_count,
+        "alarm_active": [kind for bit, kind in enumerate(KINDS) if own.alarm_active >> bit & 1],
     }
 
 
 def describe_window(
-    context: KernelContext, names: Sequence[str], fit: Fit, theta: list[float], errors: list[float]
+    context: KernelContext, names: list[str], refitted: ModelEntry | None = None
 ) -> dict[str, Any]:
-    """The `window` of a summary. What depends on what is read from the latest `solve`."""
-    figures = {"cost": fit.cost, "sgd_cost": fit.sgd_cost, "r2": fit.r2}
-    swept = functools.partial(_swept, context, len(names))
-    return describe_fit(names, theta, errors, swept, events=int(fit.events), **figures)
+    """Fit the moments in the scratch space. Given a model, show the numbers of its last refit."""
+    size = len(names)
+    queries.solve_gathered(context.address, size, Dimensions(size, 0).stride)
+    fit, order = refitted.model.fit if refitted else context.work.fit, shown_order(context, size)
+    array = functools.partial(buffers.array, refitted.buffer) if refitted else context.scratch
+    theta, errors = (array(path).take(order).tolist() for path in ("fit.theta", "fit.errors"))
+    costs = {"cost": fit.cost, "sgd_cost": fit.sgd_cost, "r2": fit.r2}
+    swept = functools.partial(_swept, context, order)
+    return describe_fit(names, theta, errors, swept, events=int(fit.events), **costs)
 
 
-def _swept(context: KernelContext, size: int) -> Floats:
-    stride, order = Dimensions(size, 0).stride, shown_order(context, size)
+def _swept(context: KernelContext, order: Ints) -> Floats:
+    size, stride = len(order), Dimensions(len(order), 0).stride
     lower = np.tril(context.scratch("matrix")[: size * stride].reshape(size, stride)[:, :size])
     swept: Floats = (lower + np.tril(lower, -1).T)[np.ix_(order, order)]
     return swept

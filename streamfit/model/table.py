@@ -13,7 +13,7 @@ from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints, Schema
 from streamfit.model.context import KernelContext
-from streamfit.model.entry import VERSION, ModelEntry
+from streamfit.model.entry import ModelEntry
 from streamfit.model.shapes import Dimensions
 from streamfit.model.state import Model
 from streamfit.native.layouts import arrangement
@@ -32,13 +32,13 @@ class ModelTable:
         self.context = KernelContext(options, schema)
         self.neighbours: Sequence[ModelTable] = []
         """Others whose models count towards the limits on models and memory."""
-        self._keys: list[Key] = []
         self._indices: dict[Key, int] = {}
+        """In order of index."""
         self._entries: list[ModelEntry] = []
         self._deleted: dict[Key, None] = {}
         self._set_columns(np.zeros((3, 0), np.int64))
         self._next_serial = self._reserved = 0
-        self._smallest = 1 + len(schema.features)
+        self._smallest, self._most_blocks = 1 + len(schema.features), options.window_blocks
         if (needed := self._full_bytes(0)) > options.max_memory * MEGABYTE:
             raise StreamfitError(
                 f"a model with {len(schema.features)} features and this window needs "
@@ -46,11 +46,11 @@ class ModelTable:
             )
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return len(self._entries)
 
     def keys(self) -> list[Key]:
         """The keys, in order of index."""
-        return self._keys.copy()
+        return list(self._indices)
 
     def index(self, key: Key) -> int | None:
         return self._indices.get(key)
@@ -64,10 +64,9 @@ class ModelTable:
         """The whole state of one model."""
         return self._entries[self._indices[key]].to_bytes()
 
-    def restore(self, key: Key, saved: bytes, readers: Mapping[int, Reader] | None = None) -> None:
+    def restore(self, key: Key, saved: bytes, readers: Mapping[int, Reader]) -> None:
         """Take back what `export` gave. The limits on models and memory never refuse it."""
-        readers, blocks = readers or {VERSION: Reader(Model)}, self.options.window_blocks
-        self._put(key, ModelEntry.from_bytes(saved, readers, self.schema, blocks))
+        self._put(key, ModelEntry.from_bytes(saved, readers, self.schema, self._most_blocks))
 
     def delete(self, keys: Iterable[Key]) -> None:
         """Drop these keys' models, if they have any. The others keep their order."""
@@ -77,17 +76,16 @@ class ModelTable:
                 kept[index], self._deleted[key] = False, None
                 self._reserved -= self._full_bytes(len(self._entries[index].levels))
         if not kept.all():
-            self._keys = list(itertools.compress(self._keys, kept))
             self._entries = list(itertools.compress(self._entries, kept))
-            self._indices = {key: index for index, key in enumerate(self._keys)}
+            self._indices = {key: index for index, key in enumerate(self._indices)}
             self._set_columns(self._columns.take(np.flatnonzero(kept), axis=1))
 
     def take_changed(self) -> list[Key]:
         """The keys whose models have changed, or were deleted, since the last call."""
-        changed = np.flatnonzero(self._changed)
-        self._changed[changed] = False
+        changed, keys = np.flatnonzero(self._changed).tolist(), self.keys()
+        self._changed[:] = False
         deleted, self._deleted = self._deleted, {}
-        return list(deleted | dict.fromkeys(self._keys[index] for index in changed.tolist()))
+        return list(deleted | dict.fromkeys(keys[index] for index in changed))
 
     def _has_room(self, more_models: int, more_bytes: int) -> bool:
         sharing = {self, *self.neighbours}
@@ -97,23 +95,21 @@ class ModelTable:
         return reserved + more_bytes <= self.options.max_memory * MEGABYTE
 
     def _full_bytes(self, levels: int) -> int:
-        shape = Dimensions(self._smallest + levels, self.options.window_blocks)
-        return arrangement(Model, shape).bytes
+        return arrangement(Model, Dimensions(self._smallest + levels, self._most_blocks)).bytes
 
     def _put(self, key: Key, entry: ModelEntry) -> int:
         """Add a key's model, or replace it, and give its index."""
-        index = self._indices.setdefault(key, len(self))
+        index, levels = self._indices.setdefault(key, len(self._entries)), len(entry.levels)
         if index == len(self._addresses):
             self._set_columns(np.hstack([self._columns, np.zeros((3, index + 16), np.int64)]))
-        if index == len(self):
-            self._keys.append(key)
+        if index == len(self._entries):
             self._entries.append(entry)
             self._serials[index], self._next_serial = self._next_serial, self._next_serial + 1
         else:
             self._reserved -= self._full_bytes(len(self._entries[index].levels))
             self._entries[index] = entry
-        self._reserved += self._full_bytes(len(entry.levels))
-        self.context.make_room(self._smallest + len(entry.levels))
+        self._reserved += self._full_bytes(levels)
+        self.context.make_room(self._smallest + levels)
         self._addresses[index] = address(entry.buffer)
         return index
 

@@ -54,7 +54,7 @@ def stepped_kernel(function: Function) -> Function:
     return _cached(function, nogil=True, pipeline_class=_pipeline(_KernelLibrary))
 
 
-def quick_kernel(function: Function) -> Function:
+def brief_stepped_kernel(function: Function) -> Function:
     """A `stepped_kernel` that keeps the GIL, as a `brief_kernel` does."""
     return _cached(function, nogil=False, pipeline_class=_pipeline(_KernelLibrary))
 

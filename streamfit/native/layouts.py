@@ -7,7 +7,7 @@ name a dimension, as in `("size+3", "stride")`, so one layout serves buffers of 
 import ctypes
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, get_type_hints
 
 import msgspec
@@ -28,11 +28,28 @@ saved model. The last can grow and leave the others where they are."""
 _TYPES = {int: "int64", np.int32: "int32", float: "float64", Lanes: "float64", Doubles: "array"}
 
 
+class Migration(NamedTuple):
+    """What takes a saved struct from one of its versions to the next.
+
+    A struct lists its `migrations`, oldest first. Its version is 1 more than their number.
+    """
+
+    renamed: Mapping[str, str] = {}
+    """The new name for each old one."""
+    computed: Mapping[str, Callable[[Callable[[str], NDArray[Any]]], NDArray[Any]]] = {}
+    """Fields that are worked out from the old ones: `{"variance": lambda old: old("sd") ** 2}`."""
+
+
+def each(value: float) -> Any:
+    """The default of each number in some `Lanes` or `Doubles`, new columns included."""
+    return value
+
+
 class Place(NamedTuple):
     """The bytes of a field, or of an array. Called with a buffer, it gives a view of them."""
 
     type: str
-    shape: tuple[int, ...]
+    shape: tuple[int, int]
     start: int
     stop: int
 
@@ -52,10 +69,20 @@ class Field(NamedTuple):
     offset: int
 
     def place(self, dimensions: Any = None, distance: int = 0) -> Place:
-        """Its shape is given as rows and columns, however few of them there are."""
-        shape = (1, 1, *(_extent(extent, dimensions) for extent in self.shape))[-2:]
-        kind, start = self.type.replace("array", "float64"), self.offset + distance
-        return Place(kind, shape, start, start + math.prod(shape) * (4 if kind == "int32" else 8))
+        rows, columns = shape = _rows_and_columns(self.shape, dimensions)
+        kind, start = "float64" if self.type == "array" else self.type, self.offset + distance
+        return Place(kind, shape, start, start + rows * columns * (4 if kind == "int32" else 8))
+
+    def is_ragged(self, dimensions: Any) -> bool:
+        return _rows_and_columns(self.shape, dimensions)[1] % LANES > 0
+
+
+@functools.lru_cache(maxsize=256)
+def _rows_and_columns(shape: tuple[int | str, ...], dimensions: Any) -> tuple[int, int]:
+    if len(shape) > 2:
+        raise ValueError(f"an array has only rows and columns, so it cannot have the shape {shape}")
+    rows, columns = (_extent(extent, dimensions) for extent in (1, 1, *shape)[-2:])
+    return rows, columns
 
 
 def _extent(extent: int | str, dimensions: Any) -> int:
@@ -77,17 +104,18 @@ class Declaration:
     """What a struct and its components declare, by paths such as `sgd.slopes`."""
 
     def __init__(self, cls: type[Struct]) -> None:
-        self.components: dict[str, type[Struct]] = {}
+        self.migrations: dict[str, tuple[Migration, ...]] = {}
+        """Of each component, the outer ones first."""
         self.defaults: dict[str, float] = {}
         self.arrays: dict[Field, list[Any]] = {}
         """With their marks."""
         fields = tuple(self._walk(cls, "", 0))
-        versions = {p: 1 + len(c.migrations) for p, c in self.components.items() if c.migrations}
+        versions = {path: 1 + len(steps) for path, steps in self.migrations.items() if steps}
         self.layout = Layout(ctypes.sizeof(cls), fields, versions)
         self.scalars = {field.path: field.place() for field in fields if field.type != "array"}
 
     def _walk(self, cls: type[Struct], prefix: str, start: int) -> Iterator[Field]:
-        self.components[prefix.removesuffix(".")] = cls
+        self.migrations[prefix.removesuffix(".")] = getattr(cls, "migrations", ())
         self.defaults |= {prefix + name: value for name, value in cls.defaults.items()}
         for name, hint in get_type_hints(cls, include_extras=True).items():
             kind, offset = getattr(hint, "__origin__", hint), start + getattr(cls, name).offset
@@ -110,12 +138,12 @@ class Arrangement:
     def __init__(self, cls: type[Struct], dimensions: Any = None) -> None:
         declared = declaration(cls)
         self._defaults, self.places = declared.defaults, declared.scalars.copy()
-        ranked = []
-        for field, marks in declared.arrays.items():
-            ragged = _extent(field.shape[-1], dimensions) % LANES > 0
-            ranked.append(((LAST in marks, HOT not in marks, ragged), field))
+        ranked = sorted(
+            (LAST in marks, HOT not in marks, field.is_ragged(dimensions), order, field)
+            for order, (field, marks) in enumerate(declared.arrays.items())
+        )
         end, pointers = declared.layout.bytes, {}
-        for (*_, ragged), field in sorted(ranked, key=lambda pair: pair[0]):
+        for _, _, ragged, _, field in ranked:
             # Rows of whole `Lanes` start on a cache line.
             distance = end + (0 if ragged else -end % LINE) - field.offset
             self.places[field.path] = place = field.place(dimensions, distance)
@@ -128,9 +156,13 @@ class Arrangement:
     def blank(self, *rows: int) -> NDArray[np.float64]:
         """A buffer, or rows of them, in which each field has its default."""
         buffer = aligned_zeros(math.prod(rows) * self.bytes // 8).reshape(*rows, self.bytes // 8)
-        buffer.view(np.int64)[..., self.pointers] = self.distances
         for path, value in self._defaults.items():
             self.places[path](buffer)[...] = value
+        return self.linked(buffer)
+
+    def linked(self, buffer: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Aim the struct's pointers at its arrays."""
+        buffer.view(np.int64)[..., self.pointers] = self.distances
         return buffer
 
 

@@ -6,7 +6,7 @@ its default. To rename a field or change its meaning, add a `Migration` to its s
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,13 +24,12 @@ T = TypeVar("T")
 class Copier:
     """Fills new buffers from old ones. An array that has another shape keeps its first corner."""
 
-    def __init__(self, sources: Mapping[str, Source], new: Arrangement) -> None:
+    def __init__(self, pairs: Iterable[tuple[Source, Place]], new: Arrangement) -> None:
         self._new = new
         self._runs: list[list[int]] = []
         """Start, stop and shift of bytes that are copied as they are."""
         self._others: list[tuple[Source, Place]] = []
-        for path in sorted(new.places.keys() & sources, key=lambda path: new.places[path].start):
-            source, target = sources[path], new.places[path]
+        for source, target in sorted(pairs, key=lambda pair: pair[1].start):
             if not (isinstance(source, Place) and _starts_with(target, source)):
                 self._others.append((source, target))
             elif self._runs and self._runs[-1][1:] == [source.start, target.start - source.start]:
@@ -47,7 +46,7 @@ class Copier:
             values, (rows, columns) = source(old), target.shape
             corner = target(new)[..., : values.shape[-2], : values.shape[-1]]
             corner[...] = values[..., :rows, :columns]
-        return new
+        return self._new.linked(new)
 
 
 def _starts_with(target: Place, source: Place) -> bool:
@@ -60,12 +59,12 @@ def _starts_with(target: Place, source: Place) -> bool:
 class Reader:
     """Reads buffers of a saved layout as a struct of today. Damage raises `ValueError`."""
 
-    def __init__(self, cls: type[Struct], layout: Layout | None = None) -> None:
-        self._cls, self._layout = cls, layout or declaration(cls).layout
-        self.bytes, self._matches = self._layout.bytes, self._layout == declaration(cls).layout
-        self._arrays = [field for field in self._layout.fields if field.type == "array"]
+    def __init__(self, cls: type[Struct], layout: Layout) -> None:
+        self._cls, self._layout = cls, layout
+        self.bytes, self._matches = layout.bytes, layout == declaration(cls).layout
+        self._arrays = [field for field in layout.fields if field.type == "array"]
         self._pointers = np.array([field.offset // 8 for field in self._arrays], np.int64)
-        self._scalars = {f.path: f.place() for f in self._layout.fields if f.type != "array"}
+        self._scalars = {f.path: f.place() for f in layout.fields if f.type != "array"}
         self.scalars = self._migrated(self._scalars)
         """By today's paths. They tell a buffer's dimensions."""
         self._copiers: dict[tuple[Any, int, bytes], Copier] = {}
@@ -73,7 +72,7 @@ class Reader:
     def read(self, data: Bytes, dimensions: Any = None) -> NDArray[np.float64]:
         new, words, length = arrangement(self._cls, dimensions), data.view(np.int64), data.shape[-1]
         same_size = self._matches and length == new.bytes
-        if same_size and words[..., new.pointers].tobytes() == new.distances.tobytes():
+        if same_size and words.take(new.pointers, -1).tobytes() == new.distances.tobytes():
             return aligned_copy(data.view(np.float64))
         distances = words[..., self._pointers].ravel()
         key = dimensions, length, distances.tobytes()
@@ -83,17 +82,19 @@ class Reader:
             edges = [0, *itertools.chain(*sorted(place[2:] for place in places.values())), length]
             if edges != sorted(edges) or max(edges[-2], self.bytes) != length:
                 raise ValueError("its numbers do not fit their layout")
-            self._copiers[key] = Copier(self._migrated(places), new)
+            sources = self._migrated(places)
+            pairs = ((sources[path], new.places[path]) for path in new.places if path in sources)
+            self._copiers[key] = Copier(pairs, new)
         return self._copiers[key](data)
 
     def _migrated(self, places: Mapping[str, Source]) -> Mapping[str, Source]:
         """Bring each component up to its version, the outer ones first."""
         versions = self._layout.versions
-        for path, component in declaration(self._cls).components.items():
+        for path, migrations in declaration(self._cls).migrations.items():
             prefix, done = path and f"{path}.", max(versions.get(path, 1) - 1, 0)
-            if done > len(component.migrations):
+            if done > len(migrations):
                 raise StreamfitError("a newer release saved this state: upgrade streamfit")
-            for migration in component.migrations[done:]:
+            for migration in migrations[done:]:
                 old = {p.removeprefix(prefix): s for p, s in places.items() if p.startswith(prefix)}
                 versions = _renamed(versions, prefix, migration.renamed)
                 places = _renamed(places, prefix, migration.renamed)

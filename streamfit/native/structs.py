@@ -11,17 +11,8 @@ A field starts at 0 unless it is given a default. A struct within another is cal
 """
 
 import ctypes
-from collections.abc import Callable, Mapping
-from typing import (
-    TYPE_CHECKING,
-    Annotated,
-    Any,
-    ClassVar,
-    NamedTuple,
-    Self,
-    TypeVar,
-    get_type_hints,
-)
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -53,29 +44,12 @@ class Integers:
         def __setitem__(self, index: int, value: int) -> None: ...
 
 
-class Migration(NamedTuple):
-    """What takes a saved struct from one of its versions to the next."""
-
-    renamed: Mapping[str, str] = {}
-    """The new name for each old one."""
-    computed: Mapping[str, Callable[[Callable[[str], NDArray[Any]]], NDArray[Any]]] = {}
-    """Fields that are worked out from the old ones: `{"variance": lambda old: old("sd") ** 2}`."""
-
-
-def each(value: float) -> Any:
-    """The default of each number in some `Lanes` or `Doubles`, new columns included."""
-    return value
-
-
 class Struct(ctypes.Structure):
     """Subclasses are decorated with `struct`."""
 
     if TYPE_CHECKING:
         kernel_type: ClassVar["StructType"]
         defaults: ClassVar[dict[str, float]]
-        migrations: ClassVar[tuple[Migration, ...]]
-        """Oldest first. The struct's version is 1 more than their number."""
-    migrations = ()
 
     def point(self, field: str, array: NDArray[Any]) -> Self:
         """Aim a pointer field at an array, which the caller keeps alive."""

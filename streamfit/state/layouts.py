@@ -24,18 +24,11 @@ class Readers(NamedTuple):
     """By column."""
 
 
+@functools.lru_cache(maxsize=4)
 def readers(saved: bytes | None) -> Readers:
     """For what was saved in these layouts. Version 1 saved none: its own are in a frozen table."""
-    layouts = _decoded(saved) if saved else _version_1()
+    text = saved or Path(__file__).with_name("version1.json").read_bytes()
+    layouts = msgspec.json.decode(text, type=dict[str, Layout])
     model, record, join_entry = (Reader(cls, layouts[name]) for name, cls in _STRUCTS.items())
-    models = {1: Reader(Model, _version_1()["model"]), entry.VERSION: model}
+    models = readers(None).models | {entry.VERSION: model} if saved else {1: model}
     return Readers(models, {"record": record, "entry": join_entry})
-
-
-def _decoded(text: bytes) -> dict[str, Layout]:
-    return msgspec.json.decode(text, type=dict[str, Layout])
-
-
-@functools.cache
-def _version_1() -> dict[str, Layout]:
-    return _decoded(Path(__file__).with_name("version1.json").read_bytes())

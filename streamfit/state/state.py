@@ -8,10 +8,11 @@ holds every part; a state topic is sent only those that changed.
 import contextlib
 import dataclasses
 import json
+import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, overload
+from typing import Annotated, Any, TypeVar, overload
 
 import msgspec
 
@@ -30,6 +31,21 @@ Options = TypeVar("Options", ModelOptions, FieldOptions)
 
 _ADJUSTABLE = {"time", "time_format", "na", "id", "max_models", "max_memory", "min_change"}
 """Options that may change between runs, since what a model has learned keeps its meaning."""
+_PARSING_ERRORS = ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class _SavedTopic(msgspec.Struct):
+    id: str | None
+    offsets: dict[Annotated[int, msgspec.Meta(ge=0, lt=2**31)], _Count]
+
+
+class _SavedPosition(msgspec.Struct):
+    """What the sources take for granted in a position."""
+
+    files: list[Annotated[list[tuple[_Count, _Count]], msgspec.Meta(min_length=1)]] = []
+    kafka: dict[str, _SavedTopic] = {}
 
 
 @dataclass
@@ -41,10 +57,10 @@ class Metadata:
     outcomes: dict[str, int] = field(default_factory=dict)
     rejects: dict[str, int] = field(default_factory=dict)
     dead_letters_dropped: int = 0
-    decoder: dict[str, Any] = field(default_factory=dict)
+    decoder: dict[str, str] = field(default_factory=dict)
     """What the data has settled, such as whether dates put the day first."""
     position: dict[str, Any] = field(default_factory=dict)
-    output_sizes: dict[str, int] = field(default_factory=dict)
+    output_sizes: dict[str, _Count] = field(default_factory=dict)
     """The length of each output file, by path. What lies beyond was written before a crash."""
     version: int = VERSION
 
@@ -105,6 +121,7 @@ class State:
         with refusing_damage("its metadata"):
             check_version(json.loads(bytes(saved))["version"])
             metadata = msgspec.json.decode(saved, type=Metadata)
+            msgspec.convert(metadata.position, _SavedPosition, str_keys=True)
             table = msgspec.json.decode(saved, type=dict[str, msgspec.Raw])
             readers = layouts.readers(None if metadata.version == 1 else bytes(table["layouts"]))
         metadata.version = VERSION
@@ -137,8 +154,16 @@ def refusing_damage(what: str) -> Iterator[None]:
         yield
     except StreamfitError:
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+    except _PARSING_ERRORS as error:
         raise DamagedError(f"{what} cannot be read: {error}") from error
+
+
+class OptionsDifferError(StreamfitError):
+    """An option was given that the state was not made with."""
+
+    def __init__(self, difference: str) -> None:
+        super().__init__(f"{difference}: leave the option out, or start a new model in a new state")
+        self.difference = difference
 
 
 @dataclass(frozen=True)
@@ -171,9 +196,9 @@ class RequestedOptions:
             if name == "features" and metadata.schema and not old:
                 old = metadata.schema.features
             if _spelled(old) != _spelled(new):
-                raise StreamfitError(
+                raise OptionsDifferError(
                     f"the state was made with {name.replace('_', ' ')} {_spelled(old)}, not "
-                    f"{_spelled(new)}: leave the option out, or start a new model in a new state"
+                    f"{_spelled(new)}"
                 )
         return dataclasses.replace(saved, **changes)
 

@@ -19,8 +19,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from streamfit.events import NO_MODEL, NO_TIME, Coded, Events, Floats, Ints, Schema
-from streamfit.model.models import Models
-from streamfit.model.state import MODEL_EVENTS
+from streamfit.model.state import MODEL_EVENTS, RECORD_SIZE
 from streamfit.native.migration import Reader
 from streamfit.transforms import pairing
 from streamfit.transforms.pairing import ENTRY, FEATURES, LABEL, Inputs, JoinState, Steps
@@ -41,7 +40,7 @@ class Joined:
     events: Events
     records: Floats
     slots: Ints
-    """Each step's row of `records`, or -1 for a label whose record belongs to no model."""
+    """Each step's row of `records`."""
     rows: Ints
     """The row of the batch that caused each step."""
     refused: Ints
@@ -63,7 +62,7 @@ class Join:
         self._features = SlotTable(
             x=np.empty((0, len(schema.features))),
             weight=np.empty(0),
-            record=np.empty((0, Models.RECORD_SIZE)),
+            record=np.empty((0, RECORD_SIZE)),
             texts=np.empty((0, 1 + len(schema.categoricals)), object),
         )
         self._tables = {"entries": self._entries, "features": self._features}
@@ -84,11 +83,10 @@ class Join:
         asked = np.isnan(labels)
         self._store(events, rows[asked], slots[asked])
         times = np.where(events.time == NO_TIME, clocks, events.time)
-        records = self._features.columns["record"]
         return Joined(
             replace(self._fetch(events, slots, labels), time=times[rows], id=events.id[rows]),
-            records,
-            np.where(records[slots, MODEL_EVENTS] == NO_MODEL, -1, slots),
+            self._features.columns["record"],
+            slots,
             rows,
             np.flatnonzero(steps.refused),
             dict(zip(pairing.OUTCOMES, steps.outcomes.tolist(), strict=True)),
@@ -130,7 +128,7 @@ class Join:
 
     def _store(self, events: Events, rows: Ints, slots: Ints) -> None:
         columns = self._features.columns
-        columns["x"][slots], columns["record"][slots, MODEL_EVENTS] = events.x[rows], 0
+        columns["x"][slots] = events.x[rows]
         columns["weight"][slots] = 1 if events.weight is None else events.weight[rows]
         for place, text in enumerate((events.key, *events.categories)):
             names = None if text is None else np.array(text.names, object)[text.codes[rows]]
@@ -169,6 +167,7 @@ class Join:
         self._index, ids = pairing.index_of(entries, used)
         return (
             ids == len(kinds) == self._counts.sum()
+            and not (self._entries.early_pages or self._features.early_pages)
             and all(np.count_nonzero(kinds == kind) == n for kind, n in enumerate(self._counts))
             and np.array_equal(np.sort(entries["slot"][used][kinds == FEATURES]), waiting)
             and None not in self._features.columns["texts"][waiting, 1:]

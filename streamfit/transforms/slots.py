@@ -14,7 +14,6 @@ from streamfit.events import Bools, Ints
 from streamfit.native.migration import Reader
 
 PAGE = 1024
-_MOST_PAGES = 2**31 // PAGE
 
 
 class Slots(NamedTuple):
@@ -32,6 +31,8 @@ class SlotTable:
         """The columns have no rows yet. One of objects holds strings, or None."""
         self.columns = columns
         self.slots = Slots(np.zeros(0, bool), np.zeros(0, bool), np.zeros(0, np.int64))
+        self.early_pages: dict[int, bytes] = {}
+        """Restored pages that wait for those before them."""
 
     def reserve(self, count: int) -> Slots:
         """Set `count` slots aside. A slot that is emptied is not reused before the next call."""
@@ -61,11 +62,18 @@ class SlotTable:
             yield page, msgspec.msgpack.encode([places.astype(np.uint16).data, *content])
 
     def restore(self, page: int, data: bytes, readers: Mapping[str, Reader]) -> None:
-        """Fill one page of a new table, in any order. Columns of structs have a reader."""
+        """Fill the pages of a new table, in any order. Columns of structs have a reader.
+
+        Slots are taken from the lowest up, so the saved pages have no gaps. The table grows only
+        by the next page, and a false number therefore takes no memory.
+        """
+        self.early_pages[page] = bytes(data)
+        while (page := len(self.slots.changed)) in self.early_pages:
+            self._append(page, self.early_pages.pop(page), readers)
+
+    def _append(self, page: int, data: bytes, readers: Mapping[str, Reader]) -> None:
         places, *content = msgspec.msgpack.decode(data)
         slots = np.frombuffer(places, np.uint16).astype(np.int64)
-        if not 0 <= page < _MOST_PAGES or slots.max(initial=0) >= PAGE:
-            raise ValueError("a slot is out of range")
         self._grow((page + 1) * PAGE)
         slots += page * PAGE
         self.slots.used[slots] = True

@@ -9,13 +9,19 @@ from river import evaluate, linear_model, metrics, optim
 
 from streamfit.config.model import ModelOptions
 from streamfit.events import NO_MODEL, Events, Schema
+from streamfit.model import buffers
 from streamfit.model.models import Models
 from streamfit.model.pooling import pooled
+from streamfit.model.shapes import Dimensions
+from streamfit.model.state import RECORD_SIZE, Model
+from streamfit.native.layouts import arrangement
+from streamfit.state.layouts import LAYOUTS, readers
 from tests import naive
 from tests.support.accuracy import with_late_labels
 from tests.support.models import linear, models_for, text, theta, trained
 
 COUNT = 4000
+READERS = readers(LAYOUTS).models
 OPTIONS = [
     {},
     {"window": 90, "refit_every": 7, "l2": 0.1, "loss": "huber", "max_levels": 3},
@@ -70,7 +76,7 @@ def test_batches_restarts_and_reading_change_no_bit(options, keys, cuts):
         if restart:
             models = fresh(options)
             for key in reversed(saved):
-                models.restore(key, saved[key])
+                models.restore(key, saved[key], READERS)
     assert exported(models) == exported(whole)
 
 
@@ -125,6 +131,14 @@ def test_levels_cannot_take_models_past_the_memory_limit():
     assert 900_000 < sum(map(len, exported(models).values())) < 1_010_000
 
 
+def test_a_level_that_is_not_valid_unicode_is_restored():
+    x, y = linear(2)
+    models, again = models_for(x, ("zone",)), models_for(x, ("zone",))
+    models.learn(Events(x, y, categories=(text(["a", "\ud800"]),)))
+    again.restore(None, models.export(None), READERS)
+    assert again.coefficient_names(None)[-1] == "zone=\ud800"
+
+
 def test_neighbours_share_the_cap():
     x, y = linear(10)
     first, second = models_for(x, max_models=12), models_for(x, max_models=12)
@@ -137,6 +151,13 @@ def test_neighbours_share_the_cap():
 def test_a_young_model_does_not_pay_for_a_full_window():
     young, old = (len(trained(*linear(count, 10))[0].export(None)) for count in (50, 6000))
     assert young < old / 2
+
+
+def test_room_in_the_queue_moves_no_other_array():
+    """`with_room` copies a buffer as it lies, so only the last array may depend on `blocks`."""
+    short, long = (arrangement(Model, Dimensions(5, blocks)).places for blocks in (1, 4))
+    assert [path for path in short if short[path] != long[path]] == ["window.queue"]
+    assert buffers.array(buffers.with_room(buffers.new_model(5), 4), "window.queue").shape[0] == 4
 
 
 def test_endless_levels_go_to_a_counted_overflow():
@@ -197,7 +218,7 @@ def test_only_models_that_learned_are_changed():
     models.learn(events)
     assert sorted(models.take_changed()) == ["0", "1", "2"]
     models.predict(events)
-    models.restore("0", models.export("0"))
+    models.restore("0", models.export("0"), READERS)
     models.learn(events[events.key.codes == 1])
     assert models.take_changed() == ["1"]
 
@@ -220,7 +241,7 @@ def test_a_label_that_comes_at_once_is_an_ordinary_event():
 
 def test_late_labels_are_scored_by_the_prediction_that_was_given():
     x, y = linear(500)
-    models, records = trained(x[:100], y[:100])[0], np.zeros((400, Models.RECORD_SIZE))
+    models, records = trained(x[:100], y[:100])[0], np.zeros((400, RECORD_SIZE))
     first = models.summary(None)["cost"]["mean"]
     given = models.learn(Events(x[100:], np.full(400, np.nan)), records, np.arange(400))
     scored = models.learn(Events(x[100:], y[100:]), records, np.arange(400))

@@ -7,9 +7,9 @@ import pytest
 
 from streamfit.errors import StreamfitError
 from streamfit.native.lanes import Doubles, Lanes
-from streamfit.native.layouts import Layout, arrangement, declaration
+from streamfit.native.layouts import Layout, Migration, arrangement, declaration, each
 from streamfit.native.migration import Reader
-from streamfit.native.structs import Migration, Struct, each, struct
+from streamfit.native.structs import Struct, struct
 
 
 class Shape(NamedTuple):
@@ -144,3 +144,12 @@ def test_arrays_that_overlap_or_leave_the_buffer_are_refused():
         wrong.view(np.int64)[Before.kept.offset // 8] += shift
         with pytest.raises(ValueError, match="do not fit"):
             loaded(Before, layout, wrong)
+
+
+def test_an_array_of_three_dimensions_is_refused():
+    @struct
+    class Cube(Struct):
+        values: Annotated[Doubles, (2, "size", "size")]
+
+    with pytest.raises(ValueError, match="only rows and columns"):
+        arrangement(Cube, SHAPE)

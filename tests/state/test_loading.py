@@ -6,6 +6,7 @@ import json
 import pickle
 import random
 import struct
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -18,20 +19,28 @@ from streamfit.config.model import ModelOptions
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.events import Events, Schema
 from streamfit.model.pooling import pooled
+from streamfit.model.state import Model, PredictionRecord
+from streamfit.native.layouts import declaration
 from streamfit.river import Regressor
 from streamfit.state import checkpoint
 from streamfit.state.checkpoint import VERSION, DamagedError
-from streamfit.state.state import Metadata, State, summarise
+from streamfit.state.layouts import readers
+from streamfit.state.state import Metadata, OptionsDifferError, RequestedOptions, State, summarise
 from streamfit.transforms.join import JoinLimits
+from streamfit.transforms.pairing import Entry
 from tests.support.models import linear, text, trained
 
-VERSION_1 = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 LIMITS = JoinLimits(timeout=10**12, waiting=500)
 
 
-def version_1():
-    data = VERSION_1.read_bytes()
+def fixture(version):
+    data = (FIXTURES / f"checkpoint-v{version}").read_bytes()
     return dict(checkpoint.decode(io.BytesIO(data).read, len(data)))
+
+
+def version_1():
+    return fixture(1)
 
 
 def version_2():
@@ -159,6 +168,64 @@ def test_damaged_foreign_and_newer_parts_are_refused():
     newer = json.dumps(json.loads(parts["head"]) | {"version": 99}).encode()
     with pytest.raises(StreamfitError, match="newer release"):
         State.from_parts((parts | {"head": newer}).items())
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_no_saved_field_is_dropped_by_accident(version):
+    """A field that is renamed without a `Migration` would quietly start again from its default.
+
+    If one is removed on purpose, name it in `retired`.
+    """
+    retired = set()
+    saved = json.loads(bytes(fixture(version)["head"])).get("layouts")
+    models, join = readers(saved and json.dumps(saved).encode())
+    for cls, reader in zip(
+        (Model, PredictionRecord, Entry), (models[version], *join.values()), strict=True
+    ):
+        paths = reader._migrated({field.path: field for field in reader._layout.fields}).keys()
+        assert paths - {field.path for field in declaration(cls).layout.fields} <= retired
+
+
+@pytest.mark.parametrize("page", [-1, 2, 2**21 - 1])
+@pytest.mark.parametrize("table", ["entries", "features"])
+def test_a_false_page_number_is_refused_and_takes_no_memory(table, page):
+    parts = version_2()
+    parts[f"join/{table}/{page}"] = parts.pop(f"join/{table}/0")
+    tracemalloc.start()
+    try:
+        with pytest.raises(DamagedError, match="join"):
+            State.from_parts(parts.items())
+        assert tracemalloc.get_traced_memory()[1] < 200e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"position": {"files": 3}},
+        {"position": {"files": [[]]}},
+        {"position": {"files": [[[64]]]}},
+        {"position": {"kafka": {"t": {"offsets": {"0": 5}}}}},
+        {"position": {"kafka": {"t": {"id": None, "offsets": {"first": 5}}}}},
+        {"position": {"kafka": {"t": {"id": None, "offsets": {"0": -5}}}}},
+        {"decoder": {"order": []}},
+        {"output_sizes": {"out.csv": -1}},
+    ],
+)
+def test_metadata_of_the_wrong_shape_is_refused(wrong):
+    head = json.loads(bytes(fixture(VERSION)["head"]))
+    head["position"] = {"files": [[[64, 7]]], "kafka": {"t": {"id": "a", "offsets": {"0": 5}}}}
+    assert State.from_parts([("head", json.dumps(head).encode())]).metadata.position["kafka"]
+    with pytest.raises(DamagedError, match="metadata"):
+        State.from_parts([("head", json.dumps(head | wrong).encode())])
+
+
+def test_an_option_that_differs_is_named():
+    requested = RequestedOptions(ModelOptions(l2=1.0), FieldOptions(), frozenset({"l2"}))
+    with pytest.raises(OptionsDifferError, match="leave the option out") as raised:
+        State.from_parts(version_1().items(), requested)
+    assert raised.value.difference == "the state was made with l2 0.0, not 1.0"
 
 
 INTEGERS = [0, 1, 2, 3, -1, 7, 19, 20, 64, 1023, 1024, 2**31 - 1, 2**52, 2**63 - 1, -(2**63)]

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from streamfit.events import Events
-from streamfit.model.models import Models
-from streamfit.model.state import PredictionRecord
+from streamfit.model.state import RECORD_SIZE, PredictionRecord
 from tests.support import scenarios
 from tests.support.models import models_for
 from tests.support.shared import DATA
@@ -53,7 +52,7 @@ def with_late_labels(x, y, delay, **options):
     count = len(y)
     order = np.argsort(np.r_[np.arange(count), np.arange(count) + delay - 0.5], kind="stable")
     rows, asked = order % count, order < count
-    records = np.zeros((count, Models.RECORD_SIZE))
+    records = np.zeros((count, RECORD_SIZE))
     events = Events(x[rows], np.where(asked, np.nan, y[rows]))
     predictions = models_for(x, **options).learn(events, records, rows).predictions
     return predictions[asked], records[:, PredictionRecord.without_level.offset // 8]

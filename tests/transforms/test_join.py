@@ -44,7 +44,7 @@ def play(story, limits=LIMITS, cuts=(), restart=False):
         if restart:
             saved |= dict(join.parts(changed_only=True))
             join = Join(SCHEMA)
-            for name, data in saved.items():
+            for name, data in reversed(saved.items()):
                 join.restore(name, data, READERS)
             assert join.is_sound()
     return steps, refused, counts + Counter(waiting=len(join))

@@ -15,23 +15,23 @@ KEPT = 100
 _MEASURES: tuple[Measure, ...] = ("coefficient", "mean", "spread")
 
 
-def record(entry: ModelEntry, signal: int, features: Sequence[str], time: int | None) -> Alarm:
-    """Add the new alarm that a positive signal stands for."""
-    model, place = entry.model, signal - 1
-    model.alarm_count += 1
-    model.last_alarms[place] = model.events  # type: ignore[index]
-    entry.alarms.append(Alarm(model.events, time, KINDS[place], _moves(entry, place, features)))
-    del entry.alarms[:-KEPT]
-    return entry.alarms[-1]
+def read(entry: ModelEntry, signal: int, features: Sequence[str], time: int | None) -> Alarm | None:
+    """Add the new alarm that a positive signal stands for, and return it.
 
-
-def refine(entry: ModelEntry, signal: int, features: Sequence[str]) -> Alarm | None:
-    """Give an alarm the values of a negative signal. Return it if it now blames something else."""
-    place = -signal - 1
-    for i, alarm in reversed(list(enumerate(entry.alarms))):
+    A negative signal gives an alarm new values. It is returned if it now blames something else.
+    """
+    model, alarms, place = entry.model, entry.alarms, abs(signal) - 1
+    moved = _moves(entry, place, features)
+    if signal > 0:
+        model.alarm_count += 1
+        model.last_alarms[place] = model.events  # type: ignore[index]
+        alarms.append(Alarm(model.events, time, KINDS[place], moved))
+        del alarms[:-KEPT]
+        return alarms[-1]
+    for i, alarm in reversed(list(enumerate(alarms))):
         if alarm.kind == KINDS[place]:
-            refined = entry.alarms[i] = replace(alarm, moved=_moves(entry, place, features))
-            return refined if _blamed(refined) != _blamed(alarm) else None
+            alarms[i] = replace(alarm, moved=moved)
+            return alarms[i] if _blamed(alarms[i]) != _blamed(alarm) else None
     return None
 
 

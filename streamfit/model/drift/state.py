@@ -16,8 +16,8 @@ from typing import Annotated
 
 from streamfit.model.shapes import Comoments, PerColumn, Vector
 from streamfit.native.lanes import Doubles
-from streamfit.native.layouts import HOT
-from streamfit.native.structs import Migration, Struct, struct
+from streamfit.native.layouts import HOT, Migration
+from streamfit.native.structs import Struct, struct
 
 BLOCK = 16
 """Events between looks at the statistics."""
