@@ -25,7 +25,7 @@ from streamfit.runtime.group.keys import MARK
 from streamfit.runtime.group.store import TopicStore
 from streamfit.sinks.topics import ensure_topics
 from streamfit.sources.kafka.source import KafkaSource
-from streamfit.state.state import Metadata, RequestedOptions, State
+from streamfit.state.state import Metadata, OptionsDifferError, RequestedOptions, State
 from streamfit.state.topic import StatePartition, StateTopic
 
 
@@ -147,8 +147,8 @@ class Group:
             raise self._disagreement(f"its key is {' and '.join(theirs.metadata.fields.key)}")
         try:
             metadata = self.requested.resume(theirs.metadata)
-        except StreamfitError as error:
-            raise self._disagreement(str(error).partition(": leave")[0]) from None
+        except OptionsDifferError as error:
+            raise self._disagreement(error.difference) from None
         self.requested = replace(self.requested, model=metadata.model, fields=metadata.fields)
         self.schema = metadata.schema
 
