@@ -36,19 +36,6 @@ def _results(
     derived: str, formula: Formula, cells: Cells, values: Values, clock: times.Times
 ) -> Iterator[tuple[Ints, pl.Series]]:
     """Evaluate each row under the first typing that fits it. If none does, it gets a fault."""
-
-    def evaluate(frame: pl.DataFrame, rows: Ints) -> Iterator[tuple[Ints, pl.Series]]:
-        """If this fails, as a cast can, bisect down to the rows that make it fail."""
-        try:
-            yield rows, _plain(formula.evaluate(frame[rows]))
-        except ERRORS:
-            if len(rows) == 1:
-                detail = f"{quoted(derived)} cannot be computed from this event's values"
-                cells.faults[int(rows[0])] = Fault("bad_derive", detail)
-            else:
-                for half in np.array_split(rows, 2):
-                    yield from evaluate(frame, half)
-
     typed = functools.cache(lambda name, kind: _typed(cells.columns[name], kind, values, clock))
     waiting = np.ones(len(cells), np.bool_)
     waiting[list(cells.faults)] = False
@@ -57,7 +44,7 @@ def _results(
         rows = np.logical_and.reduce([waiting, *(usable for _, usable in inputs)]).nonzero()[0]
         if len(rows):
             frame = pl.DataFrame(dict(zip(formula.inputs, (s for s, _ in inputs), strict=True)))
-            yield from evaluate(frame, rows)
+            yield from _evaluated(derived, formula, frame, rows, cells)
             waiting[rows] = False
         if not waiting.any():
             return
@@ -67,11 +54,24 @@ def _results(
         cells.faults[row] = _unreadable(name, kind, cells.columns[name][row], values, clock)
 
 
-def _plain(result: pl.Series) -> pl.Series:
+def _evaluated(
+    derived: str, formula: Formula, frame: pl.DataFrame, rows: Ints, cells: Cells
+) -> Iterator[tuple[Ints, pl.Series]]:
+    """Evaluate some rows. If that fails, as a cast can, bisect down to those that make it fail."""
+    try:
+        result = formula.evaluate(frame[rows])
+    except ERRORS:
+        if len(rows) == 1:
+            detail = f"{quoted(derived)} cannot be computed from this event's values"
+            cells.faults[int(rows[0])] = Fault("bad_derive", detail)
+        else:
+            for half in np.array_split(rows, 2):
+                yield from _evaluated(derived, formula, frame, half, cells)
+        return
     if result.dtype == pl.Duration:
         result = result.dt.total_milliseconds() / 1000
     # A result such as ln(-1) is wrong, not missing, so it must not be filled.
-    return result.fill_nan(np.inf) if result.dtype.is_float() else result
+    yield rows, result.fill_nan(np.inf) if result.dtype.is_float() else result
 
 
 def _typed(

@@ -44,9 +44,10 @@ def decode(
     reasons = [fault.reason for fault in cells.faults.values()]
     skipped = {reason: reasons.count(reason) for reason in SKIPPED if reason in reasons}
     cells.faults = {row: f for row, f in sorted(cells.faults.items()) if f.reason not in SKIPPED}
-    rejects = [reject(payload, row, f.reason, f.detail) for row, f in cells.faults.items()]
     if isinstance(payload, Table):
-        rejects = sorted([*payload.broken, *rejects], key=lambda found: found.offset)
+        rejects = tables.rejects(payload, cells.faults)
+    else:
+        rejects = [reject(payload, row, f.reason, f.detail) for row, f in cells.faults.items()]
     return Decoded(plan.schema, events, rows, rejects, skipped, conventions), cells
 
 

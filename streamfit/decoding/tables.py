@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
-from streamfit.batches import Table
+from streamfit.batches import NULL, Reject, Table
 from streamfit.decoding import paths
 from streamfit.decoding.cells import Cells
+from streamfit.decoding.faults import Fault
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.times import YEAR_1, YEAR_10_000
 from streamfit.decoding.values import Column, Values, quoted
@@ -136,6 +138,17 @@ def read(plan: Plan, frame: pl.DataFrame) -> Cells:
             cells.put_column(column, SeriesColumn(values), plan.values)
     cells.columns = dict(zip(plan.others, map(SeriesColumn, series[len(numbers) :]), strict=True))
     return cells
+
+
+def rejects(table: Table, faults: dict[int, Fault]) -> list[Reject]:
+    """The broken and faulty rows, by line. Rows are fetched together, which takes half the time."""
+    if not faults:
+        return table.broken
+    rows = np.array(list(faults))
+    texts = map(msgspec.json.encode, table.frame[rows].iter_rows(named=True))
+    places = zip(faults.values(), table.lines[rows].tolist(), texts, strict=True)
+    found = (Reject(f.reason, f.detail, table.source, NULL, line, text) for f, line, text in places)
+    return sorted([*table.broken, *found], key=lambda reject: reject.offset)
 
 
 def _first(by_name: dict[str, pl.Series], routes: list[paths.Route]) -> pl.Series | None:

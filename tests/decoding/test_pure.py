@@ -1,6 +1,8 @@
 """What a payload gives depends on the plan, the conventions and its bytes alone."""
 
+import gc
 import logging
+import weakref
 
 import pytest
 
@@ -44,6 +46,16 @@ def test_a_selection_of_columns_stays_as_it_was_when_it_was_taken():
     reader.decode(table({"a": [1], "note": ["text"], "y": [2]}))
     assert list(before.among(header)) == header
     assert list(reader.columns().among(header)) == ["a", "y"]
+
+
+def test_a_batch_with_derived_fields_is_freed_without_the_garbage_collector():
+    plan = Plan(FieldOptions(), formulas.parse_all({"b": "2 * a"})).with_features(["a"])
+    gc.disable()
+    try:
+        cells = weakref.ref(pure.decode(MessageReader(plan, Documents(None)), {}, dated(0), {})[1])
+        assert cells() is None
+    finally:
+        gc.enable()
 
 
 def test_formulas_are_parsed_once(monkeypatch):
