@@ -86,11 +86,10 @@ class Learner:
         with self._lock:
             try:
                 if self._is_simple:
-                    value = self._single.predict(
-                        self._numbers(x) if type(x) is dict else _listed(x)
-                    )
+                    numbers = self._numbers(x) if type(x) is dict else _listed(x)
                 else:
-                    value = self._single.predict(self._aim(x, learning=False))
+                    numbers = self._aim(x, learning=False)
+                value = self._single.predict(numbers)
             except _UNUSUAL:
                 value = None
         if value is None:

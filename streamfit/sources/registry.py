@@ -12,12 +12,12 @@ import os
 import ssl
 import threading
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.error import HTTPError
 from urllib.parse import quote
+from urllib.request import Request, urlopen
 
 from streamfit.config.registry import AUTH_VARIABLE, RegistryOptions
 from streamfit.decoding.schemas import SchemaDocument, SchemaId
@@ -58,9 +58,7 @@ class Registry:
         self._url = (options.schema_registry or "").rstrip("/")
         self._stop = stop
         self._on_wait = on_wait
-        self._opener = urllib.request.build_opener(
-            urllib.request.HTTPSHandler(context=_tls(options))
-        )
+        self._tls = _tls(options)
         self._authorization = _authorization(options)
         self._has_answered = False
         self._known: dict[SchemaId, SchemaDocument] = {}
@@ -122,14 +120,14 @@ class Registry:
             self._authorization = _authorization(self._options)
 
     def _request(self, path: str) -> SchemaDocument | None:
-        request = urllib.request.Request(f"{self._url}/{path}")
+        request = Request(f"{self._url}/{path}")
         request.add_header("Accept", "application/vnd.schemaregistry.v1+json, application/json")
         if self._authorization:
             request.add_unredirected_header("Authorization", self._authorization)
         try:
             try:
-                response = self._opener.open(request, timeout=_TIMEOUT_SECONDS)
-            except urllib.error.HTTPError as error:
+                response = urlopen(request, timeout=_TIMEOUT_SECONDS, context=self._tls)
+            except HTTPError as error:
                 response = error
             with response:
                 return _document(response.status, response.read(_LARGEST_ANSWER))
