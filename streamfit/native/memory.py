@@ -5,6 +5,7 @@ and each thread allocates from an arena of its own, so such holes would add to t
 """
 
 import ctypes
+import gc
 import resource
 
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
@@ -17,4 +18,5 @@ def release_free_memory(growth_kb: int = 32_000) -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     if _trim and peak >= _last_peak + growth_kb:
         _last_peak = peak
+        gc.collect(0)  # The Kafka client leaves some fetched bytes in reference cycles.
         _trim(0)
