@@ -17,6 +17,7 @@ from streamfit.model.entry import ModelEntry
 from streamfit.model.shapes import Dimensions
 from streamfit.model.state import Model
 from streamfit.native.layouts import arrangement
+from streamfit.native.memory import release_free_memory
 from streamfit.native.migration import Reader
 from streamfit.native.structs import address
 
@@ -111,6 +112,7 @@ class ModelTable:
         self._reserved += self._full_bytes(levels)
         self.context.make_room(self._smallest + levels)
         self._addresses[index] = address(entry.buffer)
+        release_free_memory()
         return index
 
     def _set_columns(self, columns: Ints) -> None:
