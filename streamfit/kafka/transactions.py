@@ -33,7 +33,7 @@ _SILENT = (
 )
 
 
-def brisk(kafka: KafkaOptions) -> KafkaOptions:
+def with_quick_retries(kafka: KafkaOptions) -> KafkaOptions:
     """A new client or transaction is told to wait a few times over, by default 100 ms each."""
     return replace(kafka, kafka_option=("retry_backoff_ms=20", *kafka.kafka_option))
 
@@ -52,7 +52,7 @@ class Transactions(Publisher):
         on_wait: Callable[[str], None],
     ) -> None:
         try:
-            super().__init__(brisk(kafka), stop, _PATIENCE_SECONDS, name, on_wait)
+            super().__init__(with_quick_retries(kafka), stop, _PATIENCE_SECONDS, name, on_wait)
         except StreamfitError as error:
             raise LostError(error) from None
         self._name = name

@@ -28,15 +28,13 @@ from streamfit.kafka.clients import (
     log_offsets,
 )
 from streamfit.kafka.publisher import Destination, Publisher
-from streamfit.kafka.transactions import brisk
+from streamfit.kafka.transactions import with_quick_retries
 from streamfit.native.memory import release_free_memory
 from streamfit.sources.kafka.reader import MergedReader
 from streamfit.state.checkpoint import Change, DamagedError, Part
 from streamfit.state.records import MANIFEST, Manifest, pack, unpack
 from streamfit.state.restore import Restore
 
-THREADS = 8
-"""Partitions that are read or committed at once, which is mostly waiting for Kafka."""
 _SETTINGS = {
     "segment.bytes": str(32 << 20),
     "segment.ms": str(3_600_000),
@@ -56,7 +54,7 @@ class StateTopic:
     def __init__(self, kafka: KafkaOptions, name: str, stop: threading.Event) -> None:
         self.name = name
         self.largest_record = sys.maxsize
-        self._kafka, self._stop = brisk(kafka), stop
+        self._kafka, self._stop = with_quick_retries(kafka), stop
 
     def ensure(self, publisher: Publisher, partitions: int) -> Destination:
         """Make the topic, or check that it keeps what it is given."""
@@ -181,7 +179,7 @@ def read_all(kafka: KafkaOptions, name: str) -> list[Iterator[Part]]:
         name, partitions = _find(kafka, name)
         topic = StateTopic(kafka, name, threading.Event())
         topic.definition()  # This refuses a topic of another kind.
-        with ThreadPoolExecutor(THREADS) as pool:
+        with ThreadPoolExecutor() as pool:
             logs = [StatePartition(topic, number) for number in range(partitions - 1)]
             states = pool.map(lambda log: log.read(owner=False), logs)
             return [parts for parts in states if parts is not None]

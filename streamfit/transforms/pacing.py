@@ -21,7 +21,7 @@ class Pacer:
     def pieces(self, times: Ints) -> Iterator[slice]:
         """Cut a batch into consecutive pieces, and yield each when its time has come.
 
-        No event waits longer than a later one would, so a wild timestamp holds nothing up. Once
+        No event waits longer than a later one would, so a wrong timestamp holds nothing up. Once
         `stop` is set, the rest comes at once.
         """
         times = np.where(times == NO_TIME, times.max(), times)

@@ -20,7 +20,7 @@ from streamfit.events import Schema
 from streamfit.kafka.clients import Topic
 from streamfit.kafka.membership import GroupQueries
 from streamfit.kafka.publisher import Publisher
-from streamfit.kafka.transactions import Transactions, brisk
+from streamfit.kafka.transactions import Transactions, with_quick_retries
 from streamfit.runtime.group.keys import MARK
 from streamfit.runtime.group.store import TopicStore
 from streamfit.sinks.topics import ensure_topics
@@ -65,7 +65,7 @@ class Group:
     def prepare(self, outputs: TopicOptions) -> None:
         """Make or check all the topics that the group writes to."""
         state, needed = self.state_topic.name, self.partitions + 1
-        with contextlib.closing(Publisher(brisk(self._kafka))) as publisher:
+        with contextlib.closing(Publisher(with_quick_retries(self._kafka))) as publisher:
             made = self.state_topic.ensure(publisher, needed)
             self.load_definition()
             if made.partitions != needed:

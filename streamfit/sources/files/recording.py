@@ -40,7 +40,7 @@ from streamfit.kafka.wire.records import (
     joined,
 )
 from streamfit.sources.files import row_hashes
-from streamfit.sources.kafka.merge import Lane, lane_bytes, merge
+from streamfit.sources.kafka.merge import RecordQueue, merge, queue_bytes
 
 VERSION = 1
 
@@ -69,7 +69,7 @@ class RecordingWriter:
         options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
         self._file = file
         self._stream = pa.ipc.new_stream(file, schema, options=options)
-        self._batch_bytes = lane_bytes(partitions)
+        self._batch_bytes = queue_bytes(partitions)
         self._held: list[tuple[Records, Ints]] = []
         self._new_schemas: dict[SchemaId, SchemaDocument] = {}
         self.held_bytes = 0
@@ -123,16 +123,16 @@ class Recording:
         """Give messages in order, their hashes if asked, and the share read. One pass at a time."""
         with self._explained():
             places = self._index()
-            lanes = [Lane(0, partition) for partition in sorted(places)]
+            queues = [RecordQueue(0, partition) for partition in sorted(places)]
             count = sum(map(len, places.values()))
-            while any(lane.more or lane for lane in lanes):
-                for lane in lanes:
-                    unread = places[lane.partition]
-                    while unread and lane.held_bytes < lane_bytes(len(lanes)):
-                        lane.add(self._read(unread.popleft()))
-                    lane.more = bool(unread)
+            while any(queue.more or queue for queue in queues):
+                for queue in queues:
+                    unread = places[queue.partition]
+                    while unread and queue.held_bytes < queue_bytes(len(queues)):
+                        queue.add(self._read(unread.popleft()))
+                    queue.more = bool(unread)
                 share = 1 - sum(map(len, places.values())) / count
-                for messages in merge(lanes, (self.topic,)):
+                for messages in merge(queues, (self.topic,)):
                     yield messages, row_hashes.of_messages(messages) if hashed else b"", share
 
     def _open(self, **options: Any) -> pa.ipc.RecordBatchStreamReader:

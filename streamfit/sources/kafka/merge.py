@@ -23,12 +23,12 @@ STEP_MESSAGES = 16_384
 STEP_BYTES = 4 << 20
 
 
-def lane_bytes(queues: int) -> int:
+def queue_bytes(queues: int) -> int:
     """How much each queue should hold before a merge."""
     return max(1, min(2 << 20, (24 << 20) // max(queues, 1)))
 
 
-class Lane:
+class RecordQueue:
     """The records of one partition that wait for their turn."""
 
     def __init__(self, source: int, partition: int, offset: int = 0) -> None:
@@ -77,7 +77,7 @@ class Lane:
             yield records, ranks
 
 
-def merge(queues: Sequence[Lane], source_names: tuple[str, ...]) -> Iterator[Messages]:
+def merge(queues: Sequence[RecordQueue], source_names: tuple[str, ...]) -> Iterator[Messages]:
     """Hand out a few steps' worth of what can be put in order now. Ties go to the earlier queue."""
     if any(queue.more and not queue for queue in queues):
         return

@@ -14,14 +14,14 @@ from streamfit.batches import Messages
 from streamfit.kafka.internals import BatchConsumer
 from streamfit.kafka.wire.record_batch import RecordBatches
 from streamfit.kafka.wire.records import OFFSET, joined
-from streamfit.sources.kafka.merge import Lane, lane_bytes, merge
+from streamfit.sources.kafka.merge import RecordQueue, merge, queue_bytes
 
 BUDGET_BYTES = 48 << 20
 _LARGEST_FETCH = 4 << 20
 _NO_STOP = 1 << 63
 
 
-class _Partition(Lane):
+class _Partition(RecordQueue):
     def __init__(self, source: int, partition: int, offset: int, end: int, stop: int) -> None:
         super().__init__(source, partition, offset)
         self.packed: deque[RecordBatches] = deque()
@@ -133,7 +133,7 @@ class MergedReader:
         return bool(arrived)
 
     def _unpack(self, partition: TopicPartition, queue: _Partition) -> None:
-        size, share = lane_bytes(len(self._queues)), self._share
+        size, share = queue_bytes(len(self._queues)), self._share
         while queue.packed and (queue.held_bytes < size or queue.packed[0].unread_bytes > share):
             before = queue.packed[0].unread_bytes
             records = queue.packed[0].unpack(int(size / queue.growth))
