@@ -12,7 +12,6 @@ from kafka.util import Timer
 from streamfit.config.kafka import KafkaOptions
 from streamfit.errors import StreamfitError
 from streamfit.kafka import internals
-from streamfit.kafka.internals import BatchConsumer as BatchConsumer
 from streamfit.kafka.settings import client_settings
 
 # The library logs each retry as an error, and passwords at DEBUG. Faults are reported here instead.

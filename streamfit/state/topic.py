@@ -20,13 +20,8 @@ from streamfit.batches import Messages
 from streamfit.config.group import GROUP_NAME, topic_of
 from streamfit.config.kafka import KafkaOptions, check_topic_name
 from streamfit.errors import LostError, StoppedError, StreamfitError
-from streamfit.kafka.clients import (
-    BatchConsumer,
-    MissingTopicError,
-    connect,
-    describe,
-    log_offsets,
-)
+from streamfit.kafka.clients import MissingTopicError, connect, describe, log_offsets
+from streamfit.kafka.internals import BatchConsumer
 from streamfit.kafka.publisher import Destination, Publisher
 from streamfit.kafka.transactions import with_quick_retries
 from streamfit.native.memory import release_free_memory
