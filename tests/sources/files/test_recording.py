@@ -63,7 +63,7 @@ def test_every_part_of_a_record_comes_back_in_the_order_of_the_backlog(partition
 def test_the_merge_takes_the_least_head_whatever_the_ties_and_batches(places, each):
     rows = [Row(p, i, time, None, b"v", [], "sales") for i, (p, time) in enumerate(places)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recording, "lane_bytes", lambda lanes: 100)
+        patch.setattr(recording, "queue_bytes", lambda queues: 100)
         assert replayed(recorded(rows, each)[0]) == in_rule_order(rows)
 
 
