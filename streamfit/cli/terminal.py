@@ -1,5 +1,6 @@
 """Progress bars and closing tables."""
 
+import bisect
 import contextlib
 import json
 import sys
@@ -88,12 +89,16 @@ def _print_quality(title: str, fit: Summary) -> None:
         print(f"unidentified: {cell(name)}" + (f", which depends on {others}" if others else ""))
 
 
-def print_summary(summary: Summary) -> None:
-    models = summary["models"]
-    if len(models) == 1:
-        _print_model(models[0])
-    elif models:
-        _print_worst(models)
+def print_summary(summary: Summary, models: Iterable[Summary], as_json: bool) -> None:
+    """Print a summary with `models` in place of its own, holding only a few of them at a time."""
+    if as_json:
+        others = {name: value for name, value in summary.items() if name != "models"}
+        print(json.dumps(others, allow_nan=False).removesuffix("}"), end=', "models": [')
+        for number, model in enumerate(models):
+            print(", " * (number > 0), json.dumps(model, allow_nan=False), sep="", end="")
+        print("]}")
+        return
+    _print_models(models)
     if challenger := summary.get("challenger"):
         print(
             f"challenger {challenger['name']}: running cost {cell(challenger['cost']['running'])}"
@@ -135,8 +140,20 @@ def _print_model(model: Summary) -> None:
         print(f"alarm at event {alarm['event']:,}: {cell(Alarm.from_dict(alarm).sentence())}")
 
 
-def _print_worst(models: list[Summary]) -> None:
-    worst = sorted(models, key=lambda model: -(model["cost"]["running"] or 0))[:_MODELS_SHOWN]
+def _print_models(models: Iterable[Summary]) -> None:
+    worst: list[Summary] = []
+    count = 0
+    for model in models:
+        bisect.insort(worst, model, key=lambda model: -(model["cost"]["running"] or 0))
+        del worst[_MODELS_SHOWN:]
+        count += 1
+    if count == 1:
+        _print_model(worst[0])
+    elif count:
+        _print_worst(worst, count)
+
+
+def _print_worst(worst: list[Summary], count: int) -> None:
     print_table(
         ("key", "events", "running cost", "window cost", "R²", "gap", "alarms"),
         [
@@ -147,4 +164,4 @@ def _print_worst(models: list[Summary]) -> None:
             for m in worst
         ],
     )
-    print(f"models: {len(models):,}, the costliest first; `inspect --export` has all coefficients")
+    print(f"models: {count:,}, the costliest first; `inspect --export` has all coefficients")

@@ -102,9 +102,6 @@ class History:
         self._last_event = time.monotonic()
         self._marks = deque([(self._last_event, 0)], maxlen=20 * _RATE_SECONDS)
 
-    def clear(self) -> None:
-        self._frames.clear()
-
     def observe(self, models: Models, events: Events, outcome: Outcome) -> None:
         """Take note of events that `models` has just learned."""
         if not len(events):

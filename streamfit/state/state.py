@@ -221,10 +221,16 @@ def summarise(states: Sequence[State], models: bool = True) -> dict[str, Any]:
         rejects.update(state.metadata.rejects)
         if state.join is not None:
             outcomes.update(waiting=len(state.join))
-    model_sets = [state.models for state in states if models and state.models is not None]
     return {
         "events": dict(outcomes),
         "rejects": dict(rejects),
         "dead_letters_dropped": sum(state.metadata.dead_letters_dropped for state in states),
-        "models": [each.summary(key) for each in model_sets for key in each.keys()],  # noqa: SIM118
+        "models": list(model_summaries(states)) if models else [],
     }
+
+
+def model_summaries(states: Iterable[State]) -> Iterator[dict[str, Any]]:
+    """Made one at a time, since those of many keys would take much memory."""
+    for state in states:
+        if state.models is not None:
+            yield from map(state.models.summary, state.models.keys())

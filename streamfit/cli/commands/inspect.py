@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from streamfit.errors import StreamfitError
 from streamfit.model.pooling import pooled
 from streamfit.sinks.files import inert
 from streamfit.state import folder as state_folder
-from streamfit.state.state import State, summarise
+from streamfit.state.state import State, model_summaries, summarise
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +29,15 @@ def main(
     in_kafka = "brokers" in given and not state_folder.checkpoint_file(path).is_file()
     states = _group_states(path, kafka) if in_kafka else [state_folder.load(path)]
     if options.export:
-        _export(summarise(states)["models"], Path(options.export))
+        _export(model_summaries(states), Path(options.export))
     if options.pooled:
         model_sets = [state.models for state in states if state.models is not None]
         if not model_sets:
             raise StreamfitError(f"{path} has learned nothing yet, so there is nothing to pool")
         (terminal.print_json if printing.json else terminal.print_fit)(pooled(model_sets))
     else:
-        (terminal.print_json if printing.json else terminal.print_summary)(summarise(states))
+        summary = summarise(states, models=False)
+        terminal.print_summary(summary, model_summaries(states), printing.json)
 
 
 def _group_states(name: str, kafka: KafkaOptions) -> list[State]:
@@ -48,7 +50,7 @@ def _group_states(name: str, kafka: KafkaOptions) -> list[State]:
     return states
 
 
-def _export(models: list[dict[str, Any]], path: Path) -> None:
+def _export(models: Iterable[dict[str, Any]], path: Path) -> None:
     """Write a row for each key and coefficient."""
     import polars as pl
 
