@@ -157,8 +157,10 @@ def test_a_hundred_features_fit_a_phone_in_the_dark(page):
         for scheme in ("dark", "light"):
             media = {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
             page.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", media)
-            page.wait(lambda: page.plot(".theta", "layout.font.color") not in colours)
-            colours.add(page.plot(".theta", "layout.font.color"))
+            muted = page.run("return colour('muted')")
+            page.wait(lambda muted=muted: page.plot(".theta", "layout.font.color") == muted)
+            colours.add(muted)
+        assert len(colours) == 2
 
 
 def test_the_page_works_with_the_token_as_its_password(page, monkeypatch):

@@ -90,7 +90,7 @@ function showModel(model, isFit) {
   state.show = [...new Set([...shown, ...pair].map(({ index }) => index))];
   if (state.show.some((index) => !(index in model.history.thetas))) return refresh();
 
-  const signature = JSON.stringify([model.key, model.events, model.alarms]);
+  const signature = JSON.stringify([model.key, model.events, model.alarms, colour("text")]);
   if (signature === drawn) return;
   drawn = signature;
   for (const id of ["#thetas", "#cost", "#gap", "#alarms"]) find(id).hidden = isFit;
@@ -124,5 +124,5 @@ find("#model-search").oninput = ({ target }) => update({ search: target.value, o
 find("#feature-search").oninput = ({ target }) => update({ feature: target.value, firstFeature: 0 });
 addEventListener("hashchange", () => update({ key: linkedKey(), ...NEW_MODEL }));
 document.addEventListener("visibilitychange", refresh);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => update({}));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", refresh);
 refresh();
