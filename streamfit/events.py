@@ -86,6 +86,11 @@ class Predictions(Columns):
     upper: Floats
     model_events: Ints
     """How many events the model had learned: 0 for an untrained one, `NO_MODEL` for none."""
+    surprise: Floats
+    """The label less the prediction, in standard deviations of the error that was expected.
+    NaN without a label or an interval."""
+    unusual: Bools
+    """Which fields were far out. Shape (events, 1 + features): the target comes first."""
 
 
 NO_MODEL = -1

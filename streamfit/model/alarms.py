@@ -5,10 +5,10 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-Kind = Literal["coefficients", "noise", "inputs"]
-KINDS: tuple[Kind, ...] = ("coefficients", "noise", "inputs")
+Kind = Literal["coefficients", "noise", "inputs", "burst"]
+KINDS: tuple[Kind, ...] = ("coefficients", "noise", "inputs", "burst")
 
-Measure = Literal["coefficient", "mean", "spread"]
+Measure = Literal["coefficient", "mean", "spread", "value"]
 
 INTERCEPT = "(intercept)"
 NOISE = "(noise)"
@@ -30,6 +30,9 @@ class Move:
 
     def sentence(self) -> str:
         subject = {INTERCEPT: "the intercept", NOISE: "the noise"}.get(self.feature, self.feature)
+        if self.measure == "value":
+            expected, read = _rounded_apart(self.before, self.after)
+            return f"{subject} read {read} where about {expected} was expected"
         if self.measure != "coefficient":
             subject = f"the {self.measure} of {subject}"
         verb = "rose" if self.after > self.before else "fell"
@@ -48,6 +51,9 @@ class Alarm:
     kind: Kind
     moved: tuple[Move, ...]
     """The strongest evidence first."""
+    since: int | None = None
+    """About the event at which the change began. Alarms of format version 1 have none."""
+    since_time: int | None = None
 
     def as_dict(self) -> dict[str, Any]:
         return vars(self) | {"moved": [vars(move).copy() for move in self.moved]}

@@ -7,7 +7,7 @@ from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, load, repeat, store
-from streamfit.native.structs import FixedInt, Integers, Struct, struct, viewer
+from streamfit.native.structs import FixedInt, Flags, Integers, Struct, struct, viewer
 
 
 @struct
@@ -42,6 +42,7 @@ class Job(Struct):
     y: Doubles
     weighted: FixedInt
     weights: Doubles
+    timed: FixedInt
     times: Integers
     level_ids: Doubles
     keyed: FixedInt
@@ -55,6 +56,8 @@ class Job(Struct):
     lowers: Doubles
     uppers: Doubles
     model_events: Integers
+    surprises: Doubles
+    unusual: Flags
 
 
 as_shared = viewer(Shared)

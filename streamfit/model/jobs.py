@@ -23,6 +23,7 @@ class KernelCall:
         if events.x.shape != (count, len(context.features)) or len(events.categories) != len(order):
             raise ValueError("the events do not have the columns of the schema")
         self.job = Job(count=count, weighted=events.weight is not None)
+        self.job.timed = events.time is not None
         self.address = ctypes.addressof(self.job)
         self._arrays: list[NDArray[Any]] = []
         x = np.require(events.x, np.float64, "A")
@@ -55,6 +56,8 @@ class KernelCall:
             self._attach("lowers", np.empty(count)),
             self._attach("uppers", np.empty(count)),
             self._attach("model_events", np.empty(count, np.int64)),
+            self._attach("surprises", np.empty(count)),
+            self._attach("unusual", np.zeros((count, 1 + x.shape[1]), bool)),
         )
 
     def use_records(self, records: Floats, slots: Ints) -> None:

@@ -7,7 +7,7 @@ growth happens at the same event however the stream was cut into batches.
 
 import math
 
-from streamfit.events import NO_MODEL
+from streamfit.events import NO_MODEL, NO_TIME
 from streamfit.model import inputs, level, pending, preconditioner, score, sgd, state, window
 from streamfit.model.drift.detector import detect
 from streamfit.model.inputs import Job, Shared, as_job, as_shared
@@ -45,7 +45,7 @@ def run(shared_address: int, job_address: int) -> int:
         if index < 0:
             if index == UNKNOWN and not job.only_predict:
                 return NEW_MODEL
-            job.values[i] = job.lowers[i] = job.uppers[i] = math.nan
+            job.values[i] = job.lowers[i] = job.uppers[i] = job.surprises[i] = math.nan
             job.model_events[i] = issued.model_events = NO_MODEL
             continue
         model = as_model(shared.addresses[index])
@@ -61,6 +61,8 @@ def run(shared_address: int, job_address: int) -> int:
         job.values[i], job.model_events[i] = issued.value, int(issued.model_events)
         job.lowers[i] = issued.value - issued.half_width
         job.uppers[i] = issued.value + issued.half_width
+        job.surprises[i] = score.surprise(job.y[i], issued) if learns else math.nan
+        preconditioner.mark_outliers(model, job, shared, work)
         if learns:
             shared.changed[index] = 1
             job.learned += 1
@@ -91,6 +93,7 @@ def _learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared) -> 
     """Learn `work.row`. `work.record` is its prediction now, and `issued` the one that was made."""
     settings, work = shared.settings, as_workspace(shared.work)
     label, weight = work.row[0], job.weights[job.next] if job.weighted else 1.0
+    work.time = job.times[job.next] if job.timed and job.times[job.next] != NO_TIME else math.nan
     if settings.block_ms:
         window.advance_to(model, job.times[job.next], settings, work)
     model.events += 1

@@ -119,7 +119,7 @@ class Models(ModelTable):
 
     def widened(self, features: tuple[str, ...]) -> "Models":
         """A copy with more features, which were 0 so far and must sort after the present ones."""
-        wider = Models(self.options, Schema((*self.schema.features, *features)))
+        wider = Models(self.options, Schema((*self.schema.features, *features)), self.target)
         for key, entry in zip(self._indices, self._entries, strict=True):
             buffer = buffers.with_columns(entry.buffer, len(features))
             wider._put(key, ModelEntry(buffer, alarms=entry.alarms.copy()))

@@ -12,6 +12,7 @@ fitted to the jitter that is left, and be absurd by the time that the feature mo
 
 import math
 
+from streamfit.model.inputs import Job, Shared
 from streamfit.model.moments import add_products, clear, dot, merge_packed, pack, start_of
 from streamfit.model.pending import flush
 from streamfit.model.shapes import PANEL
@@ -63,6 +64,15 @@ def robust_weight(model: Model, work: Workspace) -> float:
         state.next_refresh = min(state.next_refresh, model.steps + PANEL + model.size)
     doublings = max(state.recent_outliers - OUTLIER_ALLOWANCE, 0.0)
     return min(1.0, OUTLIER_DISTANCE * math.exp2(doublings) / distance)
+
+
+@step
+def mark_outliers(model: Model, job: Job, shared: Shared, work: Workspace) -> None:
+    """Tell the job which of the event's features are far from the centre."""
+    features = shared.settings.features
+    for j in range(1, features + 1):
+        if (work.deviation[j] * model.preconditioner.precision[j]) ** 2 > OUTLIER_DISTANCE:
+            job.unusual[job.next * (features + 1) + 1 + shared.columns[j - 1]] = 1
 
 
 @step

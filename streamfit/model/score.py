@@ -47,6 +47,11 @@ def record(model: Model, label: float, weight: float, issued: PredictionRecord) 
 
 
 @step
+def surprise(label: float, issued: PredictionRecord) -> float:
+    return (label - issued.value) * 1.645 / (issued.half_width + 1e-200)
+
+
+@step
 def running(score: Score) -> Lanes:
     """The sums over the last 901 to 1,000 events."""
     sums = score.bucket

@@ -28,8 +28,8 @@ MEGABYTE = 10**6
 class ModelTable:
     """The models by key and by index, with the table of addresses that kernels read."""
 
-    def __init__(self, options: ModelOptions, schema: Schema) -> None:
-        self.options, self.schema = options, schema
+    def __init__(self, options: ModelOptions, schema: Schema, target: str = "y") -> None:
+        self.options, self.schema, self.target = options, schema, target
         self.context = KernelContext(options, schema)
         self.neighbours: Sequence[ModelTable] = []
         """Others whose models count towards the limits on models and memory."""

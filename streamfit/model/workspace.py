@@ -14,6 +14,8 @@ class Workspace(Struct):
     fit: Fit
     unpenalised: Settings
     """The settings without a ridge penalty, for alarms."""
+    time: float
+    """The event's time in milliseconds since 1970, or NaN."""
     row: Vector
     """The event: its target, its features and its levels."""
     incoming: Panel

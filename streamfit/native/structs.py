@@ -4,8 +4,8 @@ A struct is a class with annotated fields. Python sees it through ctypes, and a 
 pointer: so a kernel takes a few arguments, counts no references, and is cheap to call. A field is
 
 - an `int`, a `float`, `Lanes` or another struct, held in place; or
-- `Doubles` or `Integers`, held elsewhere. The field stores the distance to them, so a struct that
-  lies in one buffer with its arrays can be copied, saved and loaded as plain bytes.
+- `Doubles`, `Integers` or `Flags`, held elsewhere. The field stores the distance to them, so a
+  struct that lies in one buffer with its arrays can be copied, saved and loaded as plain bytes.
 
 A field starts at 0 unless it is given a default. A struct within another is called a component.
 """
@@ -44,6 +44,14 @@ class Integers:
         def __setitem__(self, index: int, value: int) -> None: ...
 
 
+class Flags:
+    """A pointer to NumPy's booleans."""
+
+    if TYPE_CHECKING:
+
+        def __setitem__(self, index: int, value: int) -> None: ...
+
+
 class Struct(ctypes.Structure):
     """Subclasses are decorated with `struct`."""
 
@@ -78,6 +86,7 @@ _FIELDS: dict[type, tuple[Any, Any]] = {
     Lanes: (ctypes.c_double * LANES, LANES_TYPE),
     Doubles: (_POINTER, DOUBLES_TYPE),
     Integers: (_POINTER, PointerType(types.int64)),
+    Flags: (_POINTER, PointerType(types.uint8)),
 }
 
 S = TypeVar("S", bound=Struct)
