@@ -1,6 +1,7 @@
-"""An alarm as users see it: when it fired, its kind, and what moved from what to what."""
+"""An alarm as users see it: when a change began, when it was noticed, and what moved how far."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 
 import msgspec
@@ -72,6 +73,31 @@ class Alarm:
         if unnamed := len(self.moved) - len(parts):
             parts.append(f"{unnamed} more moved")
         return "; ".join(parts)
+
+    def dated_sentence(self) -> str:
+        """Say what moved, and when. An alarm that has no `since` says only what moved.
+
+        >>> Alarm(6200, None, "coefficients", (Move("size", 1.5, 2.0),), 6090).dated_sentence()
+        'size rose from 1.5 to 2.0, since about event 6,090, noticed at event 6,200'
+        """
+        if self.since is None:
+            return self.sentence()
+        began, noticed = _date(self.since_time), _date(self.time)
+        if began and noticed:
+            return f"{self.sentence()}, since about {began}, noticed {noticed} UTC"
+        when = f"since about event {self.since:,}, noticed at event {self.event:,}"
+        return f"{self.sentence()}, {when}"
+
+
+def _date(time: int | None) -> str | None:
+    """None if there is no time, or if it is beyond the years that Python can write."""
+    if time is None:
+        return None
+    try:
+        moment = datetime(1970, 1, 1) + timedelta(milliseconds=time)
+    except OverflowError:
+        return None
+    return moment.isoformat(" ", "seconds")
 
 
 def _rounded_apart(before: float, after: float) -> tuple[str, str]:

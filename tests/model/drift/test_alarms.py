@@ -290,6 +290,20 @@ def test_an_alarm_reads_as_a_sentence(moved, sentence):
     assert Alarm.from_dict(alarm.as_dict()) == alarm
 
 
+@pytest.mark.parametrize(
+    ("time", "since", "since_time", "when"),
+    [
+        (None, None, None, ""),
+        (None, 1090, None, ", since about event 1,090, noticed at event 1,200"),
+        (2**62, 1090, 0, ", since about event 1,090, noticed at event 1,200"),
+        (90_000, 1090, 0, ", since about 1970-01-01 00:00:00, noticed 1970-01-01 00:01:30 UTC"),
+    ],
+)
+def test_an_alarm_says_when_the_change_began_and_when_it_was_noticed(time, since, since_time, when):
+    alarm = Alarm(1200, time, "coefficients", (Move("a", 1.0, 2.0),), since, since_time)
+    assert alarm.dated_sentence() == f"a rose from 1.0 to 2.0{when}"
+
+
 def test_a_refinement_that_blames_another_coefficient_is_reported(x, noise):
     x[:, 1] += 1000
     outcome = Models(ModelOptions(), Schema(NAMES)).learn(
