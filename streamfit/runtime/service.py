@@ -1,6 +1,6 @@
 """The parts of a running process that the web server and the closing summary read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,8 +49,14 @@ class Service:
         return self.health.problem
 
     def summary(self, models: bool = True) -> dict[str, Any]:
-        summary = summarise([task.state for task in self.tasks], models)
+        summary = summarise([task.state for task in self.tasks], models=False)
+        if models:
+            summary["models"] = list(self.model_summaries())
         if challenger := self.challenger:
             cost = {"running": challenger.running_cost}
             summary["challenger"] = {"name": challenger.name, "cost": cost}
         return summary
+
+    def model_summaries(self) -> Iterator[dict[str, Any]]:
+        """One for each key that this process answers for, made one at a time."""
+        return self.tasks.split_keys().summaries()

@@ -1,11 +1,14 @@
 """The tasks that a process holds, and which of them answers for a key."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
 
 from streamfit.decoding.decoder import Decoder
 from streamfit.events import NO_MODEL, Events, Predictions
-from streamfit.model.models import Models
+from streamfit.model.table import Key
 from streamfit.runtime.lock import FairLock
+from streamfit.runtime.split_keys import Rank, SplitKeys
 from streamfit.runtime.task import Task
 from streamfit.sources.source import TaskId
 
@@ -19,6 +22,10 @@ class Tasks:
         """It is replaced and never changed, so a new object means that reading must begin anew."""
         self.shares_keys = False
         """Whether other workers hold some partitions, so that an unknown key may be theirs."""
+        self.ranks_elsewhere: Mapping[Key, Rank] = {}
+        """For keys that have a model here and on other workers, the best rank there."""
+        self.outranked_events = 0
+        """Events that this process has taught to models that do not answer for their key."""
 
     def __iter__(self) -> Iterator[Task]:
         return iter(self.by_id.values())
@@ -27,9 +34,9 @@ class Tasks:
         with self.lock:
             self.by_id = dict(sorted(tasks.items()))
 
-    def model_sets(self) -> list[Models]:
-        """The models of each task. No key is in two of them."""
-        return [task.state.models for task in self if task.state.models is not None]
+    def split_keys(self, among: Collection[Key] | None = None) -> SplitKeys:
+        states = {name: task.state for name, task in self.by_id.items()}
+        return SplitKeys(states, self.ranks_elsewhere, among)
 
     def decoder(self) -> Decoder | None:
         """Any task's will do, since all have the same features."""
@@ -45,9 +52,16 @@ class Tasks:
 
     def predict(self, events: Events) -> Predictions | None:
         """Ask the model that each event belongs to. None while there is no model at all."""
-        answers = [models.predict(events) for models in self.model_sets()]
+        keys, answers = events.key, []
+        outranked = self.split_keys(keys.names if keys else ()).outranked
+        for name, task in self.by_id.items():
+            if task.state.models is not None:
+                answers.append(answer := task.state.models.predict(events))
+                if keys and outranked[name]:
+                    is_outranked = np.array([key in outranked[name] for key in keys.names])
+                    answer.model_events[is_outranked[keys.codes]] = NO_MODEL
         for other in answers[1:]:
             known = other.model_events != NO_MODEL
-            for name, column in vars(answers[0]).items():
-                column[known] = getattr(other, name)[known]
+            for field, column in vars(answers[0]).items():
+                column[known] = getattr(other, field)[known]
         return answers[0] if answers else None

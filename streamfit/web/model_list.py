@@ -18,18 +18,37 @@ _ABOVE_BASELINE = 1.1
 
 
 class ModelList:
-    """A row for each model, oldest first in each task. Make and use it under the tasks' lock."""
+    """A row for each model that answers for its key, oldest first in each task.
+
+    Make and use it under the tasks' lock.
+    """
 
     def __init__(self, service: Service, hold_alarms: bool = True) -> None:
-        self._model_sets = service.tasks.model_sets()
-        self._overviews = [models.overview() for models in self._model_sets]
-        self._starts = np.cumsum([0, *map(len, self._model_sets)])
-        self.keys = [key for models in self._model_sets for key in models.keys()]  # noqa: SIM118
+        split = service.tasks.split_keys()
+        self.split_keys = len(split.keys)
+        self.keys: list[str | None] = []
+        self._model_sets: list[tuple[Models, Ints]] = []
+        """Each task's models, and the indices of those that are listed."""
+        self._overviews: list[np.recarray[Any, Any]] = []
+        for name, task in service.tasks.by_id.items():
+            if (models := task.state.models) is not None:
+                self._add(models, split.outranked[name])
+        self._starts = np.cumsum([0, *map(len, self._overviews)])
         self.active = self.column("alarm_active").astype(np.int64)
         """A bit for each kind of alarm that is active."""
         for key, kind in service.counters.recent_alarms() if hold_alarms else ():
             if (row := self.row(key)) is not None:
                 self.active[row] |= 1 << KINDS.index(kind)
+
+    def _add(self, models: Models, outranked: set[str | None]) -> None:
+        keys, overview, indices = models.keys(), models.overview(), np.arange(len(models))
+        if outranked:
+            indices = np.flatnonzero([key not in outranked for key in keys])
+            keys = [keys[index] for index in indices.tolist()]
+            overview = overview[indices].view(np.recarray)
+        self.keys += keys
+        self._model_sets.append((models, indices))
+        self._overviews.append(overview)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -42,15 +61,18 @@ class ModelList:
         return np.concatenate([[], *(getattr(overview, name) for overview in self._overviews)])
 
     def row(self, key: str | None) -> int | None:
-        for start, models in zip(self._starts.tolist(), self._model_sets, strict=False):
+        for start, (models, indices) in zip(self._starts.tolist(), self._model_sets, strict=False):
             if (index := models.index(key)) is not None:
-                return int(start + index)
+                place = indices.searchsorted(index)
+                if place < len(indices) and indices[place] == index:
+                    return int(start + place)
         return None
 
     def model(self, row: int) -> tuple[Models, int]:
         """The `Models` of a row, and its index there."""
         task = int(self._starts.searchsorted(row, side="right")) - 1
-        return self._model_sets[task], row - int(self._starts[task])
+        models, indices = self._model_sets[task]
+        return models, int(indices[row - self._starts[task]])
 
     def active_kinds(self, row: int) -> list[str]:
         return [kind for bit, kind in enumerate(KINDS) if self.active[row] >> bit & 1]
