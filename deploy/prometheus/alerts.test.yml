@@ -139,3 +139,20 @@ tests:
             exp_annotations:
               summary: Prometheus cannot scrape streamfit.
               runbook: docs/runbook.md#streamfitdown
+
+  - name: a stray record fires for an hour, even if it came before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'streamfit_outranked_events_total{instance="bad"}', values: 1x89 2x90}
+      - {series: 'streamfit_outranked_events_total{instance="steady"}', values: 0x180}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: StreamfitSplitKeys
+        exp_alerts: &split
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: Some keys come in several partitions, so their events train several models.
+              runbook: docs/runbook.md#streamfitsplitkeys
+      - {alertname: StreamfitSplitKeys, eval_time: 70m}
+      - {alertname: StreamfitSplitKeys, eval_time: 95m, exp_alerts: *split}
+      - {alertname: StreamfitSplitKeys, eval_time: 160m}

@@ -55,6 +55,18 @@ groups:
           summary: "{{ $value | humanizePercentage }} of events are rejected."
           runbook: docs/runbook.md#streamfitrejectingevents
 
+      # A split key stays split, so this looks for new events. Unlike increase(), it also sees those
+      # that came before a worker's first scrape.
+      - alert: StreamfitSplitKeys
+        expr: |
+          streamfit_outranked_events_total > 0
+            unless streamfit_outranked_events_total == streamfit_outranked_events_total offset 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Some keys come in several partitions, so their events train several models.
+          runbook: docs/runbook.md#streamfitsplitkeys
+
       - alert: StreamfitCheckpointsFailing
         expr: |
           increase(streamfit_checkpoint_failures_total[5m]) > 0

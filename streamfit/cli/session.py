@@ -25,7 +25,7 @@ from streamfit.sinks.files import DeadLetterFile, PredictionsFile
 from streamfit.sinks.sink import Sink
 from streamfit.sources.source import Source
 from streamfit.state import folder
-from streamfit.state.state import Metadata, RequestedOptions, State, model_summaries
+from streamfit.state.state import Metadata, RequestedOptions, State
 from streamfit.transforms.join import JoinLimits
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ def session(
             url = stack.enter_context(serving(service, options.web))
             log.info("dashboard at %s/ and metrics at %s/metrics", url, url)
         yield Session(options, service, store, stack)
-    models = model_summaries(task.state for task in service.tasks)
+    models = service.model_summaries()
     terminal.print_summary(service.summary(models=False), models, options.printing.json)
     kept = _dead_letter_file(options) or (dead_letter_topic and f"topic {dead_letter_topic}")
     _account_for_rejects(service, f"see {kept}" if kept else "--dead-letters FILE keeps them")

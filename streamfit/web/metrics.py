@@ -30,6 +30,8 @@ HELP = {
     "models_in_alarm": "Models with an active alarm of this kind.",
     "models_above_baseline": "Settled models that cost more than predicting the mean.",
     "models_not_exported": "Models whose series --max-series leaves out.",
+    "split_keys": "Keys with a model here and in another partition.",
+    "outranked_events_total": "Events learned by a model that does not answer for its split key.",
     "events_total": "Events by what became of them.",
     "rejects_total": "Rejected events by reason.",
     "drift_alarms_total": "Drift alarms of all models.",
@@ -102,6 +104,7 @@ def _process(service: Service) -> Iterator[_Sample]:
         yield _Sample("consumer_lag", lag, {"topic": topic, "partition": str(partition)})
     yield _Sample("level_overflows_total", service.counters.level_overflows)
     yield _Sample("dead_letters_dropped_total", service.counters.dead_letters_dropped)
+    yield _Sample("outranked_events_total", service.tasks.outranked_events)
     yield _Sample("waiting_events", service.tasks.waiting())
     yield _Sample("checkpoints_total", service.commits.count)
     yield _Sample("checkpoint_failures_total", service.commits.failures)
@@ -138,6 +141,7 @@ def _models(model_list: ModelList, max_series: int) -> list[_Sample]:
     return [
         *samples,
         _Sample("models", len(model_list)),
+        _Sample("split_keys", model_list.split_keys),
         _Sample("models_above_baseline", model_list.above_baseline().sum()),
         _Sample("models_not_exported", len(rows) - exported),
     ]
