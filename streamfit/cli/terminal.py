@@ -137,7 +137,8 @@ def _print_model(model: Summary) -> None:
     if len(alarms) > _ALARMS_SHOWN:
         print(f"alarms: the latest {_ALARMS_SHOWN} follow, and --json has up to 100")
     for alarm in alarms[-_ALARMS_SHOWN:]:
-        print(f"alarm at event {alarm['event']:,}: {cell(Alarm.from_dict(alarm).sentence())}")
+        sentence = Alarm.from_dict(alarm).dated_sentence()
+        print(f"alarm at event {alarm['event']:,}: {cell(sentence)}")
 
 
 def _print_models(models: Iterable[Summary]) -> None:

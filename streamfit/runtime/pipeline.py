@@ -158,4 +158,4 @@ class Pipeline:
 def _log_alarms(what: str, alarms: Alarms) -> None:
     for key, alarm in alarms:
         whose = "" if key is None else f" for key {key!r}"
-        log.warning("%s%s at event %d: %s", what, whose, alarm.event, alarm.sentence())
+        log.warning("%s%s at event %d: %s", what, whose, alarm.event, alarm.dated_sentence())

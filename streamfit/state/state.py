@@ -54,6 +54,10 @@ class Metadata:
     fields: FieldOptions
     schema: Schema | None = None
     """None until an event has fixed the features."""
+    partitions: int = 0
+    """In a group, the input's partition count when the state was last used; 0 if not known."""
+    discounts: dict[str, _Count] = field(default_factory=dict)
+    """By key, the events that no longer count in its model's rank, since partitions were added."""
     outcomes: dict[str, int] = field(default_factory=dict)
     rejects: dict[str, int] = field(default_factory=dict)
     dead_letters_dropped: int = 0
@@ -73,7 +77,7 @@ class State:
 
     def start_models(self, schema: Schema) -> Models:
         self.metadata.schema = schema
-        self.models = Models(self.metadata.model, schema)
+        self.models = Models(self.metadata.model, schema, self.metadata.fields.target)
         if self.join is not None:
             self.join.expect(schema)
         return self.models
