@@ -35,6 +35,8 @@ class Messages:
     """For each message, an index into `source_names`."""
     source_names: tuple[str, ...]
     """Topics, or a file's name."""
+    partition_counts: tuple[int, ...] = (1,)
+    """How many partitions of each topic are read together, with or without messages here."""
 
     def __len__(self) -> int:
         return len(self.offsets)

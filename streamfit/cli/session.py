@@ -87,14 +87,14 @@ class Session:
         return self.store.restore(requested) if self.store else requested.fresh()
 
     def transforms(self, metadata: Metadata) -> Transforms:
-        labels, history = self.options.labels, self.service.history
-        if metadata.fields.id and labels.timeout_ms is None:
+        timeout, history = metadata.fields.timeout_ms, self.service.history
+        if metadata.fields.id and timeout is None:
             raise StreamfitError(
                 "--id needs --label-timeout: say how long features wait for a label, such as 2h"
             )
-        if labels.timeout_ms and not metadata.fields.id:
+        if timeout and not metadata.fields.id:
             raise StreamfitError("--label-timeout needs --id, which pairs features with a label")
-        join = JoinLimits(labels.timeout_ms, labels.max_waiting) if labels.timeout_ms else None
+        join = JoinLimits(timeout, self.options.labels.max_waiting) if timeout else None
         return Transforms(join=join, sampling=history.sampling if history else None)
 
     def start_task(self, state: State, transforms: Transforms, sinks: Sequence[Sink] = ()) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from streamfit.config import option
+from streamfit.config import duration_ms, option
 from streamfit.errors import StreamfitError
 
 MOST_FEATURES = 2_000
@@ -39,6 +39,9 @@ class FieldOptions:
     id: str | None = option(
         None, metavar="NAME", help="The field (or @key) that joins features to a later label."
     )
+    label_timeout: str | None = option(
+        None, metavar="DURATION", help="How long features wait for their label. Needed with --id."
+    )
     na: tuple[str, ...] = option((), metavar="VALUE", help="One more spelling of 'missing'.")
 
     def __post_init__(self) -> None:
@@ -64,6 +67,12 @@ class FieldOptions:
                 f"--time-format {self.time_format!r} is not known: "
                 f"use {', '.join(TIME_FORMATS)}, or a pattern such as '%d.%m.%Y %H:%M'"
             )
+        _ = self.timeout_ms
+
+    @property
+    def timeout_ms(self) -> int | None:
+        timeout = self.label_timeout
+        return None if timeout is None else duration_ms(timeout, "--label-timeout")
 
     @property
     def context(self) -> tuple[str, ...]:

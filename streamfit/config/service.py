@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from streamfit.config import count_or_duration, duration_ms, option
+from streamfit.config import count_or_duration, option
 from streamfit.errors import StreamfitError
 
 
@@ -63,20 +63,11 @@ class TopicOptions:
 class LabelOptions:
     """Late labels"""
 
-    label_timeout: str | None = option(
-        None, metavar="DURATION", help="How long features wait for their label. Needed with --id."
-    )
     max_waiting: int = option(1_000_000, metavar="N", help="Events that may wait for their pair.")
 
     def __post_init__(self) -> None:
         if self.max_waiting < 1:
             raise StreamfitError("--max-waiting must be 1 or more")
-        _ = self.timeout_ms
-
-    @property
-    def timeout_ms(self) -> int | None:
-        timeout = self.label_timeout
-        return None if timeout is None else duration_ms(timeout, "--label-timeout")
 
 
 @dataclass(frozen=True)

@@ -100,15 +100,22 @@ class Pipeline:
             if self.transforms.delay:
                 events, causes = self.transforms.delay.split(events)
                 rows = rows[causes]
-            for cause, refused in self._join_and_learn(events).items():
+            for cause, refused in self._join_and_learn(events, payload, rows).items():
                 rejects += [reject(payload, row, *cause) for row in rows[refused].tolist()]
         return rejects
 
-    def _join_and_learn(self, events: Events) -> dict[tuple[str, str], Ints]:
+    def _join_and_learn(
+        self, events: Events, payload: Messages | Table | None = None, rows: Ints | None = None
+    ) -> dict[tuple[str, str], Ints]:
+        """`rows` are those of the payload that the events came from."""
         if (limits := self.transforms.join) is None:
             return {_NO_MODEL: self._learn(events)}
         limits = JoinLimits(limits.timeout, max(1, limits.waiting // self._sharers))
-        joined = self.state.open_join().pair(events, limits)
+        partitions, counts = None, (1, 1)
+        if isinstance(payload, Messages):
+            partitions = payload.partitions[rows]
+            counts = payload.partition_counts[0], payload.partition_counts[-1]
+        joined = self.state.open_join().pair(events, limits, partitions, counts)
         self._count(joined.outcomes)
         refused = self._learn(joined.events, joined.records, joined.slots)
         return {_NO_MODEL: joined.rows[refused], _NO_SLOT: joined.refused}

@@ -10,7 +10,7 @@ from streamfit.model import entry
 from streamfit.model.state import Model, PredictionRecord
 from streamfit.native.layouts import Layout, declaration
 from streamfit.native.migration import Reader
-from streamfit.transforms.pairing import Entry
+from streamfit.transforms.entries import Entry
 
 _STRUCTS = {"model": Model, "prediction_record": PredictionRecord, "join_entry": Entry}
 LAYOUTS = msgspec.json.encode({name: declaration(cls).layout for name, cls in _STRUCTS.items()})

@@ -29,7 +29,10 @@ from streamfit.transforms.join import Join
 METADATA = "head"
 Options = TypeVar("Options", ModelOptions, FieldOptions)
 
-_ADJUSTABLE = {"time", "time_format", "na", "id", "max_models", "max_memory", "min_change"}
+_ADJUSTABLE = {
+    *("time", "time_format", "na", "id", "label_timeout"),
+    *("max_models", "max_memory", "min_change"),
+}
 """Options that may change between runs, since what a model has learned keeps its meaning."""
 _PARSING_ERRORS = ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error
 
@@ -183,7 +186,8 @@ class RequestedOptions:
 
     def starts_over(self, saved: Metadata) -> bool:
         """A state that took in no event, often for a mistyped name, gives way to new options."""
-        return saved.schema is None and (self.model, self.fields) != (saved.model, saved.fields)
+        fields = dataclasses.replace(self.fields, label_timeout=saved.fields.label_timeout)
+        return saved.schema is None and (self.model, fields) != (saved.model, saved.fields)
 
     def resume(self, saved: Metadata) -> Metadata:
         model = self._merge(self.model, saved.model, saved)
@@ -192,7 +196,7 @@ class RequestedOptions:
 
     def _merge(self, requested: Options, saved: Options, metadata: Metadata) -> Options:
         changes = {}
-        for name in sorted(self.given & vars(saved).keys()):
+        for name in sorted(self.given & {option.name for option in dataclasses.fields(saved)}):
             old, new = getattr(saved, name), getattr(requested, name)
             if name in _ADJUSTABLE or (name == "key" and _renames_key(old, new)):
                 changes[name] = new

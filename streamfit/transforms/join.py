@@ -5,11 +5,9 @@ whose record is kept, and their label becomes an event that is learned and score
 Whichever of the two comes first waits for the other, and the id of a finished pair is
 remembered, so that a repeat teaches nothing.
 
-The clock is the latest time that two events in a row have reached, so one stray timestamp moves
-nothing. It is read for each event, and no decision depends on how events were batched.
+Time comes only from the messages, and no decision depends on how they were batched.
 """
 
-import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -18,14 +16,22 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from streamfit.events import NO_MODEL, NO_TIME, Coded, Events, Floats, Ints, Schema
+from streamfit.events import NO_MODEL, Coded, Events, Floats, Ints, Schema
 from streamfit.model.state import MODEL_EVENTS, RECORD_SIZE
 from streamfit.native.migration import Reader
 from streamfit.transforms import pairing
-from streamfit.transforms.pairing import ENTRY, FEATURES, LABEL, Inputs, JoinState, Steps
+from streamfit.transforms.entries import ENTRY, SCHEDULE, Index, JoinState, index_of
+from streamfit.transforms.pairing import Inputs, Steps
 from streamfit.transforms.slots import PAGE, SlotTable
+from streamfit.transforms.watermarks import BEGINNING, FEATURES, LABEL, SavedWatermarks, Watermarks
 
-_BEGINNING, _END = -(2**62), 2**62
+OUTCOMES = ("expired", "orphan", "forgotten", "repeat")
+"""The first three are what becomes of each kind of entry that is dropped."""
+
+_FURTHEST_TIME = 2**59
+"""Kafka takes any timestamp, and sums of times must not overflow."""
+_LEAST_SILENCE = 100_000
+"""A partition is idle after as many messages of its input as may wait, or after this many."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +54,19 @@ class Joined:
     outcomes: dict[str, int]
 
 
+class _SavedClock(msgspec.Struct):
+    counts: list[int]
+    schedule: tuple[int, ...]
+    watermarks: SavedWatermarks
+
+
 class Join:
     def __init__(self, schema: Schema | None) -> None:
         self._entries = SlotTable(entry=np.empty(0, ENTRY))
-        self._index: pairing.Index | None = None
+        self._index: Index | None = None
         self._counts = np.zeros(3, np.int64)
-        self._clock = self._last_time = _BEGINNING
-        self._swept = np.array([_BEGINNING])
+        self._schedule = np.array([(0, BEGINNING, 0, 0, 0)], SCHEDULE)
+        self._watermarks = Watermarks()
         self.expect(schema or Schema(()))
 
     def expect(self, schema: Schema) -> None:
@@ -70,26 +82,52 @@ class Join:
     def __len__(self) -> int:
         return int(self._counts[FEATURES] + self._counts[LABEL])
 
-    def pair(self, events: Events, limits: JoinLimits) -> Joined:
-        """The steps for a batch. Learn them before the next call, which reuses their records."""
+    def pair(
+        self,
+        events: Events,
+        limits: JoinLimits,
+        partitions: Ints | None = None,
+        partition_counts: tuple[int, int] = (1, 1),
+    ) -> Joined:
+        """The steps for a batch. Learn them before the next call, which reuses their records.
+
+        `partitions` are those of the events, and the counts those of the features and the labels.
+        """
         assert events.time is not None and events.id is not None
-        count, clocks = len(events), self._tick(events.time)
-        arrivals = np.maximum(clocks, events.time)
-        deadlines = np.where(arrivals == _BEGINNING, _END, arrivals + limits.timeout)
+        count, entries = len(events), self._entries.columns["entry"]
+        progress, partitions = self._watermarks.progress(
+            np.zeros(count, np.int64) if partitions is None else partitions,
+            partition_counts,
+            idle_after=max(limits.waiting, _LEAST_SILENCE),
+        )
         only = np.zeros(count, bool) if events.label_only is None else events.label_only.copy()
-        inputs = Inputs(_hashes(events.id), events.y.copy(), only, clocks, deadlines)
-        steps, end = self._steps(inputs, limits)
+        times = np.minimum(events.time, _FURTHEST_TIME)
+        inputs = Inputs(_hashes(events.id), events.y.copy(), only, times, partitions)
+        tables = self._entries.reserve(count), self._features.reserve(count)
+        if self._index is None:
+            self._index, _ = index_of(entries, tables[0].used)
+        dropped = np.zeros(3, np.int64)
+        state = JoinState(
+            entries, *tables, self._counts, self._schedule, dropped, limits.timeout, limits.waiting
+        )
+        steps = Steps(
+            rows=np.empty(2 * count, np.int64),
+            slots=np.empty(2 * count, np.int64),
+            labels=np.empty(2 * count),
+            verdicts=np.full(count, pairing.TAKEN),
+        )
+        end = pairing.pair(self._index, state, progress, inputs, steps)
         rows, slots, labels = steps.rows[:end], steps.slots[:end], steps.labels[:end]
         asked = np.isnan(labels)
         self._store(events, rows[asked], slots[asked])
-        times = np.where(events.time == NO_TIME, clocks, events.time)
+        repeats = int(np.count_nonzero(steps.verdicts == pairing.REPEAT))
         return Joined(
             replace(self._fetch(events, slots, labels), time=times[rows], id=events.id[rows]),
             self._features.columns["record"],
             slots,
             rows,
-            np.flatnonzero(steps.refused),
-            dict(zip(pairing.OUTCOMES, steps.outcomes.tolist(), strict=True)),
+            np.flatnonzero(steps.verdicts == pairing.REFUSED),
+            dict(zip(OUTCOMES, [*dropped.tolist(), repeats], strict=True)),
         )
 
     def void_records(self, keys: Collection[str | None]) -> None:
@@ -98,33 +136,6 @@ class Join:
         slots = np.flatnonzero(used)
         slots = slots[np.fromiter((key in keys for key in columns["texts"][slots, 0]), bool)]
         columns["record"][slots, MODEL_EVENTS], changed[slots // PAGE] = NO_MODEL, True
-
-    def _tick(self, times: Ints) -> Ints:
-        """The clock at each event."""
-        timed = times != NO_TIME
-        known = np.concatenate([[self._last_time], times[timed]])
-        agreed = np.full(len(times), self._clock)
-        agreed[timed] = np.minimum(known[1:], known[:-1])
-        clocks: Ints = np.maximum(np.maximum.accumulate(agreed), self._clock)
-        self._clock, self._last_time = int(clocks[-1]), int(known[-1])
-        return clocks
-
-    def _steps(self, inputs: Inputs, limits: JoinLimits) -> tuple[Steps, int]:
-        count, entries = len(inputs.y), self._entries.columns["entry"]
-        slots = self._entries.reserve(count), self._features.reserve(count)
-        if self._index is None:
-            self._index, _ = pairing.index_of(entries, slots[0].used)
-        state = JoinState(
-            entries, *slots, self._counts, self._swept, limits.timeout, limits.waiting
-        )
-        steps = Steps(
-            rows=np.empty(2 * count, np.int64),
-            slots=np.empty(2 * count, np.int64),
-            labels=np.empty(2 * count),
-            refused=np.zeros(count, bool),
-            outcomes=np.zeros(len(pairing.OUTCOMES), np.int64),
-        )
-        return steps, pairing.pair(self._index, state, inputs, steps)
 
     def _store(self, events: Events, rows: Ints, slots: Ints) -> None:
         columns = self._features.columns
@@ -145,8 +156,9 @@ class Join:
         )
 
     def parts(self, changed_only: bool) -> Iterator[tuple[str, bytes]]:
-        numbers = [self._clock, self._last_time, *self._swept.tolist(), *self._counts.tolist()]
-        yield "clock/0", json.dumps(numbers).encode()
+        [schedule] = self._schedule.tolist()
+        clock = _SavedClock(self._counts.tolist(), schedule, self._watermarks.saved())
+        yield "clock/0", msgspec.json.encode(clock)
         for kind, table in self._tables.items():
             for page, data in table.pages(changed_only):
                 yield f"{kind}/{page}", data
@@ -155,16 +167,25 @@ class Join:
         """Take back a part. `readers` are for the structs in the columns `entry` and `record`."""
         kind, _, page = name.partition("/")
         if kind == "clock":
-            numbers = np.array(msgspec.json.decode(data, type=list[int]), np.int64).tolist()
-            self._clock, self._last_time, self._swept[0], *self._counts[:] = numbers
+            self._restore_clock(data)
         else:
             self._tables[kind].restore(int(page), data, readers)
+
+    def _restore_clock(self, data: bytes) -> None:
+        saved = msgspec.json.decode(data, type=_SavedClock | list[int])
+        if isinstance(saved, _SavedClock):
+            self._counts[:], self._schedule[0] = np.reshape(saved.counts, 3), saved.schedule
+            self._watermarks.restore(saved.watermarks)
+        else:  # The single clock of earlier releases.
+            clock, last_time, _, *self._counts[:] = saved
+            self._watermarks = Watermarks(min(clock, last_time))
+            self._schedule["inherited"] = 1
 
     def is_sound(self) -> bool:
         """Whether the restored parts agree with each other, as the kernel takes for granted."""
         entries, used = self._entries.columns["entry"], self._entries.slots.used
         kinds, waiting = entries["kind"][used], np.flatnonzero(self._features.slots.used)
-        self._index, ids = pairing.index_of(entries, used)
+        self._index, ids = index_of(entries, used)
         return (
             ids == len(kinds) == self._counts.sum()
             and not (self._entries.early_pages or self._features.early_pages)

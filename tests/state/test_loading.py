@@ -26,8 +26,8 @@ from streamfit.state import checkpoint
 from streamfit.state.checkpoint import VERSION, DamagedError
 from streamfit.state.layouts import readers
 from streamfit.state.state import Metadata, OptionsDifferError, RequestedOptions, State, summarise
+from streamfit.transforms.entries import Entry
 from streamfit.transforms.join import JoinLimits
-from streamfit.transforms.pairing import Entry
 from tests.support.models import linear, text, trained
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -55,6 +55,8 @@ _SCHEMA = pa.schema(
         ("headers", pa.list_(_HEADER)),
     ]
 )
+_MOST_PARTITIONS = 10_000
+"""Of those that the metadata claims and that hold no record."""
 _ABOUT, _SCHEMAS = b"streamfit.recording", b"streamfit.schemas"
 
 log = logging.getLogger(__name__)
@@ -123,7 +125,8 @@ class Recording:
         """Give messages in order, their hashes if asked, and the share read. One pass at a time."""
         with self._explained():
             places = self._index()
-            queues = [RecordQueue(0, partition) for partition in sorted(places)]
+            numbers = {*places, *range(min(self.partitions, _MOST_PARTITIONS))}
+            queues = [RecordQueue(0, partition) for partition in sorted(numbers)]
             count = sum(map(len, places.values()))
             while any(queue.more or queue for queue in queues):
                 for queue in queues:

@@ -99,6 +99,7 @@ def merge(queues: Sequence[RecordQueue], source_names: tuple[str, ...]) -> Itera
     order = np.frombuffer(b"".join(ranks), np.int64).argsort(kind="stable")
     sources = np.array([queue.source for queue in queues], np.int64)
     partitions = np.array([queue.partition for queue in queues], np.int64)
+    counts = tuple(np.bincount(sources).tolist())
     steps = max(-(-len(order) // STEP_MESSAGES), -(-whole.size() // STEP_BYTES))
     for rows in np.array_split(order, min(steps, len(order))):
         table, where = whole.table.take(rows, axis=0), queue_of[rows]
@@ -116,4 +117,5 @@ def merge(queues: Sequence[RecordQueue], source_names: tuple[str, ...]) -> Itera
             offsets=table[:, OFFSET].copy(),
             sources=sources[where],
             source_names=source_names,
+            partition_counts=counts,
         )
