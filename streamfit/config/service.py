@@ -38,7 +38,9 @@ class OutputOptions:
     dead_letters: str | None = option(
         None, metavar="FILE", help="Keep rejected events here, and not beside the state."
     )
-    dead_letter_mb: float = option(100.0, metavar="MB", help="The cap on the dead-letter file.")
+    dead_letter_mb: float = option(
+        100.0, metavar="MB", help="The cap on the dead-letter files. The newest letters are kept."
+    )
     challenger: str | None = option(
         None, metavar="NAME", help="A River regressor to compare, such as tree.SGTRegressor."
     )
@@ -53,6 +55,9 @@ class TopicOptions:
     """Output topics"""
 
     predictions_topic: str | None = option(None, metavar="TOPIC", help="Publish each prediction.")
+    scores_topic: str | None = option(
+        None, metavar="TOPIC", help="Publish each learned event's target, prediction and surprise."
+    )
     dead_letter_topic: str | None = option(None, metavar="TOPIC", help="Publish rejected events.")
     models_topic: str | None = option(
         None, metavar="TOPIC", help="Publish each changed model at every checkpoint (compacted)."

@@ -25,6 +25,7 @@ from streamfit.events import LARGEST_VALUE, Events, Floats, Ints, Schema
 _TARGET, _WEIGHT = "(target)", "(weight)"
 _ARGUMENTS = {_TARGET: "the target", _WEIGHT: "the weight"}
 """Names for the columns that are given beside a table, and how messages speak of them."""
+_NUMPY = np.generic, np.ndarray
 
 
 class _Array(Column):
@@ -32,8 +33,10 @@ class _Array(Column):
 
     def tolist(self) -> list[Any]:
         """A time that is also a key or a level is its text."""
-        is_time = self._values.dtype.kind in "mM"
-        return list((self._values.astype(str) if is_time else self._values).tolist())
+        values = self._values
+        if values.dtype.kind in "mM":
+            values = np.ma.array(values.astype(str), mask=np.isnat(values))
+        return list(values.tolist())
 
     def as_array(self) -> Floats | None:
         return None if self._values.dtype.kind in "mM" else np.asarray(self._values, np.float64)
@@ -52,7 +55,8 @@ class _Array(Column):
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
+    """One of NumPy's values as Python's, and None if it is masked."""
+    return value.tolist() if isinstance(value, _NUMPY) and not value.ndim else value
 
 
 def _column(values: Any) -> Column:
@@ -60,8 +64,10 @@ def _column(values: Any) -> Column:
     if isinstance(values, list | tuple):
         return Column(list(map(_plain, values)))
     if getattr(values, "shape", ())[1:] == (1,):
-        values = np.asarray(values)[:, 0]
-    if hasattr(values, "isna") and not isinstance(values.dtype, np.dtype):
+        values = (values if np.ma.isMA(values) else np.asarray(values))[:, 0]
+    if np.ma.isMA(values) and np.ma.is_masked(values):
+        values = _unmasked(values)
+    elif hasattr(values, "isna") and not isinstance(values.dtype, np.dtype):
         values = values.astype(object).where(values.notna(), None)
     elif hasattr(values, "null_count") and not values.dtype.is_float():
         from streamfit.decoding.tables import SeriesColumn
@@ -71,6 +77,13 @@ def _column(values: Any) -> Column:
     if array.ndim != 1:
         raise StreamfitError(f"a column has the shape {array.shape}: give one value for each event")
     return _Array(array) if array.dtype.kind in "biufmM" else _column(array.tolist())
+
+
+def _unmasked(values: Any) -> Any:
+    """A plain array, in which what was masked is missing."""
+    if values.dtype.kind in "fmM":
+        return values.filled(np.array("nan" if values.dtype.kind == "f" else "NaT", values.dtype))
+    return np.where(values.mask, np.array(None), values.data)
 
 
 class FrameReader:
@@ -165,15 +178,14 @@ class FrameReader:
                 f"the events have the shape {table.shape}: give a row for each, with the "
                 f"{len(self.names)} values {', '.join(self.names[:20])}"
             )
-        array = (
-            np.ma.filled(table.astype(float), np.nan) if np.ma.isMA(table) else np.asarray(table)
-        )
+        array = _unmasked(table) if np.ma.is_masked(table) else np.asarray(table)
         is_plain = array.dtype.kind in "biuf" and not self.fields.na
         x = np.asarray(array[:, :width], np.float64) if is_plain else None
         return dict(zip(self.names, array.T, strict=False)), x
 
 
 def _as_array(rows: Sequence[Any]) -> Any:
+    rows = list(map(_plain, rows))
     if not any(hasattr(row, "__len__") and not isinstance(row, str) for row in rows):
         return np.array(rows, object)
     if len({len(row) if hasattr(row, "__len__") else -1 for row in rows}) > 1:

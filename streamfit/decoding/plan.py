@@ -45,12 +45,28 @@ class Plan:
     def for_requests(self) -> "Plan":
         """The plan for events that are only predicted, which need no target, weight, time or id."""
         fields = replace(self.fields, weight=None, time=None, id=None)
-        needed = {*self.features, *fields.categorical, *fields.key}
+        formulas = self._formulas_for({*self.features, *fields.categorical, *fields.key})
+        return Plan(fields, formulas, self.schema, self.fill, requests=True, reads_target=False)
+
+    @cached_property
+    def for_target(self) -> "Plan":
+        """The plan that reads the target, and nothing else."""
+        own = self.fields
+        fields = FieldOptions(own.target, time_format=own.time_format, na=own.na)
+        return Plan(fields, self._formulas_for({fields.target}), Schema(()), requests=True)
+
+    @cached_property
+    def for_time(self) -> "Plan":
+        """The plan that reads the time, and nothing else."""
+        fields = replace(self.for_target.fields, time=self.fields.time)
+        formulas = self._formulas_for(set(fields.context))
+        return Plan(fields, formulas, Schema(()), requests=True, reads_target=False)
+
+    def _formulas_for(self, needed: set[str]) -> dict[str, "Formula"]:
         for name, formula in reversed([*self.formulas.items()]):
             if name in needed:
                 needed.update(formula.inputs)
-        formulas = {name: formula for name, formula in self.formulas.items() if name in needed}
-        return Plan(fields, formulas, self.schema, self.fill, requests=True, reads_target=False)
+        return {name: formula for name, formula in self.formulas.items() if name in needed}
 
     @cached_property
     def features(self) -> tuple[str, ...]:

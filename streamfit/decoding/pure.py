@@ -5,7 +5,10 @@ by `validation`. Nothing here logs or remembers, but for caches that cannot chan
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from streamfit.batches import NULL, Decoded, Messages, Reject, Requests, Table, reject
 from streamfit.decoding import envelopes
@@ -17,7 +20,7 @@ from streamfit.decoding.plan import Plan
 from streamfit.decoding.times import Times
 from streamfit.decoding.validation import validate
 from streamfit.errors import StreamfitError
-from streamfit.events import Events, Ints
+from streamfit.events import NO_TIME, Events, Ints
 
 MOST_REQUESTS = 10_000
 
@@ -60,19 +63,38 @@ def decode_requests(plan: Plan, conventions: dict[str, Any], body: bytes) -> Req
     if len(items) > MOST_REQUESTS:
         raise StreamfitError(f"the list has {len(items):,} events: send at most {MOST_REQUESTS:,}")
     builder = CellsBuilder(plan.for_requests, len(items))
-    faults = builder.cells.faults
+    faults, documents = builder.cells.faults, []
     for row, item in enumerate(items):
         try:
-            builder.add(row, envelopes.unwrap(as_event(item))[0])
+            documents.append(envelopes.unwrap(as_event(item))[0])
+            builder.add(row, documents[-1])
         except Unusable as unusable:
             faults[row] = Fault("malformed", unusable.fault.detail or "the envelope holds no event")
     events, rows, _ = _events(plan.for_requests, conventions, builder.flush())
     if plan.schema is None:
         events, rows, faults = events[:0], rows[:0], {}
+    elif not faults:
+        events = _with_optional_fields(plan, conventions, documents, events)
     rejects = [
         Reject(f.reason, f.detail, "request", NULL, r, b"") for r, f in sorted(faults.items())
     ]
     return Requests(plan.schema, events, rows, rejects, {}, is_list=isinstance(content, list))
+
+
+def _with_optional_fields(
+    plan: Plan, conventions: dict[str, Any], documents: list[envelopes.Document], events: Events
+) -> Events:
+    """Add the requests' targets and times. They need neither, so an unusable one is no fault."""
+    optional = ("y", plan.for_target, np.nan), ("time", plan.for_time, NO_TIME)
+    for name, part, missing in optional:
+        if any(len(part.absent(document)) < len(part.wanted) for document in documents):
+            builder, column = CellsBuilder(part, len(documents)), np.full(len(documents), missing)
+            for row, document in enumerate(documents):
+                builder.add(row, document)
+            found, rows, _ = _events(part, conventions, builder.flush())
+            column[rows] = getattr(found, name)
+            events = replace(events, **{name: column})  # type: ignore[arg-type]
+    return events
 
 
 def _events(

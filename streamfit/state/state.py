@@ -69,6 +69,8 @@ class Metadata:
     position: dict[str, Any] = field(default_factory=dict)
     output_sizes: dict[str, _Count] = field(default_factory=dict)
     """The length of each output file, by path. What lies beyond was written before a crash."""
+    output_marks: dict[str, dict[str, _Count]] = field(default_factory=dict)
+    """For an output file that may be rotated, what finds that place again without the length."""
     version: int = VERSION
 
 
