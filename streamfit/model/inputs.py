@@ -16,6 +16,8 @@ class Shared(Struct):
 
     settings: Settings
     work: FixedInt
+    blank: FixedInt
+    """The address of a model that never learns. It answers for keys that have had no label."""
     addresses: Integers
     changed: Integers
     columns: Integers

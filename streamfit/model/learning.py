@@ -42,13 +42,14 @@ def run(shared_address: int, job_address: int) -> int:
         index = job.models[job.keys[i] if job.keyed else 0]
         slot = job.slots[i] if job.has_records else -1
         issued = work.record if slot < 0 else as_record(job.records + slot * state.RECORD_SIZE)
-        if index < 0:
+        is_request = job.keyed and not job.only_predict and math.isnan(job.y[i])
+        if index < 0 and not is_request:
             if index == UNKNOWN and not job.only_predict:
                 return NEW_MODEL
             job.values[i] = job.lowers[i] = job.uppers[i] = job.surprises[i] = math.nan
             job.model_events[i] = issued.model_events = NO_MODEL
             continue
-        model = as_model(shared.addresses[index])
+        model = as_model(shared.addresses[index] if index >= 0 else shared.blank)
         learns = not job.only_predict and not math.isnan(job.y[i])
         if learns and model.window.length == model.window.room < settings.window_blocks:
             return FULL_QUEUE
@@ -61,7 +62,7 @@ def run(shared_address: int, job_address: int) -> int:
         job.values[i], job.model_events[i] = issued.value, int(issued.model_events)
         job.lowers[i] = issued.value - issued.half_width
         job.uppers[i] = issued.value + issued.half_width
-        job.surprises[i] = score.surprise(job.y[i], issued) if learns else math.nan
+        job.surprises[i] = score.surprise(job.y[i], issued)
         preconditioner.mark_outliers(model, job, shared, work)
         if learns:
             shared.changed[index] = 1

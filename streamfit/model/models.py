@@ -40,9 +40,9 @@ class Models(ModelTable):
     ) -> Outcome:
         """Predict each event, and then learn it unless its target is NaN.
 
-        A new key gets a model if there is room, and otherwise `NO_MODEL`. For late labels, `slots`
-        gives each event a row of `records`, or -1. An event without a target writes its
-        prediction record, and one with a target is scored by it.
+        A key's first label gets it a model if there is room, and otherwise `NO_MODEL`. For late
+        labels, `slots` gives each event a row of `records`, or -1. An event without a target writes
+        its prediction record, and one with a target is scored by it.
         """
         if self.options.window_ms and events.time is None:
             raise StreamfitError("a window of time needs the events' times: give --time")

@@ -31,6 +31,7 @@ class Single:
             categories=categories,
         )
         self._call = models.prepare(events)
+        self.events, self.predictions = events, self._call.predictions
         self._job, self._address = self._call.job, self._call.address
         self._index, self._value = self._call.models.data, self._call.predictions.value.data
 
@@ -59,7 +60,7 @@ class Single:
         """The prediction, which is NaN for a key that has no model."""
         if not math.hypot(*x) <= LARGEST_VALUE:
             return None
-        self._pack(self._buffer, 0, *x, 0.0, 0.0)
+        self._pack(self._buffer, 0, *x, math.nan, 0.0)
         self._job.only_predict = True
         run(self._shared, self._address)
         value: float = self._value[0]

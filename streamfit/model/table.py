@@ -12,6 +12,7 @@ import numpy as np
 from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints, Schema
+from streamfit.model import buffers
 from streamfit.model.context import KernelContext
 from streamfit.model.entry import ModelEntry
 from streamfit.model.shapes import Dimensions
@@ -45,6 +46,8 @@ class ModelTable:
                 f"a model with {len(schema.features)} features and this window needs "
                 f"{needed // MEGABYTE + 1} MB: raise --refit-every or --max-memory"
             )
+        self._blank = buffers.new_model(self._smallest)
+        self.context.shared.blank = address(self._blank)
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -267,3 +267,14 @@ def test_no_events_make_no_model():
     models = fresh({})
     assert len(models.learn(eventful()[:0]).predictions.value) == len(models) == 0
     assert len(models.overview().gap) == len(models.thetas([])) == 0
+
+
+def test_requests_for_unknown_keys_make_no_models():
+    x, y = linear(1000)
+    keys, models = text(np.arange(1000)), models_for(x)
+    asked = models.learn(Events(x, np.full(1000, np.nan), key=keys)).predictions
+    assert len(models) == 0
+    assert not asked.value.any()
+    assert not asked.model_events.any()
+    models.learn(Events(x[:3], y[:3], key=keys[:3]))
+    assert models.keys() == ["0", "1", "2"]
