@@ -9,6 +9,10 @@ class DivergedError(StreamfitError):
     """The plain rule blew up, so the model in memory must not be saved."""
 
 
+class DeliveryError(StreamfitError):
+    """Output has not reached its topic and never will, so no later state may be saved."""
+
+
 class LostError(Exception):
     """A partition's uncommitted work is void, or may be. Take the partition again to go on."""
 

@@ -1,18 +1,27 @@
 """Connecting kafka-python's clients, saying why that failed, and asking about topics."""
 
+import contextlib
 import logging
-import time
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, TypeVar
 
-from kafka import OffsetSpec, TopicPartition, errors
+from kafka import errors
 from kafka.protocol.metadata import MetadataRequest
 from kafka.util import Timer
 
 from streamfit.config.kafka import KafkaOptions
-from streamfit.errors import StreamfitError
+from streamfit.errors import StoppedError, StreamfitError
 from streamfit.kafka import internals
+from streamfit.kafka.internals.network import UNTRUSTED, Network, ask, ask_each, last_failure
 from streamfit.kafka.settings import client_settings
+
+ELECTION_MS = 30_000
+"""Long enough for a cluster to notice that a broker has died, and to replace it as a leader."""
+_SECOND_OPINION_MS = 1_000
+_RETRY_SECONDS = 0.05
+
+Result = TypeVar("Result")
 
 # The library logs each retry as an error, and passwords at DEBUG. Faults are reported here instead.
 logging.getLogger("kafka").setLevel(logging.CRITICAL)
@@ -27,10 +36,10 @@ def connect(
     """
     internals.check()
     settings = client_settings(options, client, **(defaults or {})) | fixed
-    made: list[internals.Network] = []
+    made: list[Network] = []
 
-    def network_client(**config: Any) -> internals.Network:
-        made.append(internals.Network(**config))
+    def network_client(**config: Any) -> Network:
+        made.append(Network(**config))
         # Clients that are given an `api_version` would put this off, and then fail in silence.
         made[0].bootstrap(config["bootstrap_timeout_ms"])
         return made[0]
@@ -38,7 +47,7 @@ def connect(
     try:
         return client(**settings, kafka_client=network_client)
     except (errors.KafkaError, OSError, ValueError) as error:
-        failure = internals.last_failure(made[0]) if made else None
+        failure = last_failure(made[0]) if made else None
         for network in made:
             network.close()
         if failure is None and not isinstance(error, errors.KafkaTimeoutError):
@@ -50,7 +59,7 @@ def connect(
 def trouble(client: Any) -> str:
     """Why a client that was connected gets no answers."""
     brokers = ",".join(client.config["bootstrap_servers"])
-    if isinstance(failure := internals.last_failure(client), errors.SaslAuthenticationFailedError):
+    if isinstance(failure := last_failure(client), errors.SaslAuthenticationFailedError):
         return _explain(failure, brokers, client.config["security_protocol"])
     return f"Kafka at {brokers} does not answer, or a partition has no leader; still trying"
 
@@ -64,7 +73,7 @@ def _explain(failure: BaseException | None, brokers: str, protocol: str) -> str:
         )
     if isinstance(failure, errors.UnsupportedSaslMechanismError):
         return f"Kafka at {brokers} does not offer that SASL mechanism: check sasl_mechanism"
-    if internals.UNTRUSTED in text:
+    if UNTRUSTED in text:
         cure = "check ssl_cafile, and that the certificate names this host"
         return f"the TLS certificate of {brokers} is not trusted ({text}): {cure}"
     cure = f"check --brokers, that Kafka is up, and that its security_protocol is {protocol}"
@@ -73,24 +82,60 @@ def _explain(failure: BaseException | None, brokers: str, protocol: str) -> str:
     return f"cannot connect to Kafka at {brokers} ({text}): {cure}"
 
 
+def retrying(
+    attempt: Callable[[Callable[[], int]], Result],
+    timeout_ms: int,
+    stop: threading.Event | None = None,
+) -> Result:
+    """Repeat an attempt while Kafka's error may pass. It can ask how many ms are left."""
+    timer, stop = Timer(timeout_ms), stop or threading.Event()
+    while True:
+        try:
+            return attempt(lambda: timer.timeout_ms)
+        except errors.RetriableError:
+            if stop.wait(_RETRY_SECONDS):
+                raise StoppedError from None
+            if timer.expired:
+                raise
+
+
 class Topic(NamedTuple):
     id: str | None
     """It changes when a topic is deleted and made again. Brokers before 2.8 give none."""
     partitions: int
+    replicas: int
+    """The fewest of any partition, since one that is being moved has more for a while."""
 
 
 class MissingTopicError(StreamfitError):
     """The cluster has no such topic."""
 
 
-def describe(client: Any, names: Iterable[str], timeout_ms: int = 10_000) -> dict[str, Topic]:
+def describe(client: Any, names: Collection[str], timeout_ms: int = 10_000) -> dict[str, Topic]:
     """Ask a consumer's or admin client's cluster about topics. Raises KafkaError on no answer."""
-    request = MetadataRequest(
-        topics=[MetadataRequest.MetadataRequestTopic(name=name) for name in names],
-        allow_auto_topic_creation=False,
-    )
+
+    def request() -> Any:
+        topics = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
+        return MetadataRequest(topics=topics, allow_auto_topic_creation=False)
+
+    def attempt(left_ms: Callable[[], int]) -> dict[str, Topic]:
+        response = ask(client, request, left_ms())
+        try:
+            return _topics_in(response)
+        except MissingTopicError:
+            # Brokers hear of a new topic one by one.
+            requests = {broker.node_id: request() for broker in response.brokers}
+            for other in ask_each(client, requests, _SECOND_OPINION_MS):
+                with contextlib.suppress(MissingTopicError):
+                    return _topics_in(other)
+            raise
+
+    return retrying(attempt, timeout_ms)
+
+
+def _topics_in(metadata: Any) -> dict[str, Topic]:
     topics = {}
-    for topic in internals.ask(client, request, timeout_ms).topics:
+    for topic in metadata.topics:
         error = errors.for_code(topic.error_code)
         if error is errors.UnknownTopicOrPartitionError:
             raise MissingTopicError(
@@ -100,21 +145,7 @@ def describe(client: Any, names: Iterable[str], timeout_ms: int = 10_000) -> dic
             raise StreamfitError(f"this user may not use topic {topic.name}: grant it an ACL")
         if error is not errors.NoError:
             raise error(topic.name)
-        topics[topic.name] = Topic(topic.topic_id and str(topic.topic_id), len(topic.partitions))
+        replicas = [len(partition.replica_nodes) for partition in topic.partitions]
+        topic_id = topic.topic_id and str(topic.topic_id)
+        topics[topic.name] = Topic(topic_id, len(replicas), min(replicas, default=1))
     return topics
-
-
-def log_offsets(
-    consumer: Any, partitions: Iterable[TopicPartition], end: OffsetSpec, timeout_ms: int
-) -> dict[TopicPartition, int]:
-    """The EARLIEST or LATEST offsets. The stock calls fail on a partition that is new to them."""
-    timer = Timer(timeout_ms)
-    offsets: dict[TopicPartition, int] = {}
-    missing = list(partitions)
-    while True:
-        found = internals.list_offsets(consumer, dict.fromkeys(missing, end), timer.timeout_ms)
-        offsets |= {partition: at.offset for partition, at in found.items() if at}
-        if not (missing := [partition for partition in missing if not found[partition]]):
-            return offsets
-        timer.maybe_raise()
-        time.sleep(0.005)

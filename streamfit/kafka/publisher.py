@@ -2,28 +2,28 @@
 
 Records wait in a queue of bounded size while the broker is away, and `send` blocks when it is full.
 One record that the broker refuses would end an idempotent producer for all topics, so records are
-measured against their topic's limit first.
+measured against their topic's limit first. If one is refused all the same, the publisher is of no
+more use: what it was given after that must not pass for delivered.
 """
 
-import contextlib
 import functools
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import kafka
 import numpy as np
 from kafka import TopicPartition, errors
-from kafka.admin import ConfigResource
 
 from streamfit.batches import NULL
 from streamfit.config.kafka import KafkaOptions, check_topic_name
-from streamfit.errors import StreamfitError
+from streamfit.errors import DeliveryError, StreamfitError
 from streamfit.events import Ints
-from streamfit.kafka.clients import MissingTopicError, connect, describe
+from streamfit.kafka.clients import connect
 from streamfit.kafka.internals import BatchProducer
+from streamfit.kafka.topics import find_or_create
 from streamfit.kafka.wire.record_batch_writing import (
     Headers,
     key_hashes,
@@ -39,6 +39,8 @@ _BATCH_OVERHEAD = 256
 """A batch's header, and what a codec may add to data that does not compress."""
 _USUAL_LIMIT = 1_000_000
 _USUAL_WAIT_SECONDS = 2
+_REFUSAL_SECONDS = 15
+"""Time for a change of ACLs or settings to reach every broker, or to be taken back."""
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +56,10 @@ class Destination(NamedTuple):
 class Publisher:
     """A wait for the broker fails after `patience` seconds, or soon after `stop` is set.
 
-    Once a wait has lasted a while, `on_wait` is told why, a few times a second.
+    Once a wait has lasted a while, `on_wait` is told why, a few times a second. With
+    endless patience, records that the broker refuses are offered again for a while too.
+
+    The topics that it makes are at least as well replicated as the topic `like`.
 
     With a `transactional_id`, begin and end transactions through `producer`, and `flush` before
     each commit. After any error, close the publisher and make another.
@@ -70,8 +75,9 @@ class Publisher:
         patience: float = 120,
         transactional_id: str | None = None,
         on_wait: Callable[[str], None] = lambda problem: None,
+        like: str | None = None,
     ) -> None:
-        self._kafka = kafka
+        self._kafka, self._like = kafka, like
         self._stop = stop or threading.Event()
         self._patience = patience
         self._on_wait = on_wait
@@ -85,7 +91,11 @@ class Publisher:
         self._changed = threading.Condition()
         self._queued_bytes = 0
         self._failure: str | None = None
+        self._refusal: str | None = None
+        """Why records are being offered again, if they are."""
         self._turn = 0
+        if patience == math.inf:
+            self.producer.retry_refusals(_REFUSAL_SECONDS, self._refused)
 
     def ensure_topic(
         self,
@@ -94,21 +104,14 @@ class Publisher:
         partitions: int | None = None,
         settings: dict[str, str] | None = None,
     ) -> Destination:
-        """Make the topic if it is missing, with the broker's defaults for what is not given."""
+        """Make the topic if it is missing, without `settings` if the cluster refuses them."""
         check_topic_name(name)
-        settings = (settings or {}) | ({"cleanup.policy": "compact"} if compacted else {})
+        needed = {"cleanup.policy": "compact"} if compacted else {}
+        _, found = find_or_create(self._kafka, name, partitions, needed, settings or {}, self._like)
         try:
-            with connect(kafka.KafkaAdminClient, self._kafka) as admin:
-                try:
-                    describe(admin, [name])
-                except MissingTopicError:
-                    _create(admin, name, partitions, settings)
-                count = len(self.producer.partitions_for(name))
-                found = _settings(admin, name)
+            count = len(self.producer.partitions_for(name))
         except errors.KafkaError as error:
-            raise StreamfitError(
-                f"cannot make or use topic {name} ({error}): make it yourself, or check the ACLs"
-            ) from None
+            raise StreamfitError(f"cannot use topic {name} ({error}): check the ACLs") from None
         if compacted and "compact" not in found.get("cleanup.policy", "compact"):
             log.warning(
                 "topic %s is not compacted, so its old records will pile up or expire", name
@@ -174,11 +177,21 @@ class Publisher:
             chosen[keyed] = key_hashes(records)[keyed] % count
         return np.where(partitions < 0, chosen, partitions)
 
+    def _refused(self, topic: str, error: type) -> None:
+        if not self._refusal:
+            self._refusal = f"Kafka refuses records for {topic} ({error.__name__})"
+            log.warning("%s; trying again", self._refusal)
+
     def _done(self, topic: str, size: int, error: BaseException | None) -> None:
         with self._changed:
             self._queued_bytes -= size
+            if not self._queued_bytes:
+                self._refusal = None
             if error and not self._failure:
-                self._failure = f"Kafka refused records for {topic} ({error}): check its settings"
+                self._failure = (
+                    f"Kafka refused records for {topic} ({error}): check the topic's settings and"
+                    " this user's ACLs, and start again"
+                )
             self._changed.notify_all()
 
     def _drain(self, most_bytes: int) -> None:
@@ -188,7 +201,7 @@ class Publisher:
         )
         self._wait(lambda: self._failure or self._queued_bytes <= most_bytes, problem)
         if self._failure:
-            raise StreamfitError(self._failure)
+            raise DeliveryError(self._failure)
 
     def _wait(self, ready: Callable[[], object], problem: str, seconds: float = 0) -> None:
         """Whoever makes `ready` true must notify `_changed`."""
@@ -200,26 +213,10 @@ class Publisher:
                 if self._stop.is_set():
                     deadline = min(deadline, now + self._GRACE_SECONDS)
                 if now > deadline:
-                    raise StreamfitError(problem)
+                    raise DeliveryError(self._refusal or problem)
                 if now > began + _USUAL_WAIT_SECONDS:
-                    self._on_wait(problem)
+                    self._on_wait(self._refusal or problem)
 
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
-
-
-def _create(
-    admin: kafka.KafkaAdminClient, name: str, partitions: int | None, settings: dict[str, str]
-) -> None:
-    with contextlib.suppress(errors.TopicAlreadyExistsError):
-        admin.create_topics({name: {"num_partitions": partitions or -1, "configs": settings}})
-        log.info("made topic %s", name)
-
-
-def _settings(admin: kafka.KafkaAdminClient, name: str) -> dict[str, str]:
-    try:
-        found = admin.describe_configs([ConfigResource("TOPIC", name)], config_filter="all")
-    except errors.KafkaError:
-        return {}
-    return {setting: entry["value"] for setting, entry in found["topic"][name].items()}

@@ -27,10 +27,8 @@ from streamfit.kafka.wire.records import Records
 
 _PATIENCE_SECONDS = 45
 _ABORT_SECONDS = 2
-_SILENT = (
-    "Kafka's transaction coordinator does not answer; on fewer than three brokers it needs a lower"
-    " transaction.state.log.replication.factor"
-)
+_SILENT = "Kafka's transaction coordinator does not answer"
+_TOO_FEW = "; on fewer than three brokers it needs a lower transaction.state.log.replication.factor"
 
 
 def with_quick_retries(kafka: KafkaOptions) -> KafkaOptions:
@@ -61,7 +59,8 @@ class Transactions(Publisher):
 
     def fence(self) -> None:
         """Become the only writer. When this returns, the last owner's transaction has ended."""
-        self._call(self.producer.init_transactions)
+        problem = _SILENT + (_TOO_FEW if self.producer.broker_count < 3 else "")
+        self._call(self.producer.init_transactions, problem=problem)
         self._call(lambda: [self.producer.partitions_for(topic) for topic in self._topics])
 
     @property
@@ -113,7 +112,9 @@ class Transactions(Publisher):
             self.producer.begin_transaction()
             self._begun = time.monotonic()
 
-    def _call(self, action: Callable[[], object], seconds: float = _PATIENCE_SECONDS) -> None:
+    def _call(
+        self, action: Callable[[], object], seconds: float = 0, problem: str = _SILENT
+    ) -> None:
         """Put a time limit on a call that has none."""
         outcome: Future[object] = Future()
 
@@ -127,7 +128,7 @@ class Transactions(Publisher):
 
         threading.Thread(target=call, name="kafka-transaction", daemon=True).start()
         with self._final():
-            self._wait(outcome.done, _SILENT, seconds)
+            self._wait(outcome.done, problem, seconds)
             outcome.result()
 
     @contextlib.contextmanager

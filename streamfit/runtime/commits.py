@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from streamfit.errors import LostError, StreamfitError
+from streamfit.errors import DeliveryError, LostError, StreamfitError
 from streamfit.runtime.task import Task
 from streamfit.runtime.tasks import Tasks
 
@@ -55,7 +55,7 @@ class Committer:
                 if in_step:
                     self._end()
         except StreamfitError as error:
-            if in_step:
+            if in_step or isinstance(error, DeliveryError):
                 raise
             # The last checkpoint is whole, and the source still has the events since.
             log.error("%s", error)

@@ -20,8 +20,9 @@ from streamfit.batches import Messages
 from streamfit.config.group import GROUP_NAME, topic_of
 from streamfit.config.kafka import KafkaOptions, check_topic_name
 from streamfit.errors import LostError, StoppedError, StreamfitError
-from streamfit.kafka.clients import MissingTopicError, connect, describe, log_offsets
+from streamfit.kafka.clients import ELECTION_MS, MissingTopicError, connect, describe
 from streamfit.kafka.internals import BatchConsumer
+from streamfit.kafka.leaders import log_offsets, newest_end
 from streamfit.kafka.publisher import Destination, Publisher
 from streamfit.kafka.transactions import with_quick_retries
 from streamfit.native.memory import release_free_memory
@@ -36,7 +37,6 @@ _SETTINGS = {
     "min.cleanable.dirty.ratio": "0.3",
 }
 """A restore reads all that has not been compacted, and the newest segment never is."""
-_ANSWER_MS = 10_000
 _SILENCE_SECONDS = 30
 _QUEUED_BUNDLES = 6
 _FETCH_BYTES = 1 << 20
@@ -64,7 +64,11 @@ class StateTopic:
     def definition(self) -> bytes | None:
         with self.reading(0) as reader:
             for messages in self.until(reader, self.end(0, past_open=False)):
-                return unpack(messages.key(0) or b"", messages.value(0) or b"")[1]
+                for row in range(len(messages)):
+                    if (value := messages.value(row)) is not None:
+                        data = unpack(key := messages.key(row) or b"", value)[1]
+                        if key.startswith(b"definition/"):
+                            return data
         return None
 
     def propose(self, definition: bytes) -> bytes:
@@ -85,9 +89,9 @@ class StateTopic:
         consumer = self._connect("read_committed")
         try:
             consumer.assign([partition])
-            first = log_offsets(consumer, [partition], OffsetSpec.EARLIEST, _ANSWER_MS)[partition]
+            found = log_offsets(consumer, [partition], OffsetSpec.EARLIEST, ELECTION_MS, self._stop)
             reader = MergedReader(consumer, (self.name,))
-            reader.start(partition, first, first)
+            reader.start(partition, found[partition].offset, found[partition].offset)
             yield reader
         except DamagedError as error:
             raise StreamfitError(
@@ -118,7 +122,7 @@ class StateTopic:
         """A reader of committed records is told of an end at the first open transaction."""
         partition = TopicPartition(self.name, index)
         with self._connect("read_uncommitted" if past_open else "read_committed") as consumer:
-            return log_offsets(consumer, [partition], OffsetSpec.LATEST, _ANSWER_MS)[partition]
+            return newest_end(consumer, partition, ELECTION_MS, self._stop).offset
 
     def _connect(self, isolation: str) -> Any:
         fixed = {"group_id": None, "max_partition_fetch_bytes": _FETCH_BYTES}

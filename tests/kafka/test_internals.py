@@ -1,4 +1,4 @@
-"""kafka-python's private parts are used in one module, which notices if one is gone."""
+"""kafka-python's private parts are used in one package, which notices if one is gone."""
 
 import ast
 import tomllib
@@ -19,7 +19,7 @@ def private_names(path):
     """The attributes with a leading underscore that a module uses and does not define itself."""
     used, defined = set(), set()
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.FunctionDef):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             defined.add(node.name)
         elif isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1]:
             is_own = isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
@@ -29,14 +29,14 @@ def private_names(path):
 
 def test_every_private_part_that_is_used_is_checked():
     checked = {name for names in internals.PRIVATE_PARTS.values() for name in names.split()}
-    used = private_names(ROOT / "streamfit/kafka/internals.py")
+    used = set().union(*map(private_names, (ROOT / "streamfit/kafka/internals").glob("*.py")))
     assert "_supports_epoch_bump" in used and used <= checked
 
 
 def test_no_other_module_reaches_into_a_client():
     checked = {name for names in internals.PRIVATE_PARTS.values() for name in names.split()}
     for path in (ROOT / "streamfit").rglob("*.py"):
-        if path.name != "internals.py" and "kafka" in path.read_text():
+        if path.parent.name != "internals" and "kafka" in path.read_text():
             assert not private_names(path) & checked, path
 
 

@@ -1,6 +1,6 @@
-"""A real Apache Kafka broker for the tests, fetched with Maven.
+"""Real Apache Kafka for the tests, fetched with Maven: one broker, or a cluster of three.
 
-`python -m tests.support.kafka` leaves one running on 127.0.0.1:9092 until interrupted.
+`python -m tests.support.kafka` leaves a broker running on 127.0.0.1:9092 until interrupted.
 """
 
 import contextlib
@@ -12,12 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import confluent_kafka
 import platformdirs
 import pytest
 
-from tests.support.kafka_topics import Cluster
+from tests.support.kafka_topics import WAIT, Cluster, wait_until
 
 VERSION = "4.3.2"
 CLUSTER_ID = "c3RyZWFtZml0LXRlc3RzIQ"
@@ -71,6 +73,18 @@ SETTINGS = {
     "log.retention.ms": -1,
 }
 
+# The default replication factor stays at 1, as it is on a cluster that nobody has tuned.
+REPLICATED = {
+    "offsets.topic.replication.factor": 3,
+    "offsets.topic.num.partitions": 3,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+    "transaction.state.log.num.partitions": 3,
+    "unclean.leader.election.interval.ms": 500,
+    "num.network.threads": 2,
+    "num.io.threads": 4,
+}
+
 
 def missing_tools():
     """Why no real broker can run here, or None."""
@@ -117,10 +131,13 @@ class Broker(Cluster):
     `listeners` maps the names of more listeners to protocols; `addresses` says where they are.
     """
 
-    def __init__(self, port=None, settings=None, listeners=None, java_flags=JAVA_FLAGS):
+    def __init__(
+        self, port=None, settings=None, listeners=None, java_flags=JAVA_FLAGS, controller_port=None
+    ):
         protocols = {"CONTROLLER": "PLAINTEXT", "PLAINTEXT": "PLAINTEXT", **(listeners or {})}
         ports = dict(zip(protocols, free_ports(len(protocols)), strict=True))
         ports["PLAINTEXT"] = port or ports["PLAINTEXT"]
+        ports["CONTROLLER"] = controller_port or ports["CONTROLLER"]
         self.addresses = {name: f"127.0.0.1:{port}" for name, port in ports.items()}
         super().__init__(self.addresses["PLAINTEXT"])
         self.folder = Path(tempfile.mkdtemp(prefix="streamfit-kafka-"))
@@ -135,6 +152,7 @@ class Broker(Cluster):
             "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
             **(settings or {}),
         }
+        self.id = settings["node.id"]
         self._config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
 
     def __enter__(self):
@@ -175,10 +193,71 @@ class Broker(Cluster):
         self.stop()
         self.start()
 
+    def freeze(self):
+        """Its sockets stay open and nothing answers, as when a machine hangs."""
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def _end(self, how):
         if self.process:
             self.process.send_signal(how)
             self.process.wait()
+
+
+class ThreeBrokers(Cluster):
+    """Three nodes that are each a broker and a controller, so any one of them may be away."""
+
+    replicas = 3
+
+    def __init__(self, settings=None):
+        ports = free_ports(6)
+        voters = ",".join(f"{n}@127.0.0.1:{ports[n + 2]}" for n in (1, 2, 3))
+        common = {**REPLICATED, "controller.quorum.voters": voters, **(settings or {})}
+        flags = [*JAVA_FLAGS, "-Xmx320m"]
+        self.nodes = {
+            n: Broker(ports[n - 1], common | {"node.id": n}, None, flags, ports[n + 2])
+            for n in (1, 2, 3)
+        }
+        super().__init__(",".join(node.address for node in self.nodes.values()))
+
+    def __enter__(self):
+        # None of them answers before a second one has come to vote.
+        with ThreadPoolExecutor() as pool:
+            starts = [pool.submit(node.__enter__) for node in self.nodes.values()]
+        with contextlib.ExitStack() as stack:
+            for node, start in zip(self.nodes.values(), starts, strict=True):
+                if not start.exception():
+                    stack.push(node)
+            for start in starts:
+                start.result()
+            self.await_in_sync()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def leader(self, topic, partition=0):
+        return wait_until(lambda: self.nodes.get(self.partitions(topic)[partition].leader))
+
+    def await_in_sync(self):
+        """Wait until every node knows of all three, and of no replica that is behind."""
+
+        def in_sync(node):
+            known = node.admin().list_topics(timeout=WAIT)
+            partitions = [p for topic in known.topics.values() for p in topic.partitions.values()]
+            return len(known.brokers) == 3 and all(
+                p.leader >= 0 and len(p.isrs) == len(p.replicas) for p in partitions
+            )
+
+        wait_until(lambda: all(map(in_sync, self.nodes.values())), 2 * WAIT)
+
+    def elect_preferred_leaders(self):
+        """What a cluster does by itself every five minutes. No connection is closed for it."""
+        admin = self.admin()
+        admin.elect_leaders(confluent_kafka.ElectionType.PREFERRED).result(WAIT)
 
 
 def main():

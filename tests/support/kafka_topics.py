@@ -7,7 +7,14 @@ import uuid
 from typing import NamedTuple
 
 import confluent_kafka
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+)
 
 from streamfit.config.kafka import KafkaOptions
 
@@ -27,6 +34,9 @@ class Record(NamedTuple):
 class Cluster:
     """A running broker, real or embedded."""
 
+    replicas = 1
+    """How many a new topic has."""
+
     def __init__(self, address, kafka_option=()):
         self.address = address
         self.options = KafkaOptions(brokers=address, kafka_option=kafka_option)
@@ -45,11 +55,29 @@ class Cluster:
     def topics(self):
         return set(self.admin().list_topics(timeout=WAIT).topics)
 
-    def topic(self, partitions=1, name=None, config=None):
-        """Make a topic, and return its name."""
-        name = name or unused_name()
+    def partitions(self, topic):
+        """By number, each with its `leader`, `replicas` and `isrs`."""
+        return self.admin().list_topics(timeout=WAIT).topics[topic].partitions
+
+    def settings(self, topic):
         admin = self.admin()
-        admin.create_topics([NewTopic(name, partitions, 1, config=config or {})])[name].result(WAIT)
+        [found] = admin.describe_configs([ConfigResource("topic", topic)]).values()
+        return {name: entry.value for name, entry in found.result(WAIT).items()}
+
+    def configure(self, topic, name, value):
+        change = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        admin, resource = self.admin(), ConfigResource("topic", topic, incremental_configs=[change])
+        admin.incremental_alter_configs([resource])[resource].result(WAIT)
+        wait_until(lambda: self.settings(topic)[name] == value)
+
+    def topic(self, partitions=1, name=None, config=None, on=None):
+        """Make a topic, and return its name. `on` has the ids of its brokers, the leader first."""
+        name = name or unused_name()
+        placement = {"replication_factor": self.replicas}
+        if on:
+            placement = {"replica_assignment": [list(on)] * partitions}
+        admin, new = self.admin(), NewTopic(name, partitions, config=config or {}, **placement)
+        admin.create_topics([new])[name].result(WAIT)
         self._await_partitions(name, partitions)
         return name
 

@@ -14,7 +14,8 @@ from kafka import OffsetAndMetadata, OffsetSpec, TopicPartition, errors
 
 from streamfit.config.kafka import KafkaOptions
 from streamfit.errors import StreamfitError
-from streamfit.kafka.clients import Topic, connect, describe, log_offsets, trouble
+from streamfit.kafka.clients import Topic, connect, describe, trouble
+from streamfit.kafka.leaders import log_offsets
 
 _INTERVAL = 1.0
 PATIENCE_MS = 3_000
@@ -27,13 +28,17 @@ class Snapshot(NamedTuple):
 
     topics: dict[str, Topic]
     ends: dict[TopicPartition, int]
+    epochs: dict[TopicPartition, int]
+    """Those of the leaders that gave the ends."""
     problem: str | None = None
 
 
 def take_snapshot(consumer: Any, names: tuple[str, ...], timeout_ms: int) -> Snapshot:
     topics = describe(consumer, names, timeout_ms)
     partitions = [TopicPartition(name, p) for name in names for p in range(topics[name].partitions)]
-    return Snapshot(topics, log_offsets(consumer, partitions, OffsetSpec.LATEST, timeout_ms))
+    latest = log_offsets(consumer, partitions, OffsetSpec.LATEST, timeout_ms)
+    ends = {partition: end.offset for partition, end in latest.items()}
+    return Snapshot(topics, ends, {partition: end.epoch for partition, end in latest.items()})
 
 
 class ClusterMonitor:

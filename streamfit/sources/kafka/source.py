@@ -4,8 +4,9 @@ The one task of a process reads all partitions in merged order. A task of a grou
 partition of the topic and the same one of its labels, and never waits for another partition.
 
 Reading begins by checking the positions against the cluster. Whenever the cluster changes under the
-reader (a new partition, a new topic of the same name, an offset out of range), what is buffered is
-dropped and reading begins again in the same way, from the positions last handed out.
+reader (a new partition, a new topic of the same name, an offset out of range, a truncated log),
+what is buffered is dropped and reading begins again in the same way, from the positions last
+handed out.
 """
 
 import threading
@@ -17,10 +18,10 @@ from kafka import errors
 from streamfit.batches import Batch, Messages
 from streamfit.config.kafka import KafkaOptions, ReadOptions, check_topic_name
 from streamfit.errors import StreamfitError
-from streamfit.kafka.clients import MissingTopicError, connect
+from streamfit.kafka.clients import ELECTION_MS, MissingTopicError, connect, describe
 from streamfit.kafka.internals import BatchConsumer
 from streamfit.sources.kafka.monitor import PATIENCE_MS, ClusterMonitor, Snapshot, take_snapshot
-from streamfit.sources.kafka.offsets import ANSWER_MS, gap, named, offsets_in, offsets_to_read
+from streamfit.sources.kafka.offsets import offsets_in, offsets_to_read
 from streamfit.sources.kafka.reader import MergedReader
 from streamfit.sources.source import Position, Positions, TaskId
 
@@ -39,14 +40,16 @@ class KafkaSource:
         check_topic_name(self.topics[-1])
         self._consumer = connect(BatchConsumer, kafka, group_id=None)
         try:
-            snapshot = take_snapshot(self._consumer, self.topics, ANSWER_MS)
+            describe(self._consumer, self.topics)  # This needs no leader, and so fails sooner.
+            snapshot = take_snapshot(self._consumer, self.topics, ELECTION_MS)
         except (errors.KafkaError, StreamfitError) as error:
             self._consumer.close(timeout_ms=_POLL_MS)
             if isinstance(error, StreamfitError):
                 raise
             raise StreamfitError(
                 f"Kafka at {kafka.brokers} did not give the offsets of {read.topic}"
-                f" ({error}): check that its advertised listeners can be reached from here"
+                f" ({error}): check that its brokers are up, and that their advertised listeners"
+                " can be reached from here"
             ) from None
         self.stops = snapshot.ends
         """Where --until-end stops: each partition's end at the start, unless it has shrunk."""
@@ -99,6 +102,7 @@ class _Reading:
         consumer.assign(list(offsets))
         for p, offset in offsets.items():
             stop = self._stops[p] if self._options.until_end else None
+            consumer.seek(p, offset, snapshot.epochs[p])
             self._reader.start(p, offset, snapshot.ends[p], stop)
 
     def follow(self, stop: threading.Event) -> Generator[Batch, None, bool]:
@@ -119,17 +123,8 @@ class _Reading:
                     yield self._batch(
                         None if is_one_task else int(messages.partitions[0]), messages
                     )
-            except errors.OffsetOutOfRangeError:
+            except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
                 return True
-            except errors.LogTruncationError as error:
-                if self._is_replaced():
-                    return True
-                # The library may have found this before a rebalance took the partition away.
-                if lost := sorted(error.divergent_offsets.keys() & reader.offsets.keys()):
-                    gap(self._options, f"the broker lost records of {named(lost)}")
-                for partition in lost:
-                    agreed = error.divergent_offsets[partition]
-                    reader.rewind(partition, agreed.offset if agreed else reader.offset(partition))
             except errors.KafkaError as error:
                 raise StreamfitError(
                     f"Kafka refused to let {' or '.join(self._snapshot.topics)} be read ({error}):"
@@ -151,10 +146,13 @@ class _Reading:
     def _batch(self, task: TaskId, messages: Messages | None = None) -> Batch:
         reader, starts = self._reader, self._starts[task]
         topics: Position = {
-            name: {"id": topic.id, "offsets": {}} for name, topic in self._snapshot.topics.items()
+            name: {"id": topic.id, "offsets": {}, "epochs": {}}
+            for name, topic in self._snapshot.topics.items()
         }
         for p in starts:
             topics[p.topic]["offsets"][str(p.partition)] = reader.offset(p)
+            if (epoch := reader.consumer.leader_epoch(p)) >= 0:
+                topics[p.topic]["epochs"][str(p.partition)] = epoch
         position = {"kafka": self._positions[task].get("kafka", {}) | topics}
         lag = {p: reader.lag(p) for p in starts}
         self._positions[task], self._sent[task] = position, (position, lag)

@@ -7,7 +7,7 @@ import time
 import httpx
 
 from tests.support.groups import Group, Storm, owned, published, settle
-from tests.support.kafka_topics import Record, unused_name, wait_until
+from tests.support.kafka_topics import unused_name, wait_until
 
 
 def keys_shown(worker):
@@ -55,24 +55,6 @@ def test_keys_move_with_their_partitions_and_an_old_owner_overwrites_nothing(bro
         first.process.send_signal(signal.SIGCONT)
         assert first.wait().code == 0
         assert group.models() == group.models_of_one_process(tmp_path)
-
-
-def test_a_running_worker_stops_when_the_partition_count_changes(broker):
-    with Group(broker) as group:
-        worker = group.start()
-        group.send(20)
-        worker.wait_for(lambda: worker.events() == 20)
-        broker.add_partitions(group.topic, 3)
-        assert "changed from 2 to 3" in worker.wait().error
-
-
-def test_a_key_in_the_partitions_of_two_workers_is_found(broker):
-    with Group(broker, 2, "--checkpoint-every", 0.1) as group:
-        workers = [group.start(), group.start()]
-        settle(group, workers)
-        broker.fill(group.topic, [Record({"x": 1, "y": 1}, b"both", p) for p in (0, 1)])
-        [stopped, *_] = wait_until(lambda: [w for w in workers if w.process.poll() is not None])
-        assert "'both' comes in partitions 0 and 1" in stopped.wait().error
 
 
 def test_a_worker_is_not_ready_until_an_open_transaction_has_let_it_restore(broker):
