@@ -32,7 +32,8 @@ class Move:
     def sentence(self) -> str:
         subject = {INTERCEPT: "the intercept", NOISE: "the noise"}.get(self.feature, self.feature)
         if self.measure == "value":
-            expected, read = _rounded_apart(self.before, self.after)
+            expected, _ = _rounded_apart(self.before, self.after)
+            read = repr(float(self.after)).removesuffix(".0")
             return f"{subject} read {read} where about {expected} was expected"
         if self.measure != "coefficient":
             subject = f"the {self.measure} of {subject}"

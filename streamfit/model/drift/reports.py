@@ -15,6 +15,16 @@ KEPT = 100
 _MEASURES: tuple[Measure, ...] = ("coefficient", "mean", "spread")
 
 
+def add(entry: ModelEntry, alarm: Alarm) -> Alarm:
+    """List and count a new alarm."""
+    model = entry.model
+    model.alarm_count += 1
+    model.last_alarms[KINDS.index(alarm.kind)] = alarm.event  # type: ignore[index]
+    entry.alarms.append(alarm)
+    del entry.alarms[:-KEPT]
+    return alarm
+
+
 def read(entry: ModelEntry, signal: int, features: Sequence[str], time: int | None) -> Alarm | None:
     """Add the new alarm that a positive signal stands for, and return it.
 
@@ -23,11 +33,7 @@ def read(entry: ModelEntry, signal: int, features: Sequence[str], time: int | No
     model, alarms, place = entry.model, entry.alarms, abs(signal) - 1
     moved = _moves(entry, place, features)
     if signal > 0:
-        model.alarm_count += 1
-        model.last_alarms[place] = model.events  # type: ignore[index]
-        alarms.append(Alarm(model.events, time, KINDS[place], moved))
-        del alarms[:-KEPT]
-        return alarms[-1]
+        return add(entry, Alarm(model.events, time, KINDS[place], moved))
     for i, alarm in reversed(list(enumerate(alarms))):
         if alarm.kind == KINDS[place]:
             alarms[i] = replace(alarm, moved=moved)

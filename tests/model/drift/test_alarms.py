@@ -281,6 +281,8 @@ def test_each_key_has_its_own_alarms_with_the_time_of_the_event(x, noise):
         ([Move("(intercept)", 1234.5, -20.0)], "the intercept fell from 1230 to -20.0"),
         ([Move("(noise)", 1.0, 2.0, "spread")], "the spread of the noise rose from 1.0 to 2.0"),
         ([Move("age", 3.0, 1.0, "mean")], "the mean of age fell from 3.0 to 1.0"),
+        ([Move("y", 60.123, 65535.0, "value")], "y read 65535 where about 60.1 was expected"),
+        ([Move("a", 20.04, 0.0, "value")], "a read 0 where about 20.0 was expected"),
         ([Move("a", 0.0, 1.0)] * 5, "a rose from 0.0 to 1.0; " * 3 + "2 more moved"),
     ],
 )
