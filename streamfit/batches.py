@@ -1,13 +1,13 @@
 """What sources hand to the decoder, and what it hands on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfit.events import Events, Ints, Schema
+from streamfit.events import Events, Ints, RowIndex, Schema
 
 if TYPE_CHECKING:
     import polars as pl
@@ -37,9 +37,15 @@ class Messages:
     """Topics, or a file's name."""
     partition_counts: tuple[int, ...] = (1,)
     """How many partitions of each topic are read together, with or without messages here."""
+    are_labels: bool = False
+    """Whether they come from a file of labels."""
 
     def __len__(self) -> int:
         return len(self.offsets)
+
+    def __getitem__(self, rows: RowIndex) -> "Messages":
+        columns = "values", "keys", "headers", "timestamps", "partitions", "offsets", "sources"
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
     def value(self, row: int) -> bytes | None:
         return self._bytes(self.values[row])
@@ -79,16 +85,44 @@ class Table:
     lines: Ints
     broken: list[Reject] = field(default_factory=list)
     """Rows that could not be split into the header's columns."""
+    are_labels: bool = False
+    """Whether they come from a file of labels."""
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def __getitem__(self, rows: slice | Ints) -> "Table":
+        """Some of the rows, and none of the broken ones."""
+        return replace(self, frame=self.frame[rows], lines=self.lines[rows], broken=[])
+
+
+@dataclass(frozen=True)
+class Merged:
+    """Rows of a file of features and a file of labels, which may differ in format and columns."""
+
+    parts: tuple[Messages | Table, ...]
+    order: Ints
+    """For each row, its place in the parts laid end to end."""
+    partition_counts: tuple[int, ...]
+    """Those of the features, and of the labels."""
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    @property
+    def partitions(self) -> Ints:
+        each = (np.full(len(p), NULL) if isinstance(p, Table) else p.partitions for p in self.parts)
+        return np.concatenate(list(each))[self.order]
+
+
+Payload = Messages | Table | Merged
 
 
 @dataclass(frozen=True)
 class Batch:
     """One step of a source. An idle source sends steps without a payload, a few each second."""
 
-    payload: Messages | Table | None
+    payload: Payload | None
     position: dict[str, Any]
     """Where to resume after this batch, as JSON values. The source's own business."""
     lag: dict[tuple[str, int], int] = field(default_factory=dict)
@@ -118,6 +152,8 @@ class Decoded:
 
     JSON values, which are never changed afterwards.
     """
+    ignored: str = ""
+    """For messages to the user, the latest fields that have come and that nothing reads."""
 
 
 @dataclass(frozen=True)
@@ -127,8 +163,11 @@ class Requests(Decoded):
     is_list: bool = False
 
 
-def reject(payload: Messages | Table, row: int, reason: str, detail: str) -> Reject:
+def reject(payload: Payload, row: int, reason: str, detail: str) -> Reject:
     """Describe a payload's row as rejected."""
+    if isinstance(payload, Merged):
+        row, first = int(payload.order[row]), len(payload.parts[0])
+        payload, row = (payload.parts[0], row) if row < first else (payload.parts[1], row - first)
     if isinstance(payload, Table):
         text = msgspec.json.encode(payload.frame.row(row, named=True))
         return Reject(reason, detail, payload.source, NULL, int(payload.lines[row]), text)

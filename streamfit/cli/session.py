@@ -23,6 +23,7 @@ from streamfit.runtime.store import FolderStore
 from streamfit.sinks.challenger import Challenger
 from streamfit.sinks.files import DeadLetterFile, PredictionsFile
 from streamfit.sinks.sink import Sink
+from streamfit.sources.order import JoinOrder
 from streamfit.sources.source import Source
 from streamfit.state import folder
 from streamfit.state.state import Metadata, RequestedOptions, State
@@ -67,6 +68,14 @@ def decoder_for(metadata: Metadata, need_time: bool = False, **more: Any) -> Dec
         conventions=metadata.decoder,
         **more,
     )
+
+
+def join_order(metadata: Metadata, decoder: Decoder) -> JoinOrder | None:
+    """How a source is to merge features and late labels, if there are any."""
+    fields = metadata.fields
+    if fields.timeout_ms is None:
+        return None
+    return JoinOrder(fields.timeout_ms, decoder.read_times if fields.time else None)
 
 
 @dataclass
@@ -148,6 +157,8 @@ def session(
     terminal.print_summary(service.summary(models=False), models, options.printing.json)
     kept = _dead_letter_file(options) or (dead_letter_topic and f"topic {dead_letter_topic}")
     _account_for_rejects(service, f"see {kept}" if kept else "--dead-letters FILE keeps them")
+    if why := service.counters.labels.closing_message(service.counters.outcomes["learned"]):
+        log.warning("%s", why)
 
 
 def _dead_letter_file(options: SessionOptions) -> Path | None:

@@ -41,6 +41,9 @@ class Advisor:
     def __init__(self, documents: Documents, is_proven: bool, from_file: bool) -> None:
         self.advice: str | None = None
         self.ignored: set[str] = set()
+        self.last_ignored = ""
+        self.labels_come_apart = False
+        """Whether another file may have the target, so that a header need not."""
         self._documents, self._is_proven, self._from_file = documents, is_proven, from_file
         self._plain_causes = self._unsettled_dates = self._since_forgetting = 0
         self._logged: set[str] = set()
@@ -62,10 +65,14 @@ class Advisor:
         self._checked = plan, table.frame.columns
         [document] = tables.sample(plan, table, 1)
         unused = plan.unused(document)
-        for name in tables.absent(plan, table.frame):
+        absent = tables.absent(plan, table.frame)
+        has_only_labels = plan.of_labels.isdisjoint(absent) and plan.of_features <= {*absent}
+        if table.are_labels or (fields.id and self._is_proven and has_only_labels):
+            absent = [name for name in absent if name in plan.of_labels]
+        for name in absent:
             is_feature = name in (*plan.features, *fields.categorical)
-            may_lack = plan.fill if is_feature else name == fields.target and plan.requests
-            if not (may_lack and self._is_proven):
+            may_lack = plan.fill if is_feature else name in plan.of_target and plan.requests
+            if not (may_lack and (self._is_proven or (self.labels_come_apart and not is_feature))):
                 advice, _ = no_such_field(name, unused, document)
                 raise StreamfitError(f"{printable(table.source)}: {advice}")
         if plan.schema:
@@ -115,7 +122,8 @@ class Advisor:
         new = sorted({name[:LONGEST_TEXT] for name in names} - self.ignored, key=natural_key)
         if new := new[: MOST_IGNORED - len(self.ignored)]:
             self.ignored.update(new)
-            log.info("Fields that are ignored: %s", listed(new))
+            self.last_ignored = listed(new)
+            log.info("Fields that are ignored: %s", self.last_ignored)
 
     def _check_dates(self, accepted: Ints, faults: dict[int, Fault]) -> None:
         """Dates such as 01/02 can follow accepted ones, such as 01/01, so this never ends."""

@@ -30,7 +30,7 @@ class Cells:
     faults: dict[int, Fault] = field(default_factory=dict)
     timestamps: Ints | None = None
     from_labels: Bools | None = None
-    """Which rows came from the topic of labels."""
+    """Which rows came from the topic of labels, or a file of them."""
     signatures: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """For each message a byte that stands for its set of fields, or -1 if it holds no event."""
 

@@ -4,20 +4,24 @@ This is the stateful shell around `pure`: `inference` fixes the plan before it, 
 what comes out.
 """
 
+import logging
 from dataclasses import replace
 from typing import Any
 
-from streamfit.batches import Decoded, Messages, Requests, Table
+from streamfit.batches import Decoded, Merged, Messages, Payload, Requests, Table
 from streamfit.config.fields import FieldOptions
-from streamfit.decoding import inference, pure
+from streamfit.decoding import inference, merged, pure
 from streamfit.decoding.advice import Advisor
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.faults import Fault
 from streamfit.decoding.messages import MessageReader
-from streamfit.decoding.paths import ColumnSelection
+from streamfit.decoding.paths import ColumnSelection, listed
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.schemas import Schemas
-from streamfit.events import Schema
+from streamfit.decoding.values import quoted
+from streamfit.events import Ints, Schema
+
+log = logging.getLogger(__name__)
 
 
 class Decoder:
@@ -52,6 +56,7 @@ class Decoder:
         self._from_file = from_file
         self._documents = Documents(schemas)
         self._reader = MessageReader(plan, self._documents)
+        self._time_reader = MessageReader(plan.for_time, self._documents)
         self.advisor = Advisor(self._documents, is_proven=schema is not None, from_file=from_file)
 
     @property
@@ -67,22 +72,40 @@ class Decoder:
         """Why no event has been accepted so far, if there is a likely cause."""
         return self.advisor.advice
 
-    def decode(self, payload: Messages | Table) -> Decoded:
+    def read_times(self, payload: Messages | Table) -> Ints:
+        """Each row's `--time`, or `NO_TIME`, for a source to order them by."""
+        times, self._conventions = pure.read_times(self._time_reader, self._conventions, payload)
+        return times
+
+    def survey(self) -> merged.Survey:
+        """A way to tell files of labels from files of features, which changes nothing here."""
+        return merged.Survey(self._reader.plan, self._documents, self._conventions)
+
+    def adopt(self, plan: Plan) -> None:
+        """Take a plan's features, unless they are fixed already."""
+        if self.schema is None and plan.schema:
+            self._reader = MessageReader(plan, self._documents)
+            names = listed([*plan.features, *plan.fields.categorical], most=100)
+            log.info("Learning %s from %s", quoted(plan.fields.target), names)
+
+    def decode(self, payload: Payload) -> Decoded:
         """Raises `StreamfitError` only for a mistake in the options, never for one bad event."""
+        if isinstance(payload, Merged):
+            return merged.combined(payload, list(map(self.decode, payload.parts)))
         plan = self._reader.plan
         refused: dict[int, Fault] = {}
         if isinstance(payload, Table):
             self.advisor.check_header(plan, payload)
         if plan.schema is None:
             plan, refused = inference.infer(plan, payload, self._documents, self._from_file)
-            if plan.schema:
-                self._reader = MessageReader(plan, self._documents)
+            self.adopt(plan)
             if isinstance(payload, Table):
                 self.advisor.check_header(plan, payload)
         decoded, cells = pure.decode(self._reader, self._conventions, payload, refused)
         self._conventions = decoded.conventions
         self.advisor.review(plan, payload, decoded, cells)
-        return decoded
+        ignored = self.advisor.last_ignored
+        return replace(decoded, ignored=ignored) if ignored else decoded
 
     def decode_requests(self, body: bytes) -> Requests:
         """Read one event or a list of them, to be predicted. Any thread may call this.

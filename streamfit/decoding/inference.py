@@ -42,7 +42,8 @@ def infer(
     if isinstance(payload, Table):
         from streamfit.decoding.tables import sample
 
-        features = _from_rows(plan, sample(plan, payload, SAMPLE_ROWS)) if len(payload) else None
+        has_features = len(payload) and not payload.are_labels
+        features = _from_rows(plan, sample(plan, payload, SAMPLE_ROWS)) if has_features else None
     else:
         rows = (~from_labels(plan, payload)).nonzero()[0].tolist()
         events = documents.events(payload, rows)
@@ -51,8 +52,6 @@ def infer(
         features, faults = _from_events(plan, events, is_file)
     if features is not None:
         plan = plan.with_features(sorted(set(features), key=natural_key))
-        names = paths.listed([*plan.features, *plan.fields.categorical], most=100)
-        log.info("Learning %s from %s", quoted(plan.fields.target), names)
     return plan, faults
 
 

@@ -132,15 +132,16 @@ def _drop_bad_utf8(texts: list[bytes], is_ascii: Bools) -> None:
 
 
 def from_labels(plan: Plan, messages: Messages) -> Bools:
-    """Which messages came from the topic of labels."""
+    """Which messages came from the topic of labels, or a file of them."""
     is_topic = np.array([name == plan.labels_topic for name in messages.source_names], np.bool_)
-    return is_topic[messages.sources]
+    return (is_topic | messages.are_labels)[messages.sources]
 
 
 def _add_metadata(plan: Plan, messages: Messages, cells: Cells) -> None:
     """Give Kafka's records their key, partition and timestamp. A file's lines have fields."""
     cells.timestamps, columns = messages.timestamps, cells.columns
-    cells.from_labels = from_labels(plan, messages) if plan.labels_topic else None
+    if plan.labels_topic or messages.are_labels:
+        cells.from_labels = from_labels(plan, messages)
     if columns.keys().isdisjoint(METADATA) or (messages.partitions == NULL).all():
         return
     if KEY in columns:

@@ -118,6 +118,8 @@ class ColumnSelection:
     wanted: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
     """Those of `wanted` that a header may lack."""
+    of_labels: frozenset[str] = frozenset()
+    """With late labels, the only ones that a file of labels must have."""
     text: frozenset[str] = frozenset()
     """Columns that must stay as they were written, even where they look like numbers."""
     others_too: bool = True
@@ -126,7 +128,8 @@ class ColumnSelection:
         """The columns to read, each with whether it is text. Empty if a needed one is absent."""
         wanted, text = set(map(folded, self.wanted)), set(map(folded, self.text))
         found = {name: folded(name) for name in header}
-        if wanted.difference(map(folded, self.optional), found.values()):
+        has_labels = self.of_labels and set(map(folded, self.of_labels)) <= set(found.values())
+        if not has_labels and wanted.difference(map(folded, self.optional), found.values()):
             return {}
         return {
             name: key in text for name, key in found.items() if self.others_too or key in wanted

@@ -106,12 +106,36 @@ class Plan:
         """The name and routes of each of `numbers`, and then of `others`."""
         return [*((self.matrix[c], r) for c, r in self.numbers.items()), *self.others.items()]
 
+    @cached_property
+    def of_target(self) -> frozenset[str]:
+        """The fields that are read only for the target's sake."""
+        others = self._sources({*self.features, *self.fields.categorical, *self.fields.context})
+        return (self._sources({self.fields.target}) - others) | {self.fields.target}
+
+    @cached_property
+    def of_labels(self) -> frozenset[str]:
+        """The fields that a label must have. There are none without late labels."""
+        fields = self.fields
+        return frozenset() if fields.id is None else self._sources({fields.id, fields.target})
+
+    @cached_property
+    def of_features(self) -> frozenset[str]:
+        """The fields that are read only for the model's inputs."""
+        inputs = self._sources({*self.features, *self.fields.categorical})
+        return inputs - self.of_labels - self._sources({*self.fields.context})
+
+    def _sources(self, names: set[str]) -> frozenset[str]:
+        """The fields that are read to get these."""
+        inputs = (name for f in self._formulas_for({*names}).values() for name in f.inputs)
+        return frozenset({*names, *inputs} - self.formulas.keys())
+
     @property
     def columns(self) -> paths.ColumnSelection:
         fields = self.fields
         return paths.ColumnSelection(
             frozenset(name for name, _ in self.wanted),
-            optional=frozenset([fields.target] if self.requests else []),
+            optional=self.of_target if self.requests else frozenset(),
+            of_labels=self.of_labels,
             text=frozenset([*fields.key, *fields.categorical, fields.id or ""]),
             others_too=self.schema is None,
         )

@@ -17,7 +17,7 @@ from streamfit.decoding.documents import as_event, parse_json
 from streamfit.decoding.faults import SKIPPED, Fault, Unusable
 from streamfit.decoding.messages import MessageReader
 from streamfit.decoding.plan import Plan
-from streamfit.decoding.times import Times
+from streamfit.decoding.times import AMBIGUOUS, Times
 from streamfit.decoding.validation import validate
 from streamfit.errors import StreamfitError
 from streamfit.events import NO_TIME, Events, Ints
@@ -40,9 +40,7 @@ def decode(
         from streamfit.decoding import tables
 
         payload = tables.without_endless_times(payload)
-        cells = tables.read(plan, payload.frame)
-    else:
-        cells = reader.read(payload, refused)
+    cells = _cells(reader, payload, refused)
     events, rows, conventions = _events(plan, conventions, cells)
     reasons = [fault.reason for fault in cells.faults.values()]
     skipped = {reason: reasons.count(reason) for reason in SKIPPED if reason in reasons}
@@ -52,6 +50,22 @@ def decode(
     else:
         rejects = [reject(payload, row, f.reason, f.detail) for row, f in cells.faults.items()]
     return Decoded(plan.schema, events, rows, rejects, skipped, conventions), cells
+
+
+def read_times(
+    reader: MessageReader, conventions: dict[str, Any], payload: Messages | Table
+) -> tuple[Ints, dict[str, Any]]:
+    """Each row's time, or `NO_TIME`, by a reader of `Plan.for_time`; and the conventions after."""
+    plan = reader.plan
+    assert plan.fields.time is not None
+    if isinstance(payload, Table):
+        from streamfit.decoding import tables
+
+        payload = tables.without_endless_times(payload)
+    cells = _cells(reader, payload, {})
+    clock = _derive(plan, conventions, cells)
+    times = clock.read(cells.columns[plan.fields.time])
+    return np.where(times > AMBIGUOUS, times, NO_TIME), clock.conventions
 
 
 def decode_requests(plan: Plan, conventions: dict[str, Any], body: bytes) -> Requests:
@@ -100,9 +114,26 @@ def _with_optional_fields(
 def _events(
     plan: Plan, conventions: dict[str, Any], cells: Cells
 ) -> tuple[Events, Ints, dict[str, Any]]:
+    clock = _derive(plan, conventions, cells)
+    return *validate(plan, cells, clock), clock.conventions
+
+
+def _cells(reader: MessageReader, payload: Messages | Table, refused: Mapping[int, Fault]) -> Cells:
+    if isinstance(payload, Messages):
+        return reader.read(payload, refused)
+    from streamfit.decoding import tables
+
+    cells = tables.read(reader.plan, payload.frame)
+    if payload.are_labels:
+        cells.from_labels = np.ones(len(cells), np.bool_)
+    return cells
+
+
+def _derive(plan: Plan, conventions: dict[str, Any], cells: Cells) -> Times:
+    """Add the derived fields, and give the reader of times that they have used."""
     clock = Times(plan.values, plan.fields.time_format, conventions)
     if plan.formulas:
         from streamfit.decoding.derive import add_derived
 
         add_derived(plan, cells, clock)
-    return *validate(plan, cells, clock), clock.conventions
+    return clock

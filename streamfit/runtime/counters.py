@@ -8,6 +8,8 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+from streamfit.transforms.diagnosis import LabelMonitor
+
 ALARM_HOLD_SECONDS = 120
 """A backlog can pass an alarm in milliseconds, so it stays active this long for scrapes."""
 
@@ -17,6 +19,7 @@ class Counters:
     outcomes: Counter[str] = field(default_factory=Counter)
     """learned, rejected, tombstone, delete; predicted, repeat, orphan, expired."""
     alarms: Counter[str] = field(default_factory=Counter)
+    labels: LabelMonitor = field(default_factory=LabelMonitor)
     level_overflows: int = 0
     dead_letters_dropped: int = 0
     rejects_in_a_row: int = 0

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from streamfit.batches import Decoded, Messages, Reject, Table, reject
+from streamfit.batches import Decoded, Payload, Reject, Table, reject
 from streamfit.events import NO_MODEL, Events, Floats, Ints
 from streamfit.model.models import Alarms
 from streamfit.runtime.counters import Counters
@@ -47,8 +47,10 @@ class Pipeline:
     counters: Counters
     history: History | None
     _sharers: int = 1
+    _unflushed: dict[str | None, None] = field(default_factory=dict)
+    """Changed keys are kept until every sink has had them, since a commit may be tried again."""
 
-    def process(self, payload: Messages | Table, decoded: Decoded) -> None:
+    def process(self, payload: Payload, decoded: Decoded) -> None:
         refused = self._transform(payload, decoded) if len(decoded.events) else []
         rejects, counters, metadata = decoded.rejects + refused, self.counters, self.state.metadata
         self._count({"rejected": len(rejects), **decoded.skipped})
@@ -71,9 +73,12 @@ class Pipeline:
 
     def flush(self) -> list[str | None]:
         """Ready the sinks for a commit, and return the keys whose models changed."""
-        changed = [] if self.state.models is None else self.state.models.take_changed()
+        if self.state.models is not None:
+            self._unflushed |= dict.fromkeys(self.state.models.take_changed())
+        changed = list(self._unflushed)
         for sink in self.sinks:
             sink.flush(self.state.metadata, map(self._change, changed))
+        self._unflushed.clear()
         return changed
 
     def share_limits(self, pipelines: Sequence["Pipeline"]) -> None:
@@ -89,11 +94,13 @@ class Pipeline:
         with self.lock:
             return key, None if models.index(key) is None else models.summary(key)
 
-    def _transform(self, payload: Messages | Table, decoded: Decoded) -> list[Reject]:
+    def _transform(self, payload: Payload, decoded: Decoded) -> list[Reject]:
         """Learn the events, and return those for which there was no room."""
         if self.state.models is None and decoded.schema:
             with self.lock:
                 self.state.start_models(decoded.schema)
+        monitor = self.counters.labels
+        monitor.target, monitor.ignored = self.state.metadata.fields.target, decoded.ignored
         pacer, times, rejects = self.transforms.pacer, decoded.events.time, []
         for piece in pacer.pieces(times) if pacer and times is not None else [slice(None)]:
             events, rows = decoded.events[piece], decoded.rows[piece]
@@ -105,17 +112,20 @@ class Pipeline:
         return rejects
 
     def _join_and_learn(
-        self, events: Events, payload: Messages | Table | None = None, rows: Ints | None = None
+        self, events: Events, payload: Payload | None = None, rows: Ints | None = None
     ) -> dict[tuple[str, str], Ints]:
         """`rows` are those of the payload that the events came from."""
         if (limits := self.transforms.join) is None:
+            self.counters.labels.note_targets(events.y)
             return {_NO_MODEL: self._learn(events)}
         limits = JoinLimits(limits.timeout, max(1, limits.waiting // self._sharers))
         partitions, counts = None, (1, 1)
-        if isinstance(payload, Messages):
+        if payload is not None and not isinstance(payload, Table):
             partitions = payload.partitions[rows]
             counts = payload.partition_counts[0], payload.partition_counts[-1]
-        joined = self.state.open_join().pair(events, limits, partitions, counts)
+        join = self.state.open_join()
+        joined = join.pair(events, limits, partitions, counts)
+        self.counters.labels.note_join(join, joined, events, partitions, limits.timeout)
         self._count(joined.outcomes)
         refused = self._learn(joined.events, joined.records, joined.slots)
         return {_NO_MODEL: joined.rows[refused], _NO_SLOT: joined.refused}

@@ -37,6 +37,7 @@ _ADJUSTABLE = {
 _PARSING_ERRORS = ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Fingerprint = Annotated[list[tuple[_Count, _Count]], msgspec.Meta(min_length=1)]
 
 
 class _SavedTopic(msgspec.Struct):
@@ -44,10 +45,17 @@ class _SavedTopic(msgspec.Struct):
     offsets: dict[Annotated[int, msgspec.Meta(ge=0, lt=2**31)], _Count]
 
 
+class _SavedBookmark(msgspec.Struct):
+    fingerprint: _Fingerprint
+    start: _Count
+    rows: dict[int, _Count]
+
+
 class _SavedPosition(msgspec.Struct):
     """What the sources take for granted in a position."""
 
-    files: list[Annotated[list[tuple[_Count, _Count]], msgspec.Meta(min_length=1)]] = []
+    files: list[_Fingerprint] = []
+    bookmarks: list[_SavedBookmark] = []
     kafka: dict[str, _SavedTopic] = {}
 
 

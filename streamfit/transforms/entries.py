@@ -64,7 +64,8 @@ class JoinState(NamedTuple):
     schedule: NDArray[Any]
     """One `SCHEDULE`."""
     dropped: Ints
-    """How many entries of each kind have been dropped unused."""
+    """How many entries of each kind have been dropped unused, and then how many of the waiting
+    ones among them were evicted."""
     timeout: int
     room: int
 
@@ -161,6 +162,7 @@ def evict(index: Index, state: JoinState, progress: Progress, kind: int) -> None
     for i in range(found):
         if deadlines[i] <= cutoff:
             drop(index, state, places[i], now)
+            state.dropped[-1] += not finished
 
 
 @subroutine

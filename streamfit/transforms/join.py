@@ -49,9 +49,18 @@ class Joined:
     """Each step's row of `records`."""
     rows: Ints
     """The row of the batch that caused each step."""
-    refused: Ints
-    """Rows for which there was no room to wait."""
     outcomes: dict[str, int]
+    evicted: int
+    """How many of the expired and orphaned were dropped for their room."""
+    verdicts: Ints
+    """For each row of the batch, as are the two that follow."""
+    hashes: Ints
+    times: Ints
+
+    @property
+    def refused(self) -> Ints:
+        """Rows for which there was no room to wait."""
+        return np.flatnonzero(self.verdicts == pairing.REFUSED)
 
 
 class _SavedClock(msgspec.Struct):
@@ -106,7 +115,7 @@ class Join:
         tables = self._entries.reserve(count), self._features.reserve(count)
         if self._index is None:
             self._index, _ = index_of(entries, tables[0].used)
-        dropped = np.zeros(3, np.int64)
+        dropped = np.zeros(4, np.int64)
         state = JoinState(
             entries, *tables, self._counts, self._schedule, dropped, limits.timeout, limits.waiting
         )
@@ -126,8 +135,11 @@ class Join:
             self._features.columns["record"],
             slots,
             rows,
-            np.flatnonzero(steps.verdicts == pairing.REFUSED),
-            dict(zip(OUTCOMES, [*dropped.tolist(), repeats], strict=True)),
+            dict(zip(OUTCOMES, [*dropped[:-1].tolist(), repeats], strict=True)),
+            int(dropped[-1]),
+            steps.verdicts,
+            inputs.hashes[:, 0],
+            times,
         )
 
     def void_records(self, keys: Collection[str | None]) -> None:

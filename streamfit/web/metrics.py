@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 
 from streamfit.model.alarms import KINDS
 from streamfit.runtime.service import Service
+from streamfit.transforms.diagnosis import CAUSES
 from streamfit.web.model_list import ModelList
 
 HELP = {
@@ -36,9 +37,10 @@ HELP = {
     "rejects_total": "Rejected events by reason.",
     "drift_alarms_total": "Drift alarms of all models.",
     "level_overflows_total": "Values of a category that came after its last free level.",
-    "dead_letters_dropped_total": "Rejected events that the dead-letter cap did not keep.",
+    "dead_letters_dropped_total": "Dead letters that could not be written, or were deleted.",
     "consumer_lag": "Offsets still to read.",
     "waiting_events": "Features or labels that wait for their pair.",
+    "label_problem": "1 while labels go unlearned, for this likely cause.",
     "challenger_running_cost": "The running cost of the challenger.",
     "checkpoints_total": "Checkpoints saved.",
     "checkpoint_failures_total": "Checkpoints that could not be saved.",
@@ -106,6 +108,8 @@ def _process(service: Service) -> Iterator[_Sample]:
     yield _Sample("dead_letters_dropped_total", service.counters.dead_letters_dropped)
     yield _Sample("outranked_events_total", service.tasks.outranked_events)
     yield _Sample("waiting_events", service.tasks.waiting())
+    problem = service.counters.labels.problem()
+    yield from (_Sample("label_problem", cause == problem, {"cause": cause}) for cause in CAUSES)
     yield _Sample("checkpoints_total", service.commits.count)
     yield _Sample("checkpoint_failures_total", service.commits.failures)
     yield _Sample("checkpoint_duration_seconds", service.commits.seconds)

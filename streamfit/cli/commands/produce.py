@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamfit.batches import NULL, Messages
+from streamfit.batches import NULL, Messages, Table
 from streamfit.cli import terminal
 from streamfit.cli.outgoing import Outgoing
 from streamfit.config.files import FileOptions
@@ -42,7 +42,7 @@ def main(
         sender = _Sender(publisher, options, stop)
         try:
             for batch in source.batches(stop):
-                if (payload := batch.payload) is not None:
+                if isinstance(payload := batch.payload, Messages | Table):
                     origin = payload.partitions if isinstance(payload, Messages) else None
                     sender.send(
                         outgoing.records(payload, source.schemas), origin, source.partitions

@@ -1,10 +1,14 @@
 """`streamfit replay`: the loop over files."""
 
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from streamfit.cli.session import SessionOptions, decoder_for, session
+from streamfit.batches import Batch
+from streamfit.cli.session import SessionOptions, decoder_for, join_order, session
 from streamfit.config.files import FileOptions
 from streamfit.config.service import ReplayOptions
 from streamfit.errors import StreamfitError
@@ -42,7 +46,10 @@ def main(
         )
         running.start_task(state, transforms)
         # The one task is never replaced, so its files are read in one go.
-        running.run(lambda _, stop: source.batches(stop), lambda _: decoder)
+        batches: Callable[[threading.Event], Iterator[Batch]] = source.batches
+        if order := join_order(state.metadata, decoder):
+            batches = partial(source.batches_for_join, decoder=decoder, order=order)
+        running.run(lambda _, stop: batches(stop), lambda _: decoder)
         if replay.report:
             from streamfit.web.report import write_replay_report
 

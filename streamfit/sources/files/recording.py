@@ -41,6 +41,7 @@ from streamfit.kafka.wire.records import (
 )
 from streamfit.sources.files import row_hashes
 from streamfit.sources.kafka.merge import RecordQueue, merge, queue_bytes
+from streamfit.sources.order import JoinOrder
 
 VERSION = 1
 
@@ -123,20 +124,25 @@ class Recording:
 
     def read(self, hashed: bool) -> Iterator[tuple[Messages, bytes, float]]:
         """Give messages in order, their hashes if asked, and the share read. One pass at a time."""
+        for messages, _, share in self.ranked(None):
+            yield messages, row_hashes.of_messages(messages) if hashed else b"", share
+
+    def ranked(self, order: JoinOrder | None) -> Iterator[tuple[Messages, Ints, float]]:
+        """Give messages in an order, their ranks, and the share read."""
         with self._explained():
             places = self._index()
-            numbers = {*places, *range(min(self.partitions, _MOST_PARTITIONS))}
-            queues = [RecordQueue(0, partition) for partition in sorted(numbers)]
-            count = sum(map(len, places.values()))
-            while any(queue.more or queue for queue in queues):
+            numbers = sorted({*places, *range(min(self.partitions, _MOST_PARTITIONS))})
+            queues = [RecordQueue(0, number, looks_ahead=bool(order)) for number in numbers]
+            count, size = sum(map(len, places.values())), queue_bytes(len(places))
+            while count and any(queue.more or queue for queue in queues):
                 for queue in queues:
                     unread = places[queue.partition]
-                    while unread and queue.held_bytes < queue_bytes(len(queues)):
+                    while unread and (queue.held_bytes < size or queue.is_short):
                         queue.add(self._read(unread.popleft()))
                     queue.more = bool(unread)
                 share = 1 - sum(map(len, places.values())) / count
-                for messages in merge(queues, (self.topic,)):
-                    yield messages, row_hashes.of_messages(messages) if hashed else b"", share
+                for messages, ranks in merge(queues, (self.topic,), order):
+                    yield messages, ranks, share
 
     def _open(self, **options: Any) -> pa.ipc.RecordBatchStreamReader:
         self._file.seek(0)

@@ -1,43 +1,34 @@
-"""Files and pipes as a source of batches. A file's content tells its format, not its name."""
+"""Files and pipes as a source of batches.
+
+Files are read in turn, as parts of one stream. With late labels, those that hold only labels are
+a second stream, which is merged with the first as a topic of labels would be.
+"""
 
 import contextlib
-import dataclasses
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from streamfit.batches import Batch, Messages, Table
+from streamfit.batches import Batch, Messages, Payload, Table
 from streamfit.config.files import FileOptions
+from streamfit.decoding.decoder import Decoder
 from streamfit.decoding.paths import ColumnSelection
 from streamfit.errors import StoppedError, StreamfitError
-from streamfit.sources.files import row_hashes, text
+from streamfit.sources.files import merging, roles, unread
 from streamfit.sources.files.fingerprints import Fingerprints
+from streamfit.sources.files.formats import Opener
 from streamfit.sources.files.inputs import Input
+from streamfit.sources.files.unread import Rows
+from streamfit.sources.order import JoinOrder
 
 log = logging.getLogger(__name__)
 
-_PARQUET_MAGIC = b"PAR1\x15"
-_RECORDING_MAGIC = b"\xff\xff\xff\xff"
-_UNREADABLE = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook: unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
-    b"BZh91AY": "compressed with bzip2: pipe it through bzcat",
-    b"\xfd7zXZ": "compressed with xz: pipe it through xzcat",
-    b"\x1f\x8b": "compressed twice: pipe it through zcat",
-    b"ARROW1": "an Arrow file: save it as Parquet",
-}
-
-Piece = tuple[Messages | Table | None, bytes]
-"""Some rows, and the content that is used up with them."""
-_Passes = tuple[Iterator[bytes], Callable[[int], Iterator[Piece]]]
-"""A file's content, by which it is recognised, and its rows beyond a known length of content."""
-
 
 class FileSource:
-    """Reads files in turn, resuming each that `position` remembers, unless `again`.
+    """Reads files, resuming each that `position` remembers, unless `again`.
 
     `columns` is asked before each file, and its answer holds for the whole of that file. Where no
     position will be saved, `remember=False` spares the work of knowing files by their content.
@@ -54,106 +45,109 @@ class FileSource:
         schemas: dict[Any, Any] | None = None,
     ) -> None:
         self._paths = paths
-        self._options = options
         self._fingerprints = Fingerprints(position)
         self._again = again
         self._remember = remember
-        self._columns = columns
         self._sizes = [_size(path) for path in paths]
+        self._bytes_read = [0.0] * len(paths)
         self.schemas = {} if schemas is None else schemas
         """The schemas that recordings keep, filled in before the messages that need them."""
+        self._opener = Opener(options, columns, self.schemas, hashed=remember)
         self.partitions: int | None = None
         """How many partitions the topic of the last recording had."""
 
     def batches(self, stop: threading.Event) -> Iterator[Batch]:
-        with contextlib.suppress(StoppedError):
-            for index, path in enumerate(self._paths):
-                with contextlib.closing(Input(path, stop)) as file:
-                    for payload in self._payloads(file):
-                        progress = self._progress(index, file.share_read)
-                        yield Batch(payload, self._fingerprints.position(), progress=progress)
-                        if stop.is_set():
-                            return
-                self._fingerprints.next_file()
+        return self._batches(self._in_turn(stop), stop)
 
-    def _progress(self, index: int, share: float) -> float | None:
-        if not all(self._sizes):
-            return None
-        return (sum(self._sizes[:index]) + share * self._sizes[index]) / sum(self._sizes)
+    def batches_for_join(
+        self, stop: threading.Event, decoder: Decoder, order: JoinOrder
+    ) -> Iterator[Batch]:
+        """The batches of features and late labels, which may be in separate files."""
+        return self._batches(self._for_join(stop, decoder, order), stop)
 
-    def _payloads(self, file: Input) -> Iterator[Messages | Table | None]:
-        for head in text.head_of(file.blocks(), is_file=file.is_file):
-            if not head:
-                yield None
-        if not head:
-            log.warning("%s is empty", file.name)
+    def _batches(
+        self, payloads: Generator[Payload | None], stop: threading.Event
+    ) -> Iterator[Batch]:
+        with contextlib.suppress(StoppedError), contextlib.closing(payloads):
+            for payload in payloads:
+                progress = sum(self._bytes_read) / sum(self._sizes) if all(self._sizes) else None
+                yield Batch(payload, self._fingerprints.position(), progress=progress)
+                if stop.is_set():
+                    return
+
+    def _in_turn(
+        self, stop: threading.Event, order: JoinOrder | None = None, labels: Sequence[int] = ()
+    ) -> Generator[Payload | None]:
+        for index in range(len(self._paths)):
+            for rows in self._read(index, stop, order, index in labels, is_merged=False):
+                yield None if rows is None else rows.hand_out()
+
+    def _for_join(
+        self, stop: threading.Event, decoder: Decoder, order: JoinOrder
+    ) -> Generator[Payload | None]:
+        found, indices = None, range(len(self._paths))
+        if len(self._paths) > 1 and all(
+            path != "-" and Path(path).is_file() for path in self._paths
+        ):
+            survey = decoder.survey()
+            found = yield from roles.find(indices, lambda i: self._peek(i, stop), survey, order)
+            if found:
+                decoder.adopt(survey.plan)
+                decoder.advisor.labels_come_apart = True
+        elif len(self._paths) > 1:  # A pipe may never end, so it cannot be looked through first.
+            decoder.advisor.labels_come_apart = True
+        if not (found and found.orders):
+            yield from self._in_turn(stop, order, found.labels if found else ())
             return
+
+        def stream(of_labels: bool) -> Iterator[Rows | None]:
+            for index, own_order in found.orders.items():
+                if (index in found.labels) == of_labels:
+                    yield from self._read(index, stop, own_order, of_labels, is_merged=True)
+
+        yield from merging.merge(stream(of_labels=False), stream(of_labels=True))
+
+    def _peek(self, index: int, stop: threading.Event) -> Generator[Messages | Table | None]:
+        """All of a file's rows, whether or not they were read before."""
         with contextlib.ExitStack() as resources:
-            contents, pieces = self._open(file, head, resources)
-            known = 0
-            if not self._again:
-                for known in self._fingerprints.recognise(contents):  # noqa: B007
-                    yield None
-            if known:
+            file = resources.enter_context(contextlib.closing(Input(self._paths[index], stop)))
+            if opened := (yield from replace(self._opener, hashed=False).open(file, resources)):
+                yield from (payload or None for payload, _ in opened.pieces(0))
+
+    def _read(
+        self,
+        index: int,
+        stop: threading.Event,
+        order: JoinOrder | None,
+        are_labels: bool,
+        is_merged: bool,
+    ) -> Iterator[Rows | None]:
+        """A file's new rows, which must be handed out before the next are asked for."""
+        with contextlib.ExitStack() as resources:
+            file = resources.enter_context(contextlib.closing(Input(self._paths[index], stop)))
+            if not (opened := (yield from self._opener.open(file, resources))):
+                log.warning("%s is empty", file.name)
+                return
+            bookmark = yield from self._fingerprints.open(opened.contents, self._again)
+            if bookmark.start or bookmark.handed_out:
                 log.info("%s was read before: only rows beyond that are learned", file.name)
-            for payload, content in pieces(known):
-                if self._remember:
-                    self._fingerprints.extend(content)
-                yield payload
-
-    def _open(self, file: Input, head: bytes, resources: contextlib.ExitStack) -> _Passes:
-        for magic, cure in _UNREADABLE.items():
-            if head.startswith(magic):
-                raise StreamfitError(f"{file.name} is {cure}")
-        read: Callable[[bool], Iterator[tuple[Messages | Table, bytes, float]]]
-        if head.startswith(_PARQUET_MAGIC):
-            from streamfit.sources.files.parquet import read_parquet
-
-            opened = resources.enter_context(file.seekable(_PARQUET_MAGIC))
-            read = partial(read_parquet, opened, file.name, self._columns())
-        elif head.startswith(_RECORDING_MAGIC):
-            from streamfit.sources.files.recording import Recording
-
-            opened = resources.enter_context(file.seekable(_RECORDING_MAGIC))
-            recording = Recording(opened, file.name, self.schemas)
-            read, self.partitions = recording.read, recording.partitions
-        else:
-            return self._open_text(file, head)
-
-        def pieces(known: int) -> Iterator[Piece]:
-            to_skip = known // row_hashes.HASH_BYTES
-            for payload, content, file.share_read in read(self._remember):
-                yield _from_row(payload, to_skip), content
-                to_skip = max(to_skip - len(payload), 0)
-
-        return (content for _, content, _ in read(True)), pieces
-
-    def _open_text(self, file: Input, head: bytes) -> _Passes:
-        encoding = self._options.encoding or text.encoding_of(head, file.name)
-        # One byte more, so that a short file's last line joins the others even without a line end.
-        head_size = len(next(text.as_utf8(iter([head]), encoding))) + file.is_file
-
-        def lines(last_time: bool) -> Iterator[bytes]:
-            blocks = text.as_utf8(file.blocks(last_time=last_time), encoding)
-            return text.whole_lines(blocks, file.name, head_size)
-
-        if text.is_json(head):
-            from streamfit.sources.files.json_lines import read_json_lines
-
-            return lines(False), partial(read_json_lines, lines(True), file.name)
-        from streamfit.sources.files.delimited import read_delimited
-
-        read = partial(read_delimited, lines(True), file.name, self._options, self._columns())
-        return lines(False), read
-
-
-def _from_row(payload: Messages | Table, row: int) -> Messages | Table | None:
-    if row >= len(payload):
-        return None
-    if isinstance(payload, Table):
-        return Table(payload.frame[row:], payload.source, payload.lines[row:])
-    columns = ("values", "keys", "headers", "timestamps", "partitions", "offsets", "sources")
-    return dataclasses.replace(payload, **{c: getattr(payload, c)[row:] for c in columns})
+            if recording := opened.recording:
+                self.partitions = recording.partitions
+            if (
+                order
+                and recording
+                and (is_merged or recording.partitions > 1 or bookmark.handed_out)
+            ):
+                pieces = unread.of_recording(recording, file, bookmark, self._remember, order)
+            else:
+                pieces = unread.in_file_order(opened, bookmark, self._remember)
+                pieces = unread.ranked(pieces, order) if order and is_merged else pieces
+            for rows in pieces:
+                self._bytes_read[index] = file.share_read * self._sizes[index]
+                if rows and are_labels:
+                    rows = replace(rows, payload=replace(rows.payload, are_labels=True))
+                yield rows
+            self._fingerprints.close(bookmark)
 
 
 def _size(path: str) -> int:

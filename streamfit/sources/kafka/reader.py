@@ -7,6 +7,7 @@ again later.
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kafka import TopicPartition
 
@@ -15,6 +16,7 @@ from streamfit.kafka.internals import BatchConsumer
 from streamfit.kafka.wire.record_batch import RecordBatches
 from streamfit.kafka.wire.records import OFFSET, joined
 from streamfit.sources.kafka.merge import RecordQueue, merge, queue_bytes
+from streamfit.sources.order import JoinOrder
 
 BUDGET_BYTES = 48 << 20
 _LARGEST_FETCH = 4 << 20
@@ -22,8 +24,10 @@ _NO_STOP = 1 << 63
 
 
 class _Partition(RecordQueue):
-    def __init__(self, source: int, partition: int, offset: int, end: int, stop: int) -> None:
-        super().__init__(source, partition, offset)
+    def __init__(
+        self, source: int, partition: int, offset: int, end: int, stop: int, looks_ahead: bool
+    ) -> None:
+        super().__init__(source, partition, offset, looks_ahead)
         self.packed: deque[RecordBatches] = deque()
         self.fetched = offset
         """The offset that the next fetch starts at."""
@@ -37,6 +41,10 @@ class _Partition(RecordQueue):
         return self.fetched < min(self.end, self.stop)
 
     @property
+    def is_starved(self) -> bool:
+        return self.is_short and not self.packed
+
+    @property
     def all_bytes(self) -> int:
         return self.held_bytes + sum(batches.unread_bytes for batches in self.packed)
 
@@ -48,11 +56,16 @@ class MergedReader:
     """
 
     def __init__(
-        self, consumer: BatchConsumer, topics: tuple[str, ...], apart: bool = False
+        self,
+        consumer: BatchConsumer,
+        topics: tuple[str, ...],
+        apart: bool = False,
+        order: JoinOrder | None = None,
     ) -> None:
         self.consumer = consumer
         self._topics = topics
         self._apart = apart
+        self._order = None if apart and len(topics) == 1 else order
         self._queues: dict[TopicPartition, _Partition] = {}
 
     def start(
@@ -64,7 +77,9 @@ class MergedReader:
         """
         self.consumer.seek(partition, offset)
         source, stop = self._topics.index(partition.topic), _NO_STOP if stop is None else stop
-        self._queues[partition] = _Partition(source, partition.partition, offset, end, stop)
+        self._queues[partition] = _Partition(
+            source, partition.partition, offset, end, stop, looks_ahead=bool(self._order)
+        )
 
     def rewind(self, partition: TopicPartition, offset: int) -> None:
         """Go back to where a log that was cut short still agrees with what was read."""
@@ -106,7 +121,10 @@ class MergedReader:
         for queue in queues:
             groups.setdefault(queue.partition if self._apart else 0, []).append(queue)
         for group in groups.values():
-            yield from merge(group, self._topics)
+            order = self._order
+            if order and len(group) == 1:  # Its ranks change nothing, so decode no times for them.
+                order = replace(order, read_times=None)
+            yield from (messages for messages, _ in merge(group, self._topics, order))
         for queue in queues:
             if not queue and not queue.packed:  # Step over markers and aborted records.
                 queue.offset = max(queue.offset, min(queue.fetched, queue.stop))
@@ -118,10 +136,10 @@ class MergedReader:
     def _fetch(self, timeout_ms: int) -> bool:
         size = min(self._share // 2, _LARGEST_FETCH)
         queues = self._queues
-        full = {p for p, queue in queues.items() if queue.all_bytes > size}
+        full = {p for p, queue in queues.items() if queue.all_bytes > size and not queue.is_starved}
         wanted = {p for p, queue in queues.items() if queue.fetched < queue.stop} - full
         holding = any(queue or queue.packed for queue in queues.values())
-        starved = any(queue.behind and not (queue or queue.packed) for queue in queues.values())
+        starved = any(queue.behind and queue.is_starved for queue in queues.values())
         busy = bool(full) or any(queue.behind for queue in queues.values())
         wait_ms = 0 if holding and not starved else timeout_ms
         arrived = self.consumer.fetch(wanted, size, wait_ms, busy)
@@ -134,7 +152,9 @@ class MergedReader:
 
     def _unpack(self, partition: TopicPartition, queue: _Partition) -> None:
         size, share = queue_bytes(len(self._queues)), self._share
-        while queue.packed and (queue.held_bytes < size or queue.packed[0].unread_bytes > share):
+        while queue.packed and (
+            queue.held_bytes < size or queue.is_short or queue.packed[0].unread_bytes > share
+        ):
             before = queue.packed[0].unread_bytes
             records = queue.packed[0].unpack(int(size / queue.growth))
             if len(records):

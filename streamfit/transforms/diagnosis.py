@@ -1,0 +1,237 @@
+"""Noticing that labels go unlearned, and finding the likely cause.
+
+The join forgets what it drops, so a sample of ids is followed here for much longer, across all the
+tasks of a process. Nothing here is saved, and nothing changes what is learned.
+"""
+
+import logging
+import math
+import statistics
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfit.events import Events, Floats, Ints
+from streamfit.transforms import pairing
+from streamfit.transforms.join import Join, Joined
+
+log = logging.getLogger(__name__)
+
+CAUSES = "no_labels", "no_features", "times", "partitioning", "full", "unmatched", "disorder"
+HOLD_SECONDS = 600
+"""Labels are counted as lost in lumps, so a loss stays a problem for this long."""
+
+_LEAST_EVIDENCE = 100
+_REQUESTS_IN_A_ROW = 1000
+_NOTABLE_SHARE = 0.1
+_RECENT, _MOST_FOLLOWED = 200, 20_000
+_IDS_PER_HALVING, _RAREST = 512, 256
+"""At first every id is followed, so that a short run has a sample too, and then ever fewer."""
+
+
+@dataclass
+class _Sighting:
+    is_label: bool
+    time: int
+    partition: int
+    join: int
+    is_met: bool = False
+
+
+class _Meeting(NamedTuple):
+    delay: int
+    is_apart: bool
+    """Whether the features and the label went to different tasks."""
+
+
+class _Sample:
+    def __init__(self) -> None:
+        self.meetings: deque[_Meeting] = deque(maxlen=_RECENT)
+        self.labels: deque[_Sighting] = deque(maxlen=_RECENT)
+        self._followed: dict[int, _Sighting] = {}
+        self._mask = self._added = 0
+
+    def note(self, join: Join, joined: Joined, events: Events, partitions: Ints | None) -> None:
+        assert events.label_only is not None
+        for row in np.flatnonzero(joined.hashes & self._mask == 0).tolist():
+            name, is_label = int(joined.hashes[row]), bool(events.label_only[row])
+            is_half = is_label or math.isnan(events.y[row])
+            if is_half and not name & self._mask and joined.verdicts[row] != pairing.REPEAT:
+                partition = 0 if partitions is None else int(partitions[row])
+                self._add(name, _Sighting(is_label, int(joined.times[row]), partition, id(join)))
+
+    def _add(self, name: int, new: _Sighting) -> None:
+        if new.is_label:
+            self.labels.append(new)
+        old = self._followed.pop(name, None)
+        if old and old.is_label != new.is_label:
+            old.is_met = new.is_met = True
+            delay = (new.time - old.time) * (1 if new.is_label else -1)
+            is_apart = old.partition != new.partition and old.join != new.join
+            self.meetings.append(_Meeting(delay, is_apart))
+            return
+        self._followed[name] = new
+        self._added += 1
+        if len(self._followed) > _MOST_FOLLOWED:
+            del self._followed[next(iter(self._followed))]
+        if self._added % _IDS_PER_HALVING == 0 and self._mask + 1 < _RAREST:
+            self._mask = mask = 2 * self._mask + 1
+            dropped = {id(self._followed.pop(n)) for n in list(self._followed) if n & mask}
+            self.labels = deque((s for s in self.labels if id(s) not in dropped), _RECENT)
+
+
+@dataclass
+class _Silence:
+    """What has come since the last event that was learned."""
+
+    features: int = 0
+    labels: int = 0
+    since: int | None = None
+
+
+class LabelMonitor:
+    def __init__(self) -> None:
+        self.target, self.ignored = "", ""
+        """For the messages: the target's name, and the fields that nothing reads."""
+        self._sample, self._silence = _Sample(), _Silence()
+        self._timeout = self._labels = self._pairs = self._lacked_room = 0
+        self._recent_pairs = self._recent_losses = 0
+        self._silent_cause: str | None = None
+        self._loss_cause: str | None = None
+        self._loss_ends = math.inf
+        self._logged: dict[str, float] = {}
+
+    def problem(self) -> str | None:
+        """The one of `CAUSES` for which labels are going unlearned, if they are."""
+        is_losing = time.monotonic() < self._loss_ends
+        return (self._loss_cause if is_losing else None) or self._silent_cause
+
+    def note_targets(self, y: Floats) -> None:
+        """Watch events that need no join."""
+        if not math.isnan(y[-1]):
+            self._silence.features, self._silent_cause = 0, None
+            return
+        if len(labelled := np.flatnonzero(~np.isnan(y))):
+            self._silence.features, self._silent_cause = -1 - int(labelled[-1]), None
+        self._silence.features += len(y)
+        if self._silence.features >= _REQUESTS_IN_A_ROW:
+            self._silent_cause = self._warn("nothing is being learned", "no_labels")
+
+    def note_join(
+        self, join: Join, joined: Joined, events: Events, partitions: Ints | None, timeout: int
+    ) -> None:
+        assert events.label_only is not None
+        self._timeout = timeout
+        self._sample.note(join, joined, events, partitions)
+        is_new, has_target = joined.verdicts != pairing.REPEAT, ~np.isnan(events.y)
+        labels = int(np.count_nonzero(is_new & events.label_only))
+        whole = int(np.count_nonzero(is_new & has_target)) - labels
+        learned = int(np.count_nonzero(~np.isnan(joined.events.y)))
+        self._labels += labels
+        self._pairs += learned - whole
+        self._lacked_room += joined.evicted + len(joined.refused)
+        refused = int(np.count_nonzero(events.label_only[joined.refused]))
+        if learned:
+            self._silence, self._silent_cause = _Silence(), None
+        else:
+            self._note_silence(int(np.count_nonzero(is_new)) - labels, labels, joined.times)
+        self._note_losses(learned - whole, joined.outcomes["orphan"] + refused)
+
+    def closing_message(self, learned: int) -> str | None:
+        """Why a run that has ended learned under half of its labels, if it did."""
+        if self._labels > 2 * self._pairs:
+            cause = self._advice(self._cause())
+            return f"only {self._pairs:,} of {self._labels:,} labels were learned: {cause}"
+        if self._silence.features and not learned:
+            return f"nothing was learned: {self._advice('no_labels')}"
+        return None
+
+    def _note_silence(self, features: int, labels: int, times: Ints) -> None:
+        silence = self._silence
+        silence.features += features
+        silence.labels += labels
+        if silence.since is None:
+            silence.since = statistics.median_high(times[:9].tolist())
+        is_long = statistics.median_low(times[-9:].tolist()) - silence.since > self._timeout
+        if is_long and silence.features + silence.labels >= _LEAST_EVIDENCE:
+            cause = self._cause() if silence.labels else "no_labels"
+            self._silent_cause = self._warn("nothing is being learned", cause)
+
+    def _note_losses(self, pairs: int, losses: int) -> None:
+        self._recent_pairs += pairs
+        self._recent_losses += losses
+        if (total := self._recent_pairs + self._recent_losses) < _LEAST_EVIDENCE:
+            return
+        if (lost := self._recent_losses) > _NOTABLE_SHARE * total:
+            self._loss_cause = self._warn(f"{lost:,} labels were lost", self._cause())
+            self._loss_ends = math.inf
+        else:
+            self._loss_ends = min(self._loss_ends, time.monotonic() + HOLD_SECONDS)
+            if self.problem() is None:
+                self._lacked_room = 0
+        self._recent_pairs = self._recent_losses = 0
+
+    def _warn(self, symptom: str, cause: str) -> str:
+        if time.monotonic() > self._logged.get(cause, -math.inf) + HOLD_SECONDS:
+            self._logged[cause] = time.monotonic()
+            log.warning("%s: %s", symptom, self._advice(cause))
+        return cause
+
+    def _cause(self) -> str:
+        meetings, labels = self._sample.meetings, self._sample.labels
+        if sum(meeting.is_apart for meeting in meetings) > _NOTABLE_SHARE * len(meetings):
+            return "partitioning"
+        if len(self._long_delays()) > _NOTABLE_SHARE * len(meetings):
+            return "times"
+        if self._lacked_room:
+            return "full"
+        silence = self._silence
+        if not silence.features and silence.labels >= min(_LEAST_EVIDENCE, max(self._labels, 1)):
+            return "no_features"
+        if sum(label.is_met for label in labels) <= (1 - _NOTABLE_SHARE) * len(labels):
+            return "unmatched"
+        return "disorder"
+
+    def _long_delays(self) -> list[int]:
+        return [each.delay for each in self._sample.meetings if abs(each.delay) > self._timeout]
+
+    def _advice(self, cause: str) -> str:
+        if cause == "times":
+            delay = statistics.median_low(self._long_delays())
+            return (
+                f"labels are dated about {_spelled(delay)} {'after' if delay > 0 else 'before'}"
+                " their features, which is beyond --label-timeout: check the producers' clocks"
+                " and time zones, or raise the timeout"
+            )
+        if cause == "no_labels":
+            others = f" (these fields are ignored: {self.ignored})" if self.ignored else ""
+            return (
+                f"the last {self._silence.features:,} events had no {self.target!r}, and were only"
+                f" predicted: check that labels are being sent, and that the target was not"
+                f" renamed{others}"
+            )
+        return _ADVICE[cause]
+
+
+_ADVICE = {
+    "no_features": "labels come, but no features: check that they are being sent",
+    "partitioning": "labels come in other partitions than their features: give both topics the"
+    " same message keys and partitioner (Java's is murmur2, and librdkafka's default is not)",
+    "full": "more events had to wait than there is room for: raise --max-waiting, and check"
+    " whether one input lags far behind the other",
+    "unmatched": "their ids have not come with any features: check that both inputs spell --id"
+    " alike, that the producers' clocks agree and, in a group, that both topics have the same"
+    " message keys and partitioner",
+    "disorder": "features or labels come so far out of time order that their pairs had expired:"
+    " sort them by time, or raise --label-timeout",
+}
+
+
+def _spelled(milliseconds: int) -> str:
+    length = abs(milliseconds)
+    units = ("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)
+    unit, size = next(((unit, size) for unit, size in units if length >= size), ("ms", 1))
+    return f"{round(length / size, 1):g}{unit}"
