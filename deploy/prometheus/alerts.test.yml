@@ -11,6 +11,8 @@ tests:
         values: 0 0 1 1 0 0
       - series: streamfit_drift_alarm_active{instance="steady", kind="coefficients"}
         values: 0x5
+      - series: streamfit_drift_alarm_active{instance="glitch", kind="burst"}
+        values: 1x5
     alert_rule_test:
       - {alertname: StreamfitDrift, eval_time: 5m}
       - alertname: StreamfitDrift
@@ -20,6 +22,53 @@ tests:
             exp_annotations:
               summary: Drift in the coefficients of pump-7.
               runbook: docs/runbook.md#streamfitdrift
+
+  - name: a burst has an alert of its own
+    interval: 1m
+    input_series:
+      - {series: 'streamfit_drift_alarm_active{instance="bad", kind="burst", key="pump-7"}', values: 0 0 1 1 0 0}
+      - {series: 'streamfit_drift_alarm_active{instance="drifting", kind="noise"}', values: 1x5}
+    alert_rule_test:
+      - {alertname: StreamfitBadValues, eval_time: 5m}
+      - alertname: StreamfitBadValues
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: bad, kind: burst, key: pump-7, severity: warning}
+            exp_annotations:
+              summary: A burst of bad values for pump-7.
+              runbook: docs/runbook.md#streamfitbadvalues
+
+  - name: labels that were lost once are no alert, and a cause that changes is still one
+    interval: 1m
+    input_series:
+      - {series: 'streamfit_label_problem{instance="bad", cause="unmatched"}', values: 1x9 0x20}
+      - {series: 'streamfit_label_problem{instance="bad", cause="times"}', values: 0x9 1x20}
+      - {series: 'streamfit_label_problem{instance="starting", cause="unmatched"}', values: 1x10 0x20}
+      - {series: 'streamfit_label_problem{instance="healthy", cause="times"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: StreamfitLabelsNotLearned, eval_time: 10m}
+      - alertname: StreamfitLabelsNotLearned
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: bad, cause: times, severity: warning}
+            exp_annotations:
+              summary: Labels are not being learned. The likely cause is times.
+              runbook: docs/runbook.md#streamfitlabelsnotlearned
+
+  - name: dead letters that are dropped
+    interval: 1m
+    input_series:
+      - {series: 'streamfit_dead_letters_dropped_total{instance="bad"}', values: 0 0 0 40x27}
+      - {series: 'streamfit_dead_letters_dropped_total{instance="keeping"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: StreamfitDroppingDeadLetters, eval_time: 25m}
+      - alertname: StreamfitDroppingDeadLetters
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: Rejected events are not all being kept.
+              runbook: docs/runbook.md#streamfitdroppingdeadletters
 
   - name: one poor key among many is no alert
     interval: 1m

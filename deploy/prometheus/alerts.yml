@@ -3,12 +3,20 @@ groups:
   - name: streamfit
     rules:
       - alert: StreamfitDrift
-        expr: streamfit_drift_alarm_active == 1
+        expr: streamfit_drift_alarm_active{kind!="burst"} == 1
         labels:
           severity: warning
         annotations:
           summary: "Drift in the {{ $labels.kind }}{{ with $labels.key }} of {{ . }}{{ end }}."
           runbook: docs/runbook.md#streamfitdrift
+
+      - alert: StreamfitBadValues
+        expr: streamfit_drift_alarm_active{kind="burst"} == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "A burst of bad values{{ with $labels.key }} for {{ . }}{{ end }}."
+          runbook: docs/runbook.md#streamfitbadvalues
 
       - alert: StreamfitCostAboveBaseline
         expr: streamfit_models_above_baseline / streamfit_models > 0.1
@@ -42,6 +50,25 @@ groups:
         annotations:
           summary: Events are waiting, and none is being read.
           runbook: docs/runbook.md#streamfitstalled
+
+      # One loss holds the gauge for ten minutes. `for` would start again whenever the cause changed.
+      - alert: StreamfitLabelsNotLearned
+        expr: |
+          streamfit_label_problem == 1
+            and ignoring (cause) (max without (cause) (streamfit_label_problem offset 15m) == 1)
+        labels:
+          severity: warning
+        annotations:
+          summary: "Labels are not being learned. The likely cause is {{ $labels.cause }}."
+          runbook: docs/runbook.md#streamfitlabelsnotlearned
+
+      - alert: StreamfitDroppingDeadLetters
+        expr: increase(streamfit_dead_letters_dropped_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Rejected events are not all being kept.
+          runbook: docs/runbook.md#streamfitdroppingdeadletters
 
       - alert: StreamfitRejectingEvents
         expr: |
