@@ -2,16 +2,13 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamfit.batches import Reject
 from streamfit.errors import StreamfitError
 from streamfit.events import Events, Predictions, Schema
-from streamfit.sinks.rejects import dead_letter_line
 from streamfit.sinks.sink import Changes, Sink
 from streamfit.state.state import Metadata
 
@@ -57,27 +54,6 @@ class _File(Sink):
 
     def close(self) -> None:
         self._file.close()
-
-
-class DeadLetterFile(_File):
-    """Rejected events as JSON Lines, until the file reaches its cap."""
-
-    def __init__(self, path: Path, name: str, metadata: Metadata, cap: float) -> None:
-        super().__init__(path, name, metadata, keep_unknown=True)
-        self._cap, self._warned = cap, False
-
-    def rejected(self, rejects: Sequence[Reject]) -> int:
-        room, kept = self._cap - self._size(), []
-        for reject in rejects:
-            line = dead_letter_line(reject)
-            if (room := room - len(line)) < 0:
-                break
-            kept.append(line)
-        self._write(b"".join(kept))
-        if len(kept) < len(rejects) and not self._warned:
-            self._warned = True
-            log.warning("%s is full: empty it, or raise --dead-letter-mb", self._file.name)
-        return len(rejects) - len(kept)
 
 
 class PredictionsFile(_File):

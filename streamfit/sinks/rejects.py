@@ -21,9 +21,9 @@ def describe(reject: Reject) -> dict[str, Any]:
     return {"topic": reject.source, "partition": reject.partition, "offset": reject.offset} | cause
 
 
-def dead_letter_line(reject: Reject) -> bytes:
+def dead_letter_line(reject: Reject, number: int | None = None) -> bytes:
     """A line of JSON that has the original bytes exactly in base64, and readably as text."""
-    content = describe(reject)
+    content = describe(reject) if number is None else {"number": number} | describe(reject)
     for name, data in (("key", reject.key), ("value", reject.value)):
         if data is not None:
             content[name] = data.decode(errors="replace")

@@ -18,7 +18,7 @@ class Sink:
         """These were predicted and, if they have a target, then learned."""
 
     def rejected(self, rejects: Sequence[Reject]) -> int | None:
-        """No model saw these. A sink that had no room for some says how many."""
+        """No model saw these. A sink says how many dead letters it dropped, new or old."""
 
     def flush(self, metadata: Metadata, changes: Changes) -> None:
         """The state is about to be saved, so hand over all that came before it."""

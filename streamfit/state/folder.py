@@ -65,14 +65,15 @@ def stage(path: str | Path, state: State) -> Callable[[], None]:
 
     def commit() -> None:
         with _explained(file, draft):
-            _sync(draft)
+            sync(draft)
             draft.replace(file)
-            _sync(file.parent)
+            sync(file.parent)
 
     return commit
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Make a file, or the names in a folder, durable."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -61,16 +61,6 @@ def test_bad_events_are_kept_and_leave_no_trace(tmp_path):
     assert {letter["reason"] for letter in letters} == set(mixed.summary["rejects"])
 
 
-def test_the_dead_letter_file_stops_at_its_cap(tmp_path):
-    file = write_lines(tmp_path / "a", sales(10) + BAD * 100)
-    result = streamfit(
-        "replay", file, "--dead-letters", tmp_path / "d", "--dead-letter-mb=0.01", "--json"
-    )
-    assert 9000 < (tmp_path / "d").stat().st_size <= 10_000
-    kept, dropped = len(read_lines(tmp_path / "d")), result.summary["dead_letters_dropped"]
-    assert kept + dropped == 800
-
-
 def test_a_run_that_only_rejects_fails(tmp_path):
     assert "no event was learned" in streamfit("replay", write_lines(tmp_path / "a", BAD[:1])).error
 
