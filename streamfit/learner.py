@@ -15,16 +15,19 @@ from streamfit.config.fields import FieldOptions
 from streamfit.config.model import ModelOptions
 from streamfit.decoding.frames import FrameReader
 from streamfit.errors import DivergedError, StreamfitError
-from streamfit.events import NO_MODEL, Floats, Predictions, Schema
+from streamfit.events import NO_MODEL, NO_TIME, Events, Floats, Predictions, Schema
 from streamfit.model.single import Single
+from streamfit.prediction_fields import row_names
+from streamfit.sentinels import Sentinels
 from streamfit.state import folder as state_folder
 from streamfit.state.state import Metadata, State, summarise
 
 _LISTS = ("features", "categorical", "key", "na")
 _FIELD_OPTIONS = (*_LISTS, "target", "weight", "time", "time_format")
 _MODEL_OPTIONS = tuple(field.name for field in dataclasses.fields(ModelOptions))
-_UNUSUAL = (LookupError, TypeError, OverflowError, struct.error)
-"""What the short path raises on an event that needs the long one, if only to be explained."""
+_NOT_SIMPLE = (LookupError, TypeError, OverflowError, struct.error, UserWarning)
+"""What the short path raises on an event that needs the long one, if only to be explained.
+NumPy warns of a masked value, and a program may have made its warnings errors."""
 
 
 class Learner:
@@ -54,6 +57,10 @@ class Learner:
         fields = dataclasses.replace(metadata.fields, features=metadata.schema.features)
         self._reader = FrameReader(fields, metadata.model.fill is not None, metadata.decoder)
         self._single = Single(self._models, timed=fields.time is not None)
+        self._sentinels = Sentinels("na={value} (on the command line, --na {value})")
+        self._suspects = self._sentinels.suspects
+        self._flags = self._single.predictions.unusual[0].view(np.uint8).data
+        self._no_flags = bytes(len(self._flags))
         self._numbers = _getter(fields.features)
         self._lacks_time = bool(metadata.model.window_ms) and not fields.time
         others = fields.context or fields.categorical or fields.na
@@ -71,13 +78,16 @@ class Learner:
                     name = self._reader.fields.weight
                     share = weight if weight is not None else x[name] if name else 1.0
                     value = self._single.learn(numbers, y, share)
-            except _UNUSUAL:
+            except _NOT_SIMPLE:
                 value = None
             except DivergedError as error:
                 self._diverged = str(error)
                 raise
-            if value is not None and math.isnan(value):
-                self._count_refused(1)
+            if value is not None:
+                if value != value:
+                    self._count_refused(1)
+                elif self._suspects or self._flags.tobytes() != self._no_flags:
+                    self._observe_single()
         if value is None:
             self.learn_many([x], [y], None if weight is None else [weight])
 
@@ -90,7 +100,7 @@ class Learner:
                 else:
                     numbers = self._aim(x, learning=False)
                 value = self._single.predict(numbers)
-            except _UNUSUAL:
+            except _NOT_SIMPLE:
                 value = None
         if value is None:
             return float(self.predict_many([x])[0])
@@ -98,20 +108,11 @@ class Learner:
 
     def learn_many(self, X: Any, y: Any, weight: Any = None) -> Floats:
         """Learn rows in order, and return the prediction made for each before learning it."""
-        if y is None:
-            raise StreamfitError("y is None: give a target for each event")
-        with self._lock:
-            self._refuse_to_learn_if_unable()
-            try:
-                predictions = self._models.learn(self._reader.events(X, y, weight)).predictions
-            except DivergedError as error:
-                self._diverged = str(error)
-                raise
-            if self._reader.fields.key:
-                self._count_refused(int(np.count_nonzero(predictions.model_events == NO_MODEL)))
-            if self._is_simple:
-                self._single.aim(None)
-        return predictions.value
+        return self._learn(X, y, weight)[1].value
+
+    def learn_details(self, X: Any, y: Any, weight: Any = None) -> dict[str, Any]:
+        """`learn_many`, but return a column for each field of the predictions, by name."""
+        return self._details(*self._learn(X, y, weight))
 
     def predict_many(self, X: Any) -> Floats:
         """θ·x + level for each row."""
@@ -122,6 +123,16 @@ class Learner:
         """The bounds of each row's 90% interval, which are NaN until a model has ten events."""
         predictions = self._predict(X)
         return predictions.lower, predictions.upper
+
+    def predict_details(self, X: Any, y: Any = None) -> dict[str, Any]:
+        """The columns of `learn_details`, without learning. Times are read only along with `y`."""
+        with self._lock:
+            conventions = self._reader.clock.conventions
+            try:
+                events = self._requests(X) if y is None else self._reader.events(X, y)
+            finally:
+                self._reader.clock.conventions = conventions  # Only what is learned settles them.
+            return self._details(events, self._models.predict(events))
 
     def summary(self) -> dict[str, Any]:
         """Both fits, the costs and the alarms, as `streamfit inspect --json` gives them."""
@@ -167,9 +178,50 @@ class Learner:
         self._single.aim(text(x[fields.key[0]]) if fields.key else None, levels, time)
         return self._numbers(x)
 
+    def _learn(self, table: Any, y: Any, weight: Any) -> tuple[Events, Predictions]:
+        if y is None:
+            raise StreamfitError("y is None: give a target for each event")
+        with self._lock:
+            self._refuse_to_learn_if_unable()
+            events = self._reader.events(table, y, weight)
+            try:
+                predictions = self._models.learn(events).predictions
+            except DivergedError as error:
+                self._diverged = str(error)
+                raise
+            if self._reader.fields.key:
+                self._count_refused(int(np.count_nonzero(predictions.model_events == NO_MODEL)))
+            if self._is_simple:
+                self._single.aim(None)
+            self._sentinels.observe(self._reader.fields, self._models.schema, events, predictions)
+        return events, predictions
+
+    def _observe_single(self) -> None:
+        fields, schema, single = self._reader.fields, self._models.schema, self._single
+        self._sentinels.observe_one(fields, schema, single.events, single.predictions)
+        self._flags[:] = self._no_flags  # The kernel only sets them.
+
     def _predict(self, table: Any) -> Predictions:
         with self._lock:
-            return self._models.predict(self._reader.events(table))
+            return self._models.predict(self._requests(table))
+
+    def _requests(self, table: Any) -> Events:
+        events = self._reader.events(table)
+        events.y.fill(np.nan)
+        return events
+
+    def _details(self, events: Events, predictions: Predictions) -> dict[str, Any]:
+        times = np.full(len(events), NO_TIME) if events.time is None else events.time
+        fields = self._reader.fields.target, *self._models.schema.features
+        return {
+            "prediction": predictions.value,
+            "lower": predictions.lower,
+            "upper": predictions.upper,
+            "model_events": np.maximum(predictions.model_events, 0),
+            "time": times.astype("datetime64[ms]"),
+            "surprise": predictions.surprise,
+            "unusual": [*map(list, row_names(predictions.unusual, fields))],
+        }
 
     def _counted(self) -> State:
         self._state.metadata.outcomes["learned"] = int(self._models.overview().events.sum())

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 from typing import Any, Literal
 
+import numpy as np
 from river import base
 
 from streamfit.config.fields import MOST_FEATURES
@@ -14,6 +15,9 @@ from streamfit.model.models import Models
 from streamfit.model.single import Single
 from streamfit.state.layouts import LAYOUTS, readers
 from streamfit.state.state import refusing_damage
+
+_NOT_A_NUMBER = TypeError, OverflowError, UserWarning
+"""NumPy warns of a masked value, and a program may have made its warnings errors."""
 
 
 class Regressor(base.Regressor):
@@ -73,7 +77,7 @@ class Regressor(base.Regressor):
             self._add_features(new)
         try:
             learned = self._single.learn(numbers, y, w)
-        except (TypeError, OverflowError):
+        except _NOT_A_NUMBER:
             learned = None
         if learned is None:
             _require_numbers(x | {"the target": y, "the weight": w})
@@ -82,7 +86,7 @@ class Regressor(base.Regressor):
     def predict_one(self, x: dict[Any, Any]) -> float:
         try:
             value = self._single.predict([*(self._zeros | x).values()][: len(self._zeros)])
-        except (TypeError, OverflowError):
+        except _NOT_A_NUMBER:
             value = None
         if value is None:
             _require_numbers(x)
@@ -124,5 +128,7 @@ def _numbered(start: int, stop: int) -> tuple[str, ...]:
 
 def _require_numbers(values: dict[Any, Any]) -> None:
     for name, value in values.items():
+        if np.ma.is_masked(value):
+            raise StreamfitError(f"{name} is missing, since it is masked: give a number")
         if not (hasattr(value, "__float__") and abs(value) <= LARGEST_VALUE):
             raise StreamfitError(f"{name} is {value!r}: give a finite number, or encode it as one")

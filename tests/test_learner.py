@@ -257,3 +257,106 @@ def test_whole_numbers_are_the_same_keys_in_an_array_as_in_a_list(keys):
     listed.learn_many({"a": [1, 2, 3, 4], "k": keys}, [1, 2, 3, 4])
     array.learn_many({"a": [1, 2, 3, 4], "k": np.array(keys)}, [1, 2, 3, 4])
     assert array.summary() == listed.summary()
+
+
+def test_details_are_the_columns_of_the_predictions():
+    x, y = X.copy(), Y.copy()
+    x[400, 1], y[450] = 1e9, 1e6
+    rows = [row | {"age": age} for row, age in zip(ROWS, x[:, 1], strict=True)]
+    details = pd.DataFrame(Learner(NAMES, time="at").learn_details(rows, y))
+    assert_array_equal(details["prediction"], Learner(NAMES).learn_many(x, y))
+    assert details["time"].tolist() == [row["at"] for row in ROWS]
+    assert details["model_events"].tolist() == list(range(600))
+    assert details["unusual"][[399, 400]].tolist() == [[], ["age"]]
+    assert math.isnan(details["surprise"][0]) and details["surprise"][450] > 100
+
+
+def test_details_without_learning_have_a_surprise_only_with_the_target():
+    learner = Learner(NAMES)
+    learner.learn_many(X, Y)
+    before, plain, scored = learner.summary(), *map(learner.predict_details, [X, X], [None, Y])
+    assert learner.summary() == before
+    assert_array_equal(plain["prediction"], learner.predict_many(X))
+    assert_array_equal((plain["lower"], plain["upper"]), learner.predict_intervals(X))
+    assert np.isnan(plain["surprise"]).all() and np.isnat(plain["time"]).all()
+    assert not any(plain["unusual"])
+    assert scored["surprise"][0] == learner.learn_details(X[:1], Y[:1])["surprise"][0]
+
+
+def masked(values, where=1, dtype=None):
+    array = np.ma.array(values, dtype)
+    array[where] = np.ma.masked
+    return array
+
+
+HOLED = masked([[1, 2], [3, 4]], (1, 1))
+WITH_A_MASKED_FEATURE = {
+    "integers": HOLED,
+    "floats": HOLED.astype(float),
+    "text": HOLED.astype(str),
+    "rows": list(HOLED),
+    "lists": [[1, 2], [3, np.ma.masked]],
+    "dicts": [{"a": 1, "b": 2}, {"a": 3, "b": np.ma.masked}],
+    "columns": {"a": HOLED[:, 0], "b": HOLED[:, 1]},
+    "upright columns": {"a": HOLED[:, :1], "b": HOLED[:, 1:]},
+    "records": np.ma.array([(1, 2), (3, 4)], [("a", int), ("b", float)], mask=[(0, 0), (0, 1)]),
+}
+
+
+@pytest.mark.parametrize("kind", WITH_A_MASKED_FEATURE)
+def test_a_masked_feature_is_missing(kind):
+    table, strict = WITH_A_MASKED_FEATURE[kind], Learner(["a", "b"])
+    for call in strict.predict_many, strict.predict_intervals, strict.predict_details:
+        with pytest.raises(StreamfitError, match="'b' is missing in row 1"):
+            call(table)
+    filled, plain = Learner(["a", "b"], fill=7), Learner(["a", "b"])
+    filled.learn_many(table, [1, 2])
+    plain.learn_many([[1, 2], [3, 7]], [1, 2])
+    assert filled.summary() == plain.summary()
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_a_masked_target_or_weight_is_missing(dtype):
+    learner, holed = Learner(NAMES), masked([1, 2], dtype=dtype)
+    for arguments in (holed,), (holed[:, None],), (list(holed),), ([1, 2], holed):
+        with pytest.raises(StreamfitError, match=r"the (target|weight) is missing in row 1"):
+            learner.learn_many(X[:2], *arguments)
+    assert learner.summary()["events"]["learned"] == 0
+
+
+@pytest.mark.parametrize("name", ["zone", "shop", "w", "at"])
+def test_a_masked_level_key_weight_or_time_is_missing(name):
+    columns = {name: column.to_numpy() for name, column in pd.DataFrame(ROWS[:2]).items()}
+    with pytest.raises(StreamfitError, match=f"'{name}' is missing"):
+        Learner(NAMES, **EVERYTHING).learn_many(columns | {name: masked(columns[name])}, Y[:2])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_masked_value_is_missing_in_a_single_event():
+    strict, filled, plain = Learner(["a", "b"]), Learner(["a", "b"], fill=7), Learner(["a", "b"])
+    for event in HOLED[1], [3, np.ma.masked], {"a": 3, "b": np.ma.masked}:
+        with pytest.raises(StreamfitError, match="'b' is missing"):
+            strict.learn_one(event, 1)
+        filled.learn_one(event, 1)
+        plain.learn_one([3, 7], 1)
+        assert filled.predict_one(event) == plain.predict_one([3, 7])
+    for arguments in (np.ma.masked,), (1, np.ma.masked):
+        with pytest.raises(StreamfitError, match=r"the (target|weight) is missing"):
+            filled.learn_one([1, 2], *arguments)
+    assert filled.summary() == plain.summary()
+
+
+@pytest.mark.filterwarnings("ignore:.*masked element")
+@pytest.mark.parametrize(
+    "value", [np.ma.masked, np.ma.array(5.0, mask=True)], ids=["bare", "array"]
+)
+def test_the_regressor_refuses_a_masked_value_as_any_missing_one(value):
+    regressor = Regressor()
+    regressor.learn_one({"a": 1}, 2)
+    before = regressor.__getstate__()
+    for arguments in ({"a": value}, 1), ({"b": value}, 1), ({"a": 1}, value), ({"a": 1}, 1, value):
+        with pytest.raises(StreamfitError, match="is missing"):
+            regressor.learn_one(*arguments)
+    with pytest.raises(StreamfitError, match="a is missing"):
+        regressor.predict_one({"a": value})
+    assert regressor.__getstate__() == before

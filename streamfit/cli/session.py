@@ -22,7 +22,7 @@ from streamfit.runtime.service import Service
 from streamfit.runtime.store import FolderStore
 from streamfit.sinks.challenger import Challenger
 from streamfit.sinks.dead_letters import DeadLetterFile
-from streamfit.sinks.files import PredictionsFile
+from streamfit.sinks.predictions import PredictionsFile
 from streamfit.sinks.sink import Sink
 from streamfit.sources.order import JoinOrder
 from streamfit.sources.source import Source

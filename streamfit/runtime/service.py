@@ -12,8 +12,10 @@ from streamfit.runtime.pipeline import Pipeline, Transforms
 from streamfit.runtime.store import Store
 from streamfit.runtime.task import Task
 from streamfit.runtime.tasks import Tasks
+from streamfit.sentinels import Sentinels
 from streamfit.sinks.challenger import Challenger
 from streamfit.sinks.rejects import RejectLog
+from streamfit.sinks.sentinels import SentinelSink
 from streamfit.sinks.sink import Sink
 from streamfit.state.state import State, summarise
 
@@ -31,12 +33,14 @@ class Service:
     commits: CommitFigures = field(default_factory=CommitFigures)
     health: Health = field(default_factory=Health)
     reject_log: RejectLog = field(default_factory=RejectLog)
+    sentinels: Sentinels = field(default_factory=Sentinels)
 
     def new_task(
         self, state: State, store: Store | None, sinks: Sequence[Sink], transforms: Transforms
     ) -> Task:
         """A task that reports to this service, beside its own sinks."""
-        sinks = [self.reject_log, *filter(None, [self.challenger]), *sinks]
+        sentinels = SentinelSink(self.sentinels, state.metadata.fields)
+        sinks = [self.reject_log, sentinels, *filter(None, [self.challenger]), *sinks]
         lock = self.tasks.lock
         return Task(Pipeline(state, transforms, sinks, lock, self.counters, self.history), store)
 

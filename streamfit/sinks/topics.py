@@ -1,4 +1,4 @@
-"""Sinks that go to Kafka topics: predictions, dead letters and models."""
+"""Sinks that go to Kafka topics: predictions, scores, dead letters and models."""
 
 from collections.abc import Sequence
 from itertools import repeat
@@ -10,6 +10,7 @@ from streamfit.batches import Reject
 from streamfit.config.service import TopicOptions
 from streamfit.events import Events, Predictions, Schema
 from streamfit.kafka.publisher import Destination, Publisher
+from streamfit.prediction_fields import known_times, row_names
 from streamfit.sinks.rejects import describe
 from streamfit.sinks.sink import Changes, Sink
 from streamfit.state.state import Metadata
@@ -28,6 +29,13 @@ class _Prediction(msgspec.Struct, gc=False):
     lower: float
     upper: float
     model_events: int
+    time: int | None
+    surprise: float
+    unusual: tuple[str, ...]
+
+
+class _Score(_Prediction, gc=False):
+    y: float
 
 
 def ensure_topics(publisher: Publisher, options: TopicOptions) -> dict[str, Destination]:
@@ -36,15 +44,28 @@ def ensure_topics(publisher: Publisher, options: TopicOptions) -> dict[str, Dest
 
 
 class TopicSink(Sink):
-    def __init__(self, publisher: Publisher, options: TopicOptions) -> None:
-        self._publisher, self._options = publisher, options
+    def __init__(self, publisher: Publisher, options: TopicOptions, target: str = "y") -> None:
+        self._publisher, self._options, self._target = publisher, options, target
 
     def scored(self, schema: Schema, events: Events, predictions: Predictions) -> None:
-        if not (topic := self._options.predictions_topic):
-            return
-        if events.id is not None:  # A label is scored by a prediction that went out before.
-            asked = np.isnan(events.y)
-            events, predictions = events[asked], predictions[asked]
+        if topic := self._options.predictions_topic:
+            # A label is scored by a prediction that went out before.
+            rows = slice(None) if events.id is None else np.isnan(events.y)
+            self._send_predictions(topic, schema, events[rows], predictions[rows], _Prediction)
+        if topic := self._options.scores_topic:
+            rows = ~np.isnan(events.y)
+            labels = events.y[rows].tolist()
+            self._send_predictions(topic, schema, events[rows], predictions[rows], _Score, labels)
+
+    def _send_predictions(
+        self,
+        topic: str,
+        schema: Schema,
+        events: Events,
+        predictions: Predictions,
+        record: type[_Prediction],
+        *more: list[float],
+    ) -> None:
         ids = None if events.id is None else events.id.tolist()
         keys = (
             None
@@ -54,11 +75,15 @@ class TopicSink(Sink):
         trained = predictions.model_events > 0
         numbers = (predictions.value, predictions.lower, predictions.upper)
         rows = map(
-            _Prediction,
+            record,
             ids or repeat(None),
             keys or repeat(None),
             *(np.where(trained, column, np.nan).tolist() for column in numbers),
             np.maximum(predictions.model_events, 0).tolist(),
+            known_times(events),
+            predictions.surprise.tolist(),
+            row_names(predictions.unusual, (self._target, *schema.features)),
+            *more,
         )
         names = ids or keys
         self._publisher.send(

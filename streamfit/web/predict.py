@@ -1,12 +1,14 @@
 """`POST /predict`: events read as training reads them, and answered whole or not at all."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from starlette.exceptions import HTTPException
 
 from streamfit.errors import StreamfitError
-from streamfit.events import NO_MODEL
+from streamfit.events import NO_MODEL, Events, Predictions
+from streamfit.prediction_fields import known_times, row_names
 from streamfit.runtime.service import Service
 
 MAX_BODY = 1 << 20
@@ -14,7 +16,10 @@ MAX_BODY = 1 << 20
 _UNTRAINED = "the model has learned no event yet"
 
 
-def predict(service: Service, body: bytes) -> dict[str, Any] | list[dict[str, Any]]:
+def predict(
+    service: Service, body: bytes, lock: AbstractContextManager[None]
+) -> dict[str, Any] | list[dict[str, Any]]:
+    """`lock` takes the tasks' lock."""
     decoder, shares_keys = service.tasks.decoder(), service.tasks.shares_keys
     if not service.health.restored or not (decoder or shares_keys):
         raise HTTPException(503, "the state is being restored: try again", {"Retry-After": "1"})
@@ -35,19 +40,33 @@ def predict(service: Service, body: bytes) -> dict[str, Any] | list[dict[str, An
         raise HTTPException(421 if shares_keys else 409, _UNTRAINED)
     if not len(requests.events):
         return []
-    with service.tasks.lock:
+    with lock:
         predictions = service.tasks.predict(requests.events)
+        target = next((task.state.metadata.fields.target for task in service.tasks), "")
+    fields = target, *requests.schema.features
     learned = np.array([NO_MODEL]) if predictions is None else predictions.model_events
     # An untrained model's 0 must not pass for a prediction.
     if predictions is None or (learned <= 0).any():
         row, keys = int(np.argmax(learned <= 0)), requests.events.key
         key = None if keys is None else keys.names[keys.codes[row]]
         raise refuse(row, *_why_not(key, learned[row] != NO_MODEL, shares_keys))
-    names = ("prediction", "lower", "upper", "model_events")
-    columns = (predictions.value, predictions.lower, predictions.upper, predictions.model_events)
-    rows = zip(*(column.tolist() for column in columns), strict=True)
-    answers = [dict(zip(names, values, strict=True)) for values in rows]
+    answers = _answers(requests.events, predictions, fields)
     return answers if requests.is_list else answers[0]
+
+
+def _answers(
+    events: Events, predictions: Predictions, fields: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    columns: dict[str, list[Any]] = {
+        "prediction": predictions.value.tolist(),
+        "lower": predictions.lower.tolist(),
+        "upper": predictions.upper.tolist(),
+        "model_events": predictions.model_events.tolist(),
+        "time": known_times(events),
+        "surprise": predictions.surprise.tolist(),
+        "unusual": row_names(predictions.unusual, fields),
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _why_not(key: str | None, has_model: bool, shares_keys: bool) -> tuple[int, str]:

@@ -115,9 +115,10 @@ class _Routes:
             body += chunk
             if len(body) > MAX_BODY:
                 raise HTTPException(413, f"the body is over {MAX_BODY:,} bytes: send fewer events")
+        lock = self._service.tasks.lock
         if len(body) <= _QUICK_BODY:
-            return _json(predict(self._service, bytes(body)))
-        return _json(await run_in_threadpool(predict, self._service, bytes(body)))
+            return _json(predict(self._service, bytes(body), lock))
+        return _json(await run_in_threadpool(predict, self._service, bytes(body), lock))
 
 
 def _dashboard(_: Request) -> Response:

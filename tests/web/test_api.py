@@ -166,3 +166,27 @@ def test_the_description_matches_the_routes(houses):
     assert answer.keys() == schemas["Prediction"]["properties"].keys()
     for path, methods in description["paths"].items():
         assert houses.request(*methods, path, json=HOUSE).status_code == 200
+
+
+def test_an_answer_names_the_unusual_fields(houses):
+    answers = houses.post("/predict", json=[HOUSE, {"x": {"size": 6, "rooms": 1e6}}]).json()
+    assert [answer["unusual"] for answer in answers] == [[], ["rooms"]]
+    assert [(answer["time"], answer["surprise"]) for answer in answers] == [(None, None)] * 2
+
+
+def test_a_request_with_its_target_gets_a_surprise(houses):
+    expected = houses.post("/predict", json=HOUSE).json()["prediction"]
+    labels = [expected + 3, expected - 3, "dear", None]
+    answers = houses.post("/predict", json=[HOUSE | {"y": y} for y in labels]).json()
+    surprises = [answer["surprise"] for answer in answers]
+    assert surprises == [pytest.approx(3, rel=0.2), pytest.approx(-3, rel=0.2), None, None]
+
+
+@pytest.mark.parametrize("derive", [(), ("when=at",)])
+def test_an_answer_has_the_request_s_time_if_that_can_be_read(derive):
+    fields = {"features": ("a",), "time": "when" if derive else "at", "derive": derive}
+    events = [{"a": i % 7, "y": i % 5, "at": 1_700_000_000 + i} for i in range(50)]
+    requests = [{"a": 1, "at": "2024-01-01T00:00:01Z"}, {"a": 1, "at": "noon"}, {"a": 1}]
+    with FedService(fields=fields).send(events).serving() as http:
+        answers = http.post("/predict", json=requests).json()
+    assert [answer["time"] for answer in answers] == [1_704_067_201_000, None, None]

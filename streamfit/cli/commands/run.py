@@ -95,7 +95,7 @@ def _run_alone(running: Session, cluster: Cluster) -> None:
         stop, beat = running.options.stop, running.service.health.beat
         publisher = running.keep(Publisher(cluster.kafka, stop, math.inf, on_wait=beat))
         ensure_topics(publisher, cluster.topics)
-        sinks.append(TopicSink(publisher, cluster.topics))
+        sinks.append(TopicSink(publisher, cluster.topics, state.metadata.fields.target))
     assert running.store
     running.store.on_commit = source.saved
     running.start_task(state, transforms, sinks)
@@ -113,7 +113,7 @@ def _run_in_group(running: Session, cluster: Cluster, name: str, state_topic: st
     running.transforms(blank.metadata)
 
     def new_task(state: State, store: TopicStore) -> Task:
-        sinks = [TopicSink(store.transactions, cluster.topics)]
+        sinks = [TopicSink(store.transactions, cluster.topics, state.metadata.fields.target)]
         return service.new_task(state, store, sinks, running.transforms(state.metadata))
 
     membership = running.keep(Membership(kafka, name, cluster.read.topic))

@@ -1,0 +1,197 @@
+"""Warning of sentinel values: numbers such as -127 or 65535 that a producer sends for "missing".
+
+The models flag values that are far out. One that is flagged again and again in the same field is
+a suspect, and the next events with other values in that field are sampled. It is a sentinel if it
+keeps coming, lies far from all of those, and does not go with the rest of its events. That leaves
+out a rare flag, a heavy tail, a cap, a lasting change, and a large value that has a large effect.
+"""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfit.config.fields import FieldOptions
+from streamfit.events import Events, Floats, Predictions, Schema
+
+log = logging.getLogger(__name__)
+
+_FLAGS_OF_A_SUSPECT = 3
+"""This doubles for a field with each of its suspects that is cleared."""
+_REPEATS = 10
+_SAMPLE = 300
+_PATIENCE = 2000
+"""The events for which a suspect is watched."""
+_MOST_COUNTED, _MOST_SUSPECTS, _MOST_JUDGED = 2048, 8, 1000
+_FEW_VALUES = 10
+
+
+@dataclass
+class _Suspect:
+    """Its rows have the columns of `Predictions.unusual`, and then the prediction."""
+
+    column: int
+    value: float
+    repeats: int
+    patience: int = _PATIENCE
+    own: list[Floats] = field(default_factory=list)
+    others: list[Floats] = field(default_factory=list)
+    is_a_name: bool = False
+    """Whether some key or level is spelled like it."""
+
+    @property
+    def is_ready(self) -> bool:
+        return self.repeats >= _REPEATS and len(self.others) >= _SAMPLE
+
+    def watch(self, events: Events, predictions: Predictions, start: int) -> None:
+        rows = slice(start, start + self.patience)
+        y, x, predicted = events.y[rows], events.x[rows], predictions.value[rows]
+        values = x[:, self.column - 1] if self.column else y
+        self.patience -= len(y)
+        is_known, is_own = ~np.isnan(y + values), values == self.value
+        self.repeats += int(np.count_nonzero(is_own & is_known))
+        for kept, chosen in (self.own, is_own), (self.others, ~is_own):
+            if len(found := np.flatnonzero(chosen & is_known)[: _SAMPLE - len(kept)]):
+                kept.extend(np.column_stack([y[found], x[found], predicted[found]]))
+        texts = filter(None, (events.key, *events.categories))
+        self.is_a_name |= any(_spelled(self.value) in text.names for text in texts)
+
+    def is_explained(self, others: Floats) -> bool:
+        """Whether the target follows it, if it is a feature; or the prediction, if the target."""
+        own = np.array(self.own)
+        if not self.column:
+            errors = np.abs(own[:, -1] - self.value)
+            return bool(np.median(errors) < abs(np.median(others[:, 0]) - self.value) / 4)
+        labels, usual = own[:, 0], others[:, 0]
+        is_outside = (labels < usual.min()) | (labels > usual.max())
+        # A dead device may send its sentinel in every field.
+        return bool(np.mean(is_outside & (labels != self.value)) > 0.5)
+
+
+class _Batch(NamedTuple):
+    fields: FieldOptions
+    schema: Schema
+    events: Events
+    predictions: Predictions
+
+
+class Sentinels:
+    """Logs a warning for each. `advice` is how the user gives one as `--na`."""
+
+    def __init__(self, advice: str = "--na {value}") -> None:
+        self._advice = advice
+        self._flags: dict[tuple[int, float], int] = {}
+        self._cleared: Counter[int] = Counter()
+        self._judged: set[tuple[int, float]] = set()
+        self._last_judged = np.full(0, np.nan)
+        """By column. A rare 1 is flagged for ever, and is then passed over without any Python."""
+        self._advised: set[float] = set()
+        self.suspects: dict[int, _Suspect] = {}
+        """By column. While there are any, events that have no flag must be observed too."""
+
+    def observe(
+        self, fields: FieldOptions, schema: Schema, events: Events, predictions: Predictions
+    ) -> None:
+        if not self.suspects and not predictions.unusual.any():
+            return
+        batch, width = _Batch(fields, schema, events, predictions), predictions.unusual.shape[1]
+        watched = {c: self._watch(suspect, batch, 0) for c, suspect in list(self.suspects.items())}
+        if len(self._last_judged) != width:
+            self._last_judged = np.full(width, np.nan)
+        rows, columns = np.divmod(np.flatnonzero(predictions.unusual), width)
+        labels = values = events.y[rows]
+        if width > 1:
+            values = np.where(columns, events.x[rows, columns - 1], labels)
+        # An event whose label comes late passes twice, and is counted with its label.
+        counts = ~np.isnan(labels + values) & (values != self._last_judged[columns])
+        cells = (part[counts].tolist() for part in (rows, columns, values))
+        for row, column, value in zip(*cells, strict=True):
+            if (suspect := self._count(column, value)) and row >= watched.get(column, 0):
+                watched[column] = self._watch(suspect, batch, row)
+
+    def observe_one(
+        self, fields: FieldOptions, schema: Schema, event: Events, prediction: Predictions
+    ) -> None:
+        """`observe` for one event that lacks no value, without the fixed cost of NumPy's calls."""
+        if self.suspects:
+            return self.observe(fields, schema, event, prediction)
+        flags, column = prediction.unusual.tobytes(), -1
+        while (column := flags.find(1, column + 1)) >= 0:
+            value = event.x.item(column - 1) if column else event.y.item()
+            if suspect := self._count(column, value):
+                self._watch(suspect, _Batch(fields, schema, event, prediction), 0)
+        return None
+
+    def _count(self, column: int, value: float) -> _Suspect | None:
+        """Count a flag, and say whether its value should now be watched."""
+        if len(self._flags) > _MOST_COUNTED:
+            self._flags.clear()
+        flag = column, value
+        self._flags[flag] = count = self._flags.get(flag, 0) + 1
+        if count < _FLAGS_OF_A_SUSPECT or count < _FLAGS_OF_A_SUSPECT << self._cleared[column]:
+            return None
+        if flag in self._judged or column in self.suspects or value in self._advised:
+            return None
+        has_room = len(self.suspects) < _MOST_SUSPECTS and len(self._judged) < _MOST_JUDGED
+        return _Suspect(column, value, repeats=count - 1) if has_room else None
+
+    def _watch(self, suspect: _Suspect, batch: _Batch, start: int) -> int:
+        """Show a suspect the rows from `start`, and give the row at which its patience ends."""
+        column, end = suspect.column, start + suspect.patience
+        suspect.watch(batch.events, batch.predictions, start)
+        self.suspects.pop(column, None)
+        if suspect.is_ready:
+            name = (batch.fields.target, *batch.schema.features)[column]
+            self._judge(suspect, batch.fields, name)
+            self._last_judged[column : column + 1] = suspect.value
+        elif suspect.patience > 0:
+            self.suspects[column] = suspect
+        return end
+
+    def _judge(self, suspect: _Suspect, fields: FieldOptions, name: str) -> None:
+        value, others = suspect.value, np.array(suspect.others)
+        usual = others[:, suspect.column]
+        self._judged.add((suspect.column, value))
+        if not _is_far(value, usual) or suspect.is_explained(others):
+            self._cleared[suspect.column] += 1
+            return
+        if value in self._advised:
+            return
+        # `--na` holds for every field that is read, and for none that is derived.
+        sharing = others[:, :-1].T[(others[:, :-1] == value).any(axis=0)]
+        is_honest_elsewhere = suspect.is_a_name or not all(_is_far(value, v) for v in sharing)
+        if name in fields.formulas:
+            cure = "If its formula gives that for a missing input, have it give NULL"
+        elif value == 0:
+            cure = "If that is a dead sensor and no reading, have the producer send null"
+        elif is_honest_elsewhere:
+            cure = "If it means missing, have the producer send null: other fields hold it too"
+        else:
+            cure = f"If it means missing, add {self._advice.format(value=_spelled(value))}"
+            self._advised.add(value)
+        message = "%r is exactly %s again and again, far from its other values (%.4g to %.4g). %s"
+        log.warning(message, name, _spelled(value), *_bulk(usual[~np.isnan(usual)]), cure)
+
+
+def _bulk(values: Floats) -> Floats:
+    """The range of the distinct values, less their tails if there are many."""
+    distinct = np.unique(values)
+    return np.quantile(distinct, [0.05, 0.95] if len(distinct) >= _FEW_VALUES else [0, 1])
+
+
+def _is_far(value: float, column: Floats) -> bool:
+    """Whether a wide gap lies between a value and all the others of a column."""
+    others = column[(column != value) & ~np.isnan(column)]
+    if not len(others):
+        return False
+    low, high = _bulk(others)
+    distance = abs(value - (low + high) / 2)
+    # A few values, such as codes or steps, say little about where the next one may lie.
+    widths = 1.5 if len(np.unique(others)) >= _FEW_VALUES else 10
+    return bool(distance > widths * (high - low) > 0 and abs(others - value).min() > distance / 2)
+
+
+def _spelled(value: float) -> str:
+    return repr(value + 0.0).removesuffix(".0")
