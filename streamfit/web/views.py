@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamfit.events import Floats
-from streamfit.model.alarms import INTERCEPT, Alarm
+from streamfit.model.alarms import INTERCEPT, KINDS, Alarm
 from streamfit.runtime.history import FIGURES, LIVE, History
 from streamfit.runtime.service import Service
 from streamfit.web.model_list import ModelList
@@ -62,6 +62,7 @@ def overview(service: Service, model_list: ModelList, worst: list[int]) -> Json:
         "models": len(model_list),
         "alarms": int(model_list.column("alarm_count").sum()),
         "in_alarm": int(np.count_nonzero(model_list.active)),
+        "in_drift": int(np.count_nonzero(model_list.active & ~(1 << KINDS.index("burst")))),
         "above_baseline": int(model_list.above_baseline().sum()),
         "worst": table(model_list, worst)[0] if worst else None,
     }

@@ -8,6 +8,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
+from streamfit.model.alarms import Alarm, Move
 from streamfit.web.report import write_replay_report
 from tests.support.commands import sales, streamfit, write_lines
 from tests.support.programs import chromium
@@ -21,10 +22,14 @@ class Page:
 
     def open(self, address, verdict):
         self.browser.get(str(address))
-        self.wait(lambda: verdict in self.text("#verdict"))
+        self.shows("#verdict", verdict)
 
     def wait(self, condition):
         WebDriverWait(self.browser, 60, 0.1, [JavascriptException]).until(lambda _: condition())
+
+    def shows(self, selector, words):
+        """Wait for words. A slow answer can turn the page stale for a moment at any time."""
+        self.wait(lambda: words in self.text(selector))
 
     def find(self, selector):
         return self.browser.find_element(By.CSS_SELECTOR, selector)
@@ -73,7 +78,7 @@ def test_the_page_follows_a_model_from_its_first_event_to_a_lost_server(page):
         page.wait(lambda: "Too early" in page.text("#verdict"))
         service.drift().send([b"{"])
         page.wait(lambda: "1 malformed" in page.text("#tiles"))
-        assert "Drift: size rose from 1.5" in page.text("#verdict")
+        page.shows("#verdict", "Drift: size rose from 1.5")
         assert page.texts(".theta.bad h3") == ["size"]
         service.health.problem = "the broker does not answer"
         page.wait(lambda: "Not readythe broker does not answer" in page.text("#verdict"))
@@ -94,7 +99,7 @@ def test_history_is_there_on_opening_with_the_alarm_at_its_time(page, tmp_path):
         assert len(sgd["y"]) > 40
         assert sgd["y"][-1] == pytest.approx(2.0, abs=0.1)
         [alarm] = service.state.models.alarms(None)
-        assert page.plot("#cost", "layout.shapes[0].x0") == pytest.approx(alarm.time, abs=3000)
+        assert page.traces("#cost")[""]["x"] == [pytest.approx(alarm.time, abs=3000)]
 
         drag = ActionChains(page.browser).click_and_hold(page.find(".theta .plot"))
         drag.move_by_offset(30, 0).move_by_offset(30, 0).release().perform()
@@ -107,6 +112,51 @@ def test_history_is_there_on_opening_with_the_alarm_at_its_time(page, tmp_path):
     write_replay_report(tmp_path / "report.html", service)
     page.open((tmp_path / "report.html").as_uri(), "on 14 Nov 2023 at 23:5")
     assert "23:00" in page.texts("#cost .xtick")
+
+
+def raise_alarm(service, alarm, key=None):
+    """Give a model an alarm whose every figure the test knows."""
+    service.state.models._entry(key).alarms.append(alarm)
+    service.counters.note_alarm(key, alarm.kind)
+
+
+def test_an_alarm_says_when_its_change_began_and_when_it_was_noticed(page, tmp_path):
+    start, moved = 1_700_000_000_000, (Move("size", 1.5, 2.0),)
+    service = FedService().learn(3000, time=start + 1000 * np.arange(3000))
+    raise_alarm(service, Alarm(900, start + 899_000, "noise", moved))
+    raise_alarm(service, Alarm(2801, start + 2_800_000, "coefficients", moved, 1001, start + 10**6))
+    told = "size rose from 1.5 to 2.0, since about {} at {}:30:00, noticed on {} at {}:00:00"
+    with service.serving() as http:
+        page.open(http.base_url, "Drift: " + told.format("15 Nov 2023", "07", "15 Nov 2023", "08"))
+        assert "to 2.0 on 15 Nov 2023 at 07:28:19" in page.texts("#alarm-list li")[1]
+        assert page.plot("#cost", "layout.shapes[0].x0") == pytest.approx(start + 10**6, abs=3000)
+    write_replay_report(report := tmp_path / "report.html", service)
+    page.open(report.as_uri(), told.format("14 Nov 2023", "22", "14 Nov 2023", "23"))
+
+
+def test_an_alarm_without_times_is_dated_by_events(page, tmp_path):
+    service = FedService(keyed=True).learn(3000, keys=["a"])
+    raise_alarm(service, Alarm(2800, None, "coefficients", (Move("size", 1.5, 2.0),), 1000), "a")
+    with service.serving() as http:
+        page.open(http.base_url, "Drift in 1 of 1 model")
+        assert "since about event 1,000, noticed at event 2,800" in page.text("#model-table")
+
+
+@pytest.mark.parametrize("key", [None, "a"])
+def test_a_burst_is_told_as_bad_values_and_after_any_drift(page, key):
+    service = FedService(keyed=bool(key)).learn(3000, keys=key and [key])
+    burst = Alarm(2900, None, "burst", (Move("y", 87.5, 0.0, "value"),), 2898)
+    raise_alarm(service, burst, key)
+    told = "y read 0.0 where about 87.5 was expected, since about"
+    with service.serving() as http:
+        page.open(
+            http.base_url, f"Bad values in 1 of 1 modela: {told}" if key else f"Bad values: {told}"
+        )
+        assert page.text("#alarm-list small") == "Burst of bad values · event 2,900 · active"
+        with service.tasks.lock:
+            raise_alarm(service, Alarm(2950, None, "coefficients", (Move("size", 1.5, 2.0),)), key)
+            raise_alarm(service, burst, key)
+        page.shows("#verdict", "Drift in 1 of 1 modela: size rose" if key else "Drift: size rose")
 
 
 def test_hostile_names_stay_text_live_and_in_a_report(page, tmp_path):
@@ -157,6 +207,8 @@ def test_a_hundred_features_fit_a_phone_in_the_dark(page):
         for scheme in ("dark", "light"):
             media = {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
             page.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", media)
+            query = f"return matchMedia('(prefers-color-scheme: {scheme})').matches"
+            page.wait(lambda query=query: page.run(query))
             muted = page.run("return colour('muted')")
             page.wait(lambda muted=muted: page.plot(".theta", "layout.font.color") == muted)
             colours.add(muted)
@@ -201,4 +253,4 @@ def test_a_fit_report_draws_true_contours_around_the_true_minimum(page, tmp_path
     assert passes["y"] == pytest.approx(cost(traces["descent"]["x"], traces["descent"]["y"]))
     assert page.traces("#line")["fit"]["x"] == [x.min(), x.max()]
     Select(page.find("#up")).select_by_index(0)
-    assert page.texts("#contours :is(.xtitle, .ytitle)") == ["a", "(intercept)"]
+    page.wait(lambda: page.texts("#contours :is(.xtitle, .ytitle)") == ["a", "(intercept)"])

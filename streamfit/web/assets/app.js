@@ -7,7 +7,7 @@ const COEFFICIENT_PAGE = 12;
 
 // A file's times have no zone and are read as UTC, so a report shifts them to show as they were written.
 const asWritten = (time) => time && time + new Date(time).getTimezoneOffset() * 60e3;
-const revive = (name, value) => (name !== "time" ? value : Array.isArray(value) ? value.map(asWritten) : asWritten(value));
+const revive = (name, value) => (!["time", "since_time"].includes(name) ? value : Array.isArray(value) ? value.map(asWritten) : asWritten(value));
 const report = JSON.parse(find("#report").textContent, revive);
 const isLive = report === null;
 const linkedKey = () => new URLSearchParams(location.hash.slice(1)).get("key");

@@ -2,7 +2,7 @@
 
 const IDLE_SECONDS = 60;
 const UNSAVED_SECONDS = 600;
-const KIND_NAMES = { coefficients: "Coefficients moved", noise: "Noise changed", inputs: "Inputs shifted" };
+const KIND_NAMES = { coefficients: "Coefficients moved", noise: "Noise changed", inputs: "Inputs shifted", burst: "Burst of bad values" };
 
 function showVerdict([tone, headline, detail = ""]) {
   find("#verdict").className = tone;
@@ -25,9 +25,13 @@ function verdict({ service, table, model }, isLive) {
   const history = model?.key === worst.key ? model.history : null;
   const told = (alarm) => (table ? `${worst.key}: ` : "") + alarmSentence(alarm, history);
   const share = (some) => `${count(some)} of ${counted(service.models, "model")}`;
-  const active = worst.alarms.find((alarm) => alarm.active);
-  if (active && table) return ["bad", `Drift in ${share(service.in_alarm)}`, told(active)];
-  if (active) return ["bad", `Drift: ${told(active)}`, againstTheMean(worst)];
+  // A burst is no drift: the relation holds, and the model has kept it. So drift is told first.
+  const active = worst.alarms.filter((alarm) => alarm.active);
+  const drift = active.find((alarm) => alarm.kind !== "burst");
+  const what = !service.in_drift ? "Bad values" : service.in_drift < service.in_alarm ? "Drift or bad values" : "Drift";
+  if (active.length && table) return ["bad", `${what} in ${share(service.in_alarm)}`, told(drift ?? active[0])];
+  if (drift) return ["bad", `Drift: ${told(drift)}`, againstTheMean(worst)];
+  if (active.length) return ["bad", `Bad values: ${told(active[0])}`, "A short run of them is not learned. A lasting change would be."];
   if (!isLive && worst.alarms.length) {
     const headline = `${counted(service.alarms, "alarm")} in ${counted(service.learned, "event")}`;
     return ["warning", headline, `${table ? "Among them" : "The last"}: ${told(worst.alarms[0])}.`];

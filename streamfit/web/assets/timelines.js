@@ -19,9 +19,15 @@ function interpolate(history, values, event) {
   return values[next - 1] + share * (values[next] - values[next - 1]);
 }
 
-function alarmSentence(alarm, history) {
-  const time = alarm.time ?? (history && hasTime(history) ? interpolate(history, history.time, alarm.event) : null);
-  return `${alarm.sentence} ${time == null ? `at event ${count(alarm.event)}` : moment(time)}`;
+/** What moved, and when. Both moments are times, or else both are events, so that they compare. */
+function alarmSentence({ sentence, event, time, since, since_time: sinceTime }, history) {
+  const timeOf = (event) => (history && hasTime(history) ? interpolate(history, history.time, event) : null);
+  const noticed = time ?? timeOf(event);
+  const atEvent = `at event ${count(event)}`;
+  if (since == null) return `${sentence} ${noticed == null ? atEvent : moment(noticed)}`;
+  const began = time == null ? timeOf(since) : sinceTime;
+  if (began == null || noticed == null) return `${sentence}, since about event ${count(since)}, noticed ${atEvent}`;
+  return `${sentence}, since about ${moment(began).replace(/^(at|on) /, "")}, noticed ${moment(noticed)}`;
 }
 
 class Timeline {
@@ -33,8 +39,9 @@ class Timeline {
     const [first, last] = [this.x[0], this.x.at(-1)];
     const start = this.timed && state.span ? Math.max(first, last - state.span) : first;
     this.range = state.zoom ?? [start, last];
+    const place = (event) => interpolate(history, this.x, event);
     this.alarms = alarms
-      .map((alarm) => ({ ...alarm, x: interpolate(history, this.x, alarm.event), text: alarmSentence(alarm, history) }))
+      .map((alarm) => ({ ...alarm, x: place(alarm.event), began: place(alarm.since ?? alarm.event), text: alarmSentence(alarm, history) }))
       .filter((alarm) => alarm.x != null);
     // A young model's wild first guesses would flatten all that follows, so they set no scale.
     const young = Math.min(1000, history.events.at(-1) / 8);
@@ -46,7 +53,8 @@ class Timeline {
     return series.flatMap((values) => values.filter((value, i) => value != null && this.scaling[i]));
   }
 
-  /** Draw traces over the alarms, of which those that concern this chart stand out. */
+  /** Draw traces over the alarms: a rule where each began, and a flag where it was noticed.
+   * Those that concern this chart stand out. */
   draw(plot, traces, vertical, concerns = () => true) {
     const own = this.alarms.filter(concerns);
     const flags = {
@@ -54,7 +62,7 @@ class Timeline {
       yaxis: "y2", cliponaxis: true, hoverinfo: "text", text: own.map((alarm) => plain(alarm.text)),
     };
     const rule = (alarm) => ({
-      type: "line", layer: "below", x0: alarm.x, x1: alarm.x, yref: "paper", y0: 0, y1: 1,
+      type: "line", layer: "below", x0: alarm.began ?? alarm.x, x1: alarm.began ?? alarm.x, yref: "paper", y0: 0, y1: 1,
       line: { width: 1, dash: "dot", color: concerns(alarm) ? colour("alarm") : faded("muted", 0.5) },
     });
     const canDrag = !matchMedia("(pointer: coarse)").matches; // A finger must scroll the page.
