@@ -1,10 +1,15 @@
 """The HTTP routes.
 
-Starlette runs a plain function on a worker thread and a coroutine on the server's own. Routes
-that read many models are plain, so that they hold up no prediction. `/predict` is a coroutine,
-since each change of thread means another wait for the GIL while a backlog is being learned.
+Starlette runs a plain function on a worker thread and a coroutine on the server's own, which must
+stay free for the health routes. So routes that read many models are plain. `/predict` stays on the
+server's thread unless it would have to wait, since each change of thread means another wait for the
+GIL while a backlog is being learned.
 """
 
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -26,6 +31,8 @@ from streamfit.web.model_list import ORDERS, ModelList
 from streamfit.web.predict import MAX_BODY, predict
 
 _QUICK_BODY = 16 << 10
+_QUICK_SECONDS = 0.05
+"""How long the server's thread waits for the tasks' lock, and a page of models holds it."""
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 Query = TypeVar("Query")
@@ -56,9 +63,9 @@ def application(service: Service, options: WebOptions, token: str | None) -> Sta
             Route("/predict", routes.predict, methods=["POST"]),
             Route("/healthz", routes.healthz),
             Route("/readyz", routes.readyz),
-            Route("/metrics", routes.metrics),
-            Route("/api/models", routes.models),
-            Route("/api/view", routes.view),
+            Route("/metrics", _in_turn(routes.metrics)),
+            Route("/api/models", _in_turn(routes.models)),
+            Route("/api/view", _in_turn(routes.view)),
             Route("/openapi.json", _openapi),
             Route("/", _dashboard),
             Route("/plotly.js", _plotly),
@@ -75,6 +82,8 @@ class _Routes:
     def __init__(self, service: Service, options: WebOptions) -> None:
         self._service = service
         self._metrics = Metrics(service, options.max_series)
+        self._is_quick = False
+        """Not before one prediction has been made, since the first may compile kernels."""
 
     async def healthz(self, _: Request) -> Response:
         return _health(self._service.health.stall())
@@ -99,7 +108,11 @@ class _Routes:
             rows = model_list.search(rows, query.search)
             shown = rows.tolist()[query.offset : query.offset + query.limit]
             summary = self._service.summary(models=False)
-            summary["models"] = [model_list.summary(row) for row in shown]
+            waiting = deque(shown)
+            summary["models"] = _some_summaries(model_list, waiting)
+        while waiting:
+            with self._service.tasks.lock:
+                summary["models"] += _some_summaries(model_list, waiting)
         return _json(summary | {"total": len(rows), "offset": query.offset, "limit": query.limit})
 
     def view(self, request: Request) -> Response:
@@ -115,10 +128,41 @@ class _Routes:
             body += chunk
             if len(body) > MAX_BODY:
                 raise HTTPException(413, f"the body is over {MAX_BODY:,} bytes: send fewer events")
-        lock = self._service.tasks.lock
-        if len(body) <= _QUICK_BODY:
-            return _json(predict(self._service, bytes(body), lock))
-        return _json(await run_in_threadpool(predict, self._service, bytes(body), lock))
+        service, lock = self._service, self._service.tasks.lock
+        if self._is_quick and len(body) <= _QUICK_BODY:
+            try:
+                return _json(predict(service, bytes(body), lock.within(_QUICK_SECONDS)))
+            except TimeoutError:
+                self._is_quick = False
+        answer = await run_in_threadpool(predict, service, bytes(body), lock)
+        self._is_quick |= bool(answer)
+        return _json(answer)
+
+
+def _in_turn(route: Callable[[Request], Response]) -> Callable[[Request], Awaitable[Response]]:
+    """Run a route's requests one at a time. A crowd of them would take all the worker threads,
+    and most of the loop's turns at the tasks' lock."""
+    turn = asyncio.Lock()
+
+    async def answer(request: Request) -> Response:
+        async with turn:
+            if await request.is_disconnected():
+                raise ClientDisconnect
+            return await run_in_threadpool(route, request)
+
+    return answer
+
+
+def _some_summaries(model_list: ModelList, rows: deque[int]) -> list[dict[str, Any]]:
+    """Take rows for a short while. Those whose model has been deleted meanwhile are left out."""
+    summaries, end = [], time.monotonic() + _QUICK_SECONDS
+    while rows:
+        row = rows.popleft()
+        if model_list.model(row)[0].index(model_list.keys[row]) is not None:
+            summaries.append(model_list.summary(row))
+        if time.monotonic() >= end:
+            break
+    return summaries
 
 
 def _dashboard(_: Request) -> Response:

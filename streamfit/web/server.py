@@ -7,25 +7,30 @@ import ipaddress
 import logging
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from typing import Any
 
 import uvicorn
 
 from streamfit.config.web import TOKEN_VARIABLE, WebOptions
 from streamfit.errors import StreamfitError
 from streamfit.runtime.service import Service
+from streamfit.web.connections import TIMEOUT_SECONDS, Connections
 from streamfit.web.routes import application
 
 log = logging.getLogger(__name__)
+
+_BACKLOG = 2048
 
 
 @contextlib.contextmanager
 def serving(service: Service, options: WebOptions) -> Iterator[str]:
     """Serve until the block ends, and yield the URL."""
     token = options.token()
+    connections = Connections(application(service, options, token))
     config = uvicorn.Config(
-        application(service, options, token),
+        connections,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -33,15 +38,15 @@ def serving(service: Service, options: WebOptions) -> Iterator[str]:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=75,
+        timeout_keep_alive=TIMEOUT_SECONDS,
         timeout_graceful_shutdown=1,
     )
-    server = _Server(config)
     listener = _listener(options)
+    server = _Server(config, connections, listener)
     if options.allow_remote and not token:
         log.warning("anyone who can reach the port may read the models: set %s", TOKEN_VARIABLE)
     host, port = listener.getsockname()[:2]
-    thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+    thread = threading.Thread(target=server.run, args=([],), name="http", daemon=True)
     thread.start()
     try:
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -53,14 +58,24 @@ def serving(service: Service, options: WebOptions) -> Iterator[str]:
 
 
 class _Server(uvicorn.Server):
-    """Sleeps until it is told to end, where the stock one looks ten times a second."""
+    """Serves what `connections` accepts until it is told to end. Run it with no sockets."""
 
-    def __init__(self, config: uvicorn.Config) -> None:
+    def __init__(
+        self, config: uvicorn.Config, connections: Connections, listener: socket.socket
+    ) -> None:
         super().__init__(config)
+        self._connections, self._listener = connections, listener
         self.ended: Future[None] = Future()
 
     async def main_loop(self) -> None:
-        await asyncio.wrap_future(self.ended)
+        with self._listener, contextlib.suppress(asyncio.CancelledError):
+            accepting = asyncio.create_task(self._connections.serve(self._listener, self._protocol))
+            asyncio.wrap_future(self.ended).add_done_callback(lambda _: accepting.cancel())
+            await accepting
+
+    def _protocol(self, state: dict[str, Any]) -> asyncio.Protocol:
+        make: Callable[..., asyncio.Protocol] = self.config.http_protocol_class
+        return make(config=self.config, server_state=self.server_state, app_state=state)
 
 
 def _listener(options: WebOptions) -> socket.socket:
@@ -74,7 +89,7 @@ def _listener(options: WebOptions) -> socket.socket:
                 f"--listen {host}:{port} is open to other machines: add --allow-remote,"
                 f" and set {TOKEN_VARIABLE} unless the network is trusted"
             )
-        listener = socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         in_use = getattr(error, "errno", None) == errno.EADDRINUSE
         cause = "the port is in use" if in_use else getattr(error, "strerror", error)
