@@ -23,6 +23,9 @@ class GroupOptions:
     state_topic: str | None = option(
         None, metavar="TOPIC", help="Where a group keeps its state. Default: streamfit-NAME-state."
     )
+    change_outputs: bool = option(
+        False, help="Give the whole group the output topics that are named here. '' removes one."
+    )
 
     def __post_init__(self) -> None:
         if self.group is not None and not GROUP_NAME.fullmatch(self.group):
@@ -31,6 +34,8 @@ class GroupOptions:
             check_topic_name(self.state_topic)
             if self.group is None:
                 raise StreamfitError("--state-topic needs --group: one process uses --state DIR")
+        if self.change_outputs and self.group is None:
+            raise StreamfitError("--change-outputs needs --group: leave it out for one process")
 
 
 def topic_of(group: str, job: str) -> str:

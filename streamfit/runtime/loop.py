@@ -34,6 +34,10 @@ class Assignment:
     def problem(self) -> str | None:
         """Why some tasks are missing, if they are."""
 
+    def is_restoring(self) -> bool:
+        """Whether some are missing that it could have by waiting."""
+        return False
+
     def process(self, task: Task, batch: Batch, decoded: Decoded | None) -> None:
         task.process(batch, decoded)
 
@@ -94,9 +98,8 @@ class Loop:
                     committer.commit()
                     raise
                 if step or reader.has_ended:
-                    problem = assignment.problem()
-                    health.restored |= not problem
-                    health.beat((step[0].problem if step else None) or problem)
+                    health.restored = health.restored or not assignment.is_restoring()
+                    health.beat((step[0].problem if step else None) or assignment.problem())
                 if step and (task := held.get(step[0].task)) and not task.failure:
                     assignment.process(task, *step)
                     on_batch(step[0])

@@ -28,6 +28,8 @@ class Service:
     """What is being read: a topic, or files."""
     history: History | None = None
     challenger: Challenger | None = None
+    dead_letter_topic: str | None = None
+    """A group's, once it is known."""
     tasks: Tasks = field(default_factory=Tasks)
     counters: Counters = field(default_factory=Counters)
     commits: CommitFigures = field(default_factory=CommitFigures)

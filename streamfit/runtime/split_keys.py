@@ -1,13 +1,13 @@
 """Which model answers for a *split key*: one that has come in several partitions of a group.
 
 Each partition learns its own events, so such a key has a model in each. The one with the most
-events answers for the key, and the others are *outranked*.
+events answers for the key, and the others are *outranked*. Adding partitions moves keys for good,
+so most of the events from before that are *discounted*.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from streamfit.events import Ints
 from streamfit.model.models import Models
 from streamfit.model.table import Key
 from streamfit.sources.source import TaskId
@@ -23,13 +23,6 @@ class Rank(NamedTuple):
     @classmethod
     def of(cls, partition: TaskId, events: int) -> "Rank":
         return cls(events, -(partition or 0))
-
-
-def ranking_events(state: State) -> Ints:
-    """The events by which each model of a state is ranked, by index."""
-    assert state.models is not None
-    events: Ints = state.models.overview().events.copy()
-    return events
 
 
 class SplitKeys:
@@ -61,13 +54,26 @@ class SplitKeys:
         ranks: list[tuple[TaskId, Key, Rank]] = []
         for task, models in held.items() if self.keys else ():
             if split := self.keys.intersection(own[task]):
-                events = ranking_events(states[task])
-                ranks += [(task, k, Rank.of(task, int(events[models.index(k)]))) for k in split]
+                events, discounts = models.overview().events, states[task].metadata.discounts
+                for key in split:
+                    counted = int(events[models.index(key)]) - discounts.get(key or "", 0)
+                    ranks.append((task, key, Rank.of(task, counted)))
         for _, key, rank in ranks:
             best[key] = max(rank, best.get(key, rank))
         for task, key, rank in ranks:
             if rank < best[key]:
                 self.outranked[task].add(key)
+
+    def warning(self, elsewhere: Callable[[Key], Iterable[int]] = lambda key: ()) -> str:
+        """What to tell the user. `elsewhere` gives a key's partitions that are not here."""
+        key, states = min(self.keys, key=str), self._states.items()
+        here = (task or 0 for task, s in states if s.models and s.models.index(key) is not None)
+        places = " and ".join(map(str, sorted({*elsewhere(key), *here})))
+        count = f"{len(self.keys):,} split key{'s' * (len(self.keys) > 1)}"
+        return (
+            f"{count}: {key!r} has models in partitions {places}, and the one with the most events"
+            " answers. Unless partitions were added, check that all producers partition alike"
+        )
 
     def summaries(self) -> Iterator[dict[str, Any]]:
         """Those of the models that answer, made one at a time."""

@@ -33,6 +33,10 @@ class Task:
     def has_changed(self) -> bool:
         return self._changes != self._saved_changes
 
+    def mark_changed(self) -> None:
+        """Have the next commit include this task, though it may have read nothing."""
+        self._changes += 1
+
     def process(self, batch: Batch, decoded: Decoded | None) -> None:
         """Take one batch. The state and its position then agree, and can be committed."""
         metadata = self.state.metadata
@@ -45,7 +49,7 @@ class Task:
 
     def run_commands(self) -> None:
         if self.commands.waiting:
-            self._changes += 1
+            self.mark_changed()
             with self.pipeline.lock:
                 self.commands.run(self.state)
             if self.store is None:

@@ -1,7 +1,6 @@
 """`streamfit inspect`: show saved models, without disturbing a process that is using them."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,10 @@ from streamfit.config.kafka import KafkaOptions
 from streamfit.config.service import InspectOptions, PrintOptions
 from streamfit.errors import StreamfitError
 from streamfit.model.pooling import pooled
+from streamfit.runtime.split_keys import SplitKeys
 from streamfit.sinks.files import inert
 from streamfit.state import folder as state_folder
-from streamfit.state.state import State, model_summaries, summarise
+from streamfit.state.state import State, summarise
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +28,11 @@ def main(
     # The brokers may come from a file of options that is meant for other commands.
     in_kafka = "brokers" in given and not state_folder.checkpoint_file(path).is_file()
     states = _group_states(path, kafka) if in_kafka else [state_folder.load(path)]
+    split = SplitKeys({_partition(state): state for state in states})
+    if split.keys:
+        log.warning("%s", split.warning())
     if options.export:
-        _export(model_summaries(states), Path(options.export))
+        _export(split.summaries(), Path(options.export))
     if options.pooled:
         model_sets = [state.models for state in states if state.models is not None]
         if not model_sets:
@@ -37,17 +40,19 @@ def main(
         (terminal.print_json if printing.json else terminal.print_fit)(pooled(model_sets))
     else:
         summary = summarise(states, models=False)
-        terminal.print_summary(summary, model_summaries(states), printing.json)
+        terminal.print_summary(summary, split.summaries(), printing.json)
 
 
 def _group_states(name: str, kafka: KafkaOptions) -> list[State]:
     from streamfit.state.topic import read_all
 
-    states = [State.from_parts(parts) for parts in read_all(kafka, name)]
-    keys = Counter(key for state in states if state.models for key in state.models.keys())  # noqa: SIM118
-    if split := [key for key, count in keys.items() if count > 1]:
-        log.warning("%d keys, such as %r, have models in several partitions", len(split), split[0])
-    return states
+    return [State.from_parts(parts) for parts in read_all(kafka, name)]
+
+
+def _partition(state: State) -> int:
+    """That of a group's state. A partition whose first commit had no position has no models."""
+    topics = state.metadata.position.get("kafka", {}).values()
+    return next((int(number) for topic in topics for number in topic["offsets"]), -1)
 
 
 def _export(models: Iterable[dict[str, Any]], path: Path) -> None:

@@ -1,5 +1,6 @@
 """`streamfit run`: the loop over a Kafka topic, as a single process or as a worker of a group."""
 
+import contextlib
 import functools
 import math
 from dataclasses import dataclass, replace
@@ -18,9 +19,11 @@ from streamfit.kafka.publisher import Publisher
 from streamfit.kafka.settings import client_settings
 from streamfit.runtime.group.assignment import GroupAssignment
 from streamfit.runtime.group.group import Group
+from streamfit.runtime.group.outputs import OutputsChangedError, RequestedOutputs
 from streamfit.runtime.group.store import TopicStore
 from streamfit.runtime.loop import DecoderFactory
 from streamfit.runtime.task import Task
+from streamfit.sinks.sink import Sink
 from streamfit.sinks.topics import TopicSink, ensure_topics
 from streamfit.sources.kafka.offsets import check_start
 from streamfit.sources.kafka.source import KafkaSource
@@ -42,6 +45,8 @@ _SETTINGS_NOT_FOR_GROUPS = {
 }
 _SECONDS_FOR_PREDICTIONS = 1.0
 """A group's predictions are seen only once they are committed, so commits come sooner."""
+_NOTICE_NEW_PARTITIONS = "metadata_max_age_ms=2000"
+"""The group's leader assigns a new partition once it hears of it, by default within 5 minutes."""
 
 
 @dataclass(frozen=True)
@@ -69,15 +74,12 @@ def main(cluster: Cluster, options: SessionOptions, sharing: GroupOptions) -> No
             _run_alone(running, cluster)
         return
     _check_group_options(cluster, options)
-    dead_letters = cluster.topics.dead_letter_topic or topic_of(group, "dead-letters")
-    cluster = replace(cluster, topics=replace(cluster.topics, dead_letter_topic=dead_letters))
     cluster.check_topics(state_topic := sharing.state_topic or topic_of(group, "state"))
-    if cluster.topics.predictions_topic and "checkpoint_every" not in options.requested.given:
-        store = replace(options.store, checkpoint_every=_SECONDS_FOR_PREDICTIONS)
-        options = replace(options, store=store)
+    outputs = RequestedOutputs(group, cluster.topics, sharing.change_outputs)
+    dead_letters = cluster.topics.dead_letter_topic or topic_of(group, "dead-letters")
     with session(options, cluster.read.topic, dead_letter_topic=dead_letters) as running:
         try:
-            _run_in_group(running, cluster, group, state_topic)
+            _run_in_group(running, cluster, outputs, state_topic)
         except LostError as error:
             raise StreamfitError(
                 f"cannot start ({error}): check that Kafka's advertised listeners can be reached"
@@ -102,23 +104,45 @@ def _run_alone(running: Session, cluster: Cluster) -> None:
     running.run(source.batches, decoders)
 
 
-def _run_in_group(running: Session, cluster: Cluster, name: str, state_topic: str) -> None:
-    kafka, options, service = cluster.kafka, running.options, running.service
+def _run_in_group(
+    running: Session, cluster: Cluster, outputs: RequestedOutputs, state_topic: str
+) -> None:
+    kafka, options, service, name = cluster.kafka, running.options, running.service, outputs.group
     source = running.keep(KafkaSource(kafka, cluster.read, cluster.run.labels_topic))
     topic = StateTopic(kafka, state_topic, options.stop)
-    group = running.keep(Group(name, kafka, source, topic, options.requested, options.stop))
-    group.prepare(cluster.topics)
-    # Mistakes in the options show now, before the others are disturbed by a rebalance.
-    decoders = _decoders(running, cluster, blank := group.requested.fresh())
+    group = running.keep(
+        Group(name, kafka, source, topic, options.requested, outputs, options.stop)
+    )
+    group.prepare()
+    # Mistakes in the options show now, before they are recorded or cause a rebalance.
+    replace(cluster, topics=group.outputs_to_be()).check_topics(state_topic)
+    _decoders(running, cluster, blank := group.requested.fresh())
     running.transforms(blank.metadata)
+    topics = group.take_outputs()
 
-    def new_task(state: State, store: TopicStore) -> Task:
-        sinks = [TopicSink(store.transactions, cluster.topics, state.metadata.fields.target)]
+    def new_task(state: State, store: TopicStore, sinks: list[Sink]) -> Task:
         return service.new_task(state, store, sinks, running.transforms(state.metadata))
 
-    membership = running.keep(Membership(kafka, name, cluster.read.topic))
-    assignment = running.keep(GroupAssignment(group, membership, service, new_task))
-    running.run(source.batches, decoders, assignment)
+    watchful = replace(kafka, kafka_option=(_NOTICE_NEW_PARTITIONS, *kafka.kafka_option))
+    membership = running.keep(Membership(watchful, name, cluster.read.topic))
+    while True:
+        running.options, service.dead_letter_topic = (
+            _paced(options, topics),
+            topics.dead_letter_topic,
+        )
+        decoders = _decoders(running, replace(cluster, topics=topics), blank)
+        assignment = GroupAssignment(group, membership, service, new_task)
+        with contextlib.suppress(OutputsChangedError), contextlib.closing(assignment):
+            running.run(source.batches, decoders, assignment)
+            return
+        topics = group.take_outputs()
+
+
+def _paced(options: SessionOptions, topics: TopicOptions) -> SessionOptions:
+    if not topics.predictions_topic or "checkpoint_every" in options.requested.given:
+        return options
+    store = replace(options.store, checkpoint_every=_SECONDS_FOR_PREDICTIONS)
+    return replace(options, store=store)
 
 
 def _decoders(running: Session, cluster: Cluster, example: State) -> DecoderFactory:

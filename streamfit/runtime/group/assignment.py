@@ -10,18 +10,23 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from typing import TypeVar
 
 from streamfit.batches import Batch, Decoded
+from streamfit.config.service import TopicOptions
 from streamfit.errors import LostError, StreamfitError
 from streamfit.kafka.membership import Membership
 from streamfit.runtime.commits import THREADS, Committer
 from streamfit.runtime.group.group import Group
-from streamfit.runtime.group.keys import KeySet, refuse_split_keys
+from streamfit.runtime.group.keys import KeyReview, PartitionKeys
+from streamfit.runtime.group.outputs import OutputsChangedError
 from streamfit.runtime.group.store import TopicStore
 from streamfit.runtime.loop import Assignment
 from streamfit.runtime.service import Service
 from streamfit.runtime.task import Task
+from streamfit.sinks.sink import Sink
+from streamfit.sinks.topics import TopicSink
 from streamfit.state.state import State
 
 log = logging.getLogger(__name__)
@@ -30,7 +35,6 @@ Result = TypeVar("Result")
 
 _MOST_FAILURES = 20
 """In a row for one partition, while Kafka answers."""
-_COMPARE_SECONDS = 5
 
 
 class GroupAssignment(Assignment):
@@ -39,7 +43,7 @@ class GroupAssignment(Assignment):
         group: Group,
         membership: Membership,
         service: Service,
-        new_task: Callable[[State, TopicStore], Task],
+        new_task: Callable[[State, TopicStore, list[Sink]], Task],
     ) -> None:
         self._group, self._membership, self._service = group, membership, service
         self._new_task = new_task
@@ -48,39 +52,43 @@ class GroupAssignment(Assignment):
         """Those of the tasks, and of the partitions that are being taken."""
         self._failed_at: dict[int, float] = {}
         self._failures: Counter[int] = Counter()
-        self._compare_due = 0.0
+        self._keys = KeyReview(service.tasks, group.catalog)
+        self._partition_count = group.partitions.count
         self._arrange()
 
     def update(self, committer: Committer) -> None:
         self._membership.check()
         self._drop_failed()
-        self._group.check_partitions()
+        self._group.catalog.check()
+        if self._group.has_other_outputs:
+            committer.commit()
+            raise OutputsChangedError
         assigned = self._membership.assigned
         if revoked := self._tasks.keys() - (assigned or ()):
             if assigned is not None:
                 committer.commit([self._tasks[number] for number in revoked])
             self._release(revoked)
             log.info("gave up %s", _listed(revoked))
+        if self._group.outage:
+            return
+        self._follow_partitions()
         missing = [
             number
-            for number in sorted((assigned or set()) - self._tasks.keys())
+            for number in sorted(self._missing())
             # A worker that was evicted in its sleep must not take a partition from its new owner.
             if number not in self._failed_at
             or self._membership.confirmed_since(self._failed_at[number])
         ]
-        if self._group.outage:
-            return
         if missing:
             committer.commit()  # No transaction stays open through a long restore.
             self._take(missing)
-        elif time.monotonic() >= self._compare_due:
-            self._compare_with_others()
+        self._keys.tick()
 
     def problem(self) -> str | None:
-        if (assigned := self._membership.assigned) is None:
-            return self._group.outage or f"joining group {self._group.name}"
-        missing = assigned - self._tasks.keys()
-        return self._group.outage or (f"restoring {_listed(missing)}" if missing else None)
+        return self._reason_to_wait() or self._group.partitions.problem()
+
+    def is_restoring(self) -> bool:
+        return self._reason_to_wait() is not None
 
     def process(self, task: Task, batch: Batch, decoded: Decoded | None) -> None:
         try:
@@ -93,7 +101,7 @@ class GroupAssignment(Assignment):
             task.failure = error
 
     def may_commit(self) -> bool:
-        self._compare_keys()
+        self._keys.run()
         try:
             topics = self._group.topics_now()
         except LostError as error:
@@ -112,10 +120,23 @@ class GroupAssignment(Assignment):
         return not stale
 
     def is_finished(self, committer: Committer) -> bool:
-        if self.problem():
+        if self.is_restoring():
             return False
         committer.commit()
-        return self._compare_with_others()
+        try:
+            committed, readable = self._group.committed(), self._group.partitions.readable
+            ends = [(p, end) for p, end in self._group.source.stops.items() if p[1] < readable]
+            if not all(p in committed and committed[p].offset >= end for p, end in ends):
+                return False
+            if self._service.tasks.shares_keys:
+                self._group.catalog.catch_up()
+        except LostError as error:
+            log.warning("%s; trying again", error)
+            return False
+        if problem := self._group.partitions.problem():
+            raise StreamfitError(problem)
+        self._keys.run()
+        return True
 
     def close(self) -> None:
         """Leave the service with the tasks that have not failed, for its summary."""
@@ -124,6 +145,27 @@ class GroupAssignment(Assignment):
         finally:
             for store in self._stores.values():
                 store.transactions.close()
+
+    def _missing(self) -> set[int]:
+        """The partitions that are assigned and can be read, but have no task."""
+        readable = range(self._group.partitions.readable)
+        return {n for n in self._membership.assigned or () if n in readable} - self._tasks.keys()
+
+    def _reason_to_wait(self) -> str | None:
+        if self._group.outage or self._membership.assigned is None:
+            return self._group.outage or f"joining group {self._group.name}"
+        return f"restoring {_listed(missing)}" if (missing := self._missing()) else None
+
+    def _follow_partitions(self) -> None:
+        partitions = self._group.partitions
+        partitions.follow()
+        if (count := partitions.count) != self._partition_count:
+            self._partition_count = count
+            for task in self._tasks.values():
+                with self._service.tasks.lock:
+                    partitions.discount(task.state)
+                task.mark_changed()
+            self._arrange()
 
     def _take(self, numbers: list[int]) -> None:
         began, group = time.monotonic(), self._group
@@ -136,17 +178,33 @@ class GroupAssignment(Assignment):
         try:
             fenced = self._each(numbers, fence)
             group.load_definition()  # Any state that the last owners committed follows it.
+            group.catalog.catch_up()
+            if group.has_other_outputs:
+                raise OutputsChangedError
             states = self._each(fenced, lambda n: self._stores[n].restore(group.requested))
             group.refuse_lost_state([n for n in states if self._stores[n].was_empty])
             for number, state in states.items():
                 if state.metadata.schema and not group.schema:
                     group.propose(state.metadata.schema)
-                self._tasks[number] = self._new_task(state, self._stores[number])
+                self._tasks[number] = self._make_task(number, state)
         except LostError as error:
             self._lose(self._stores.keys() & numbers, error)
         self._arrange()
         if taken := self._tasks.keys() & numbers:
             log.info("took %s in %.1f s", _listed(taken), time.monotonic() - began)
+
+    def _make_task(self, number: int, state: State) -> Task:
+        group, store, lock = self._group, self._stores[number], self._service.tasks.lock
+        state.metadata.position = state.metadata.position or group.partitions.start_of(number)
+        group.partitions.discount(state)
+        publisher, topic = store.transactions, group.outputs.models_topic
+        target = state.metadata.fields.target
+        models = TopicSink(publisher, TopicOptions(models_topic=topic), target) if topic else None
+        keys = PartitionKeys(number, state, group.catalog, publisher, models, lock)
+        others = TopicSink(publisher, replace(group.outputs, models_topic=None), target)
+        task = self._new_task(state, store, [keys, others])
+        self._keys.held[number] = keys
+        return task
 
     def _each(self, numbers: Collection[int], job: Callable[[int], Result]) -> dict[int, Result]:
         """Do a job for several partitions at once. Those for which it fails are lost."""
@@ -188,6 +246,7 @@ class GroupAssignment(Assignment):
         """Forget partitions, and all of them that was not committed."""
         for number in self._stores.keys() & numbers:
             self._stores.pop(number).transactions.close()
+            self._keys.held.pop(number, None)
         dropped = [self._tasks.pop(number) for number in self._tasks.keys() & numbers]
         self._arrange()
         for task in dropped:
@@ -203,32 +262,10 @@ class GroupAssignment(Assignment):
                 self._group.give_features(number, task.state)
         for pipeline in (pipelines := [task.pipeline for task in self._tasks.values()]):
             pipeline.share_limits(pipelines)
-        tasks.shares_keys = len(self._tasks) < self._group.partitions
+        tasks.shares_keys = len(self._tasks) < self._group.partitions.count
         tasks.replace(dict(self._tasks.items()))
         self._membership.held = frozenset([*self._tasks, *self._stores])
-
-    def _key_sets(self) -> dict[int, KeySet]:
-        return {number: store.keys for number, store in self._stores.items()}
-
-    def _compare_keys(self) -> None:
-        for number, task in self._tasks.items():
-            if new := self._stores[number].keys.update(task.state.models):
-                refuse_split_keys(number, new, self._key_sets())
-
-    def _compare_with_others(self) -> bool:
-        """Compare keys with the other workers. Returns whether all have committed their ends."""
-        self._compare_due = time.monotonic() + _COMPARE_SECONDS
-        try:
-            committed = self._group.committed()
-        except LostError as error:
-            log.warning("%s; trying again", error)
-            return False
-        held = self._key_sets()
-        for (_, number), entry in committed.items():
-            if number not in held:
-                refuse_split_keys(number, (entry.metadata or "").split()[1:], held)
-        stops = self._group.source.stops.items()
-        return all(p in committed and committed[p].offset >= end for p, end in stops)
+        self._keys.run()
 
 
 def _listed(numbers: Collection[int]) -> str:

@@ -6,6 +6,7 @@ not given come from there, and ones that contradict it are refused.
 """
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -21,19 +22,26 @@ from streamfit.kafka.clients import Topic
 from streamfit.kafka.membership import GroupQueries
 from streamfit.kafka.publisher import Publisher
 from streamfit.kafka.transactions import Transactions, with_quick_retries
-from streamfit.runtime.group.keys import MARK
-from streamfit.runtime.group.store import TopicStore
+from streamfit.runtime.group.catalog import Catalog
+from streamfit.runtime.group.outputs import RequestedOutputs, spelled
+from streamfit.runtime.group.partitions import Partitions
+from streamfit.runtime.group.store import MARK, TopicStore
 from streamfit.sinks.topics import ensure_topics
 from streamfit.sources.kafka.source import KafkaSource
 from streamfit.state.state import Metadata, OptionsDifferError, RequestedOptions, State
 from streamfit.state.topic import StatePartition, StateTopic
+
+log = logging.getLogger(__name__)
 
 
 class Definition(msgspec.Struct, rename={"metadata": "head"}):
     group: str
     topics: tuple[str, ...]
     partitions: int
+    """The input's count when the group began."""
     metadata: Metadata
+    fixes_outputs: bool = False
+    """Whether the group lacks any output that is not recorded. Earlier releases recorded none."""
 
 
 class Group:
@@ -44,38 +52,72 @@ class Group:
         source: KafkaSource,
         state_topic: StateTopic,
         requested: RequestedOptions,
+        outputs: RequestedOutputs,
         stop: threading.Event,
     ) -> None:
         self.name, self.source, self.state_topic = name, source, state_topic
         self.requested = requested
         self.schema: Schema | None = None
         """The group's features, once they are known here."""
+        self.partitions = Partitions(kafka, source, state_topic.name)
         self._kafka, self._stop = kafka, stop
-        counts = {name: topic.partitions for name, topic in source.monitor.snapshot.topics.items()}
-        if len(set(counts.values())) > 1:
-            found = " and ".join(f"{name} has {count}" for name, count in counts.items())
-            raise StreamfitError(
-                f"{found} partitions, so labels would miss their features: give both topics"
-                " the same partition count and the same message keys"
-            )
-        self.partitions = max(counts.values())
+        self._requested_outputs, self._fixes_outputs = outputs, False
+        self._resources = contextlib.ExitStack()
         self._queries = GroupQueries(kafka, name)
-        self.close = self._queries.close
+        self._resources.callback(self._queries.close)
+        self.close = self._resources.close
 
-    def prepare(self, outputs: TopicOptions) -> None:
-        """Make or check all the topics that the group writes to."""
-        state, needed = self.state_topic.name, self.partitions + 1
-        with contextlib.closing(Publisher(with_quick_retries(self._kafka))) as publisher:
-            made = self.state_topic.ensure(publisher, needed)
-            self.load_definition()
-            if made.partitions != needed:
+    def prepare(self) -> None:
+        """Make or check the state topic, and read what it says of the group."""
+        state, partitions = self.state_topic.name, self.partitions
+        needed = max(partitions.counts.values()) + 1
+        with self._publisher() as publisher:
+            self._state_destination = self.state_topic.ensure(publisher, needed)
+        partitions.with_state = self._state_destination.partitions - 1
+        self.catalog = Catalog(self.state_topic, self._stop)
+        self._resources.callback(self.catalog.close)
+        self.load_definition()
+        if self.schema is None and not self.committed():
+            if mismatch := partitions.mismatch():
+                raise StreamfitError(mismatch)
+            if partitions.with_state < partitions.count:
                 raise StreamfitError(
-                    f"topic {state} has {made.partitions} partitions, but needs one more than the"
-                    f" partition count of {self.source.topics[0]}, so {needed}:"
-                    " delete it if it holds no state"
+                    f"topic {state} has {partitions.with_state + 1} partitions, but needs one more"
+                    f" than the partition count of {self.source.topics[0]}, so {needed}:"
+                    " add them, or delete it if it holds no state"
                 )
-            self._destinations = {state: made} | ensure_topics(publisher, outputs)
+        elif self.schema is None:
+            partitions.original = min(partitions.count, partitions.with_state)
         self._state_topic_id = self._queries.topics([state])[state].id
+        self.catalog.catch_up()
+
+    def outputs_to_be(self) -> TopicOptions:
+        """The group's outputs once this worker's are recorded. Raises if it has no say."""
+        recorded, requested = self.catalog.outputs, self._requested_outputs
+        return requested.resolve({**recorded, **requested.to_record(recorded, self._fixes_outputs)})
+
+    def take_outputs(self) -> TopicOptions:
+        """Record what this worker was given, and make the group's output topics if need be."""
+        catalog, requested = self.catalog, self._requested_outputs
+        with self._publisher() as publisher:
+            if news := requested.to_record(catalog.outputs, self._fixes_outputs):
+                ensure_topics(publisher, requested.resolve(news))
+                catalog.record_outputs(publisher, news, requested.change)
+                requested.to_record(
+                    catalog.outputs, is_fixed=True
+                )  # Another may have been quicker.
+            # From now on this worker follows the group.
+            self._requested_outputs = replace(requested, topics=TopicOptions())
+            self.outputs = requested.resolve(catalog.outputs)
+            made = ensure_topics(publisher, self.outputs)
+        self._destinations = {self.state_topic.name: self._state_destination} | made
+        log.info("group %s has %s", self.name, spelled(self.outputs))
+        return self.outputs
+
+    @property
+    def has_other_outputs(self) -> bool:
+        """Whether they have been changed since `take_outputs`."""
+        return self._requested_outputs.resolve(self.catalog.outputs) != self.outputs
 
     @property
     def outage(self) -> str | None:
@@ -98,10 +140,6 @@ class Group:
                     " holds no state for it: check --state-topic, or start a new --group"
                 )
 
-    def check_partitions(self) -> None:
-        for name, topic in self.source.monitor.snapshot.topics.items():
-            _check_count(name, self.partitions, topic.partitions)
-
     def topics_now(self) -> dict[str, Topic]:
         """Ask the cluster for the input's topics, and check that the group can go on with them."""
         topics = self._queries.topics([*self.source.topics, self.state_topic.name])
@@ -110,8 +148,6 @@ class Group:
                 f"topic {self.state_topic.name} was deleted and recreated:"
                 " start again under a new --group"
             )
-        for name, topic in topics.items():
-            _check_count(name, self.partitions, topic.partitions)
         return topics
 
     def load_definition(self) -> None:
@@ -122,7 +158,7 @@ class Group:
     def propose(self, schema: Schema) -> None:
         """Make these the group's features, unless another worker has been quicker."""
         metadata = Metadata(self.requested.model, self.requested.fields, schema)
-        ours = Definition(self.name, self.source.topics, self.partitions, metadata)
+        ours = Definition(self.name, self.source.topics, self.partitions.original, metadata, True)
         self._accept(self.state_topic.propose(msgspec.json.encode(ours)))
 
     def give_features(self, number: int, state: State) -> None:
@@ -142,7 +178,6 @@ class Group:
             )
         if theirs.topics != self.source.topics:
             raise self._disagreement(f"it reads {' and '.join(theirs.topics)}")
-        _check_count(theirs.topics[0], theirs.partitions, self.partitions)
         if theirs.metadata.fields.key != self.requested.fields.key:
             raise self._disagreement(f"its key is {' and '.join(theirs.metadata.fields.key)}")
         try:
@@ -150,18 +185,14 @@ class Group:
         except OptionsDifferError as error:
             raise self._disagreement(error.difference) from None
         self.requested = replace(self.requested, model=metadata.model, fields=metadata.fields)
-        self.schema = metadata.schema
+        self.schema, self._fixes_outputs = metadata.schema, theirs.fixes_outputs
+        self.partitions.original = theirs.partitions
+
+    def _publisher(self) -> contextlib.closing[Publisher]:
+        return contextlib.closing(Publisher(with_quick_retries(self._kafka), self._stop))
 
     def _disagreement(self, what: str) -> StreamfitError:
         return StreamfitError(
             f"this worker disagrees with group {self.name}, as {what}:"
             " give all workers the same options, or start a new --group"
-        )
-
-
-def _check_count(topic: str, before: int, now: int) -> None:
-    if before != now:
-        raise StreamfitError(
-            f"the partition count of {topic} changed from {before} to {now}, so keys have moved"
-            " away from their models: start again under a new --group"
         )

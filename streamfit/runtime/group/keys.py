@@ -1,59 +1,189 @@
-"""Noticing a key that comes in two partitions, which would train two half models.
+"""Finding the keys that have a model in several partitions, whichever workers hold them.
 
-Among a worker's own partitions every key is compared. For the others, each commit leaves a note
-with the group's offsets: the least few hashes of the partition's keys. A producer that spreads keys
-over partitions is thus found out even when no worker holds two of them.
+Each partition lists its keys in the catalog, in the transaction that commits their models. A key's
+count of events is listed anew when it has doubled, and at every change while the key is split. So
+a listed count is never too high, and the model with the most events always knows that it answers.
 """
 
-import hashlib
-import heapq
-from collections.abc import Collection, Mapping
+import logging
+import time
 
-from streamfit.errors import StreamfitError
-from streamfit.model.models import Models
+import numpy as np
+from xxhash import xxh3_64_intdigest
 
-MARK = "streamfit"
-"""The first word of every note."""
-_SAMPLE = 100
-"""Kafka takes 4,096 bytes in a note."""
+from streamfit.events import Ints
+from streamfit.kafka.publisher import Publisher
+from streamfit.model.table import Key
+from streamfit.runtime.group.catalog import ENTRY, PAGE, Catalog, Entries, KeyIndex
+from streamfit.runtime.lock import FairLock
+from streamfit.runtime.split_keys import Rank, SplitKeys
+from streamfit.runtime.tasks import Tasks
+from streamfit.sinks.sink import Changes, Sink
+from streamfit.state.state import Metadata, State
+
+log = logging.getLogger(__name__)
+
+_SECONDS, _SHARE_OF_TIME = 1.0, 0.01
+"""Reviews between commits are at least this far apart, and take at most this much."""
+
+Rivals = dict[Key, dict[int, int]]
+"""For some keys, the listed events of their models in other partitions, by partition."""
 
 
-class KeySet:
-    """The keys of one partition's models."""
+class PartitionKeys(Sink):
+    """One task's keys. It lists them, and passes the models that answer on to `models_sink`."""
 
-    def __init__(self) -> None:
-        self.by_hash: dict[str, str | None] = {}
+    def __init__(
+        self,
+        partition: int,
+        state: State,
+        catalog: Catalog,
+        publisher: Publisher,
+        models_sink: Sink | None,
+        lock: FairLock,
+    ) -> None:
+        self.rivals: Rivals = {}
+        self._partition, self._state, self._catalog = partition, state, catalog
+        self._publisher, self._models_sink, self._lock = publisher, models_sink, lock
+        self._entries, self._listed = np.empty(0, ENTRY), catalog.keys_of(partition).copy()
         self._newest = -1
+        self._stale_pages: list[int] = []
+        self._outranked: set[Key] = set()
+        self._to_publish: set[Key] = set()
+        self._counted: dict[Key, int] = {}
+        """The events of each model that are no news: restored, or counted as outranked."""
+        if (models := state.models) is not None:
+            self._counted = dict(zip(models.keys(), models.overview().events.tolist(), strict=True))
 
-    def update(self, models: Models | None) -> Collection[str]:
-        """Catch up with the models, and return the hashes that are new."""
-        if models is None:
-            return ()
-        serials = models.serials
-        known = int(serials.searchsorted(self._newest, "right"))
-        if known < len(self.by_hash):  # Some were deleted.
-            self.by_hash, known = {}, 0
-        if known == len(serials):
-            return ()
-        new = {_hash(key): key for key in models.keys()[known:]}
-        self.by_hash |= new
-        self._newest = int(serials[-1])
-        return new
+    @property
+    def has_news(self) -> bool:
+        """Whether there is something to commit, even if the task has learned nothing."""
+        return bool(self._stale_pages or self._to_publish)
 
-    def note(self) -> str:
-        return " ".join([MARK, *heapq.nsmallest(_SAMPLE, self.by_hash)])
-
-
-def refuse_split_keys(partition: int, hashes: Collection[str], held: Mapping[int, KeySet]) -> None:
-    for other, keys in held.items():
-        if other != partition and (both := keys.by_hash.keys() & hashes):
-            first, second = sorted((partition, other))
-            raise StreamfitError(
-                f"key {keys.by_hash[min(both)]!r} comes in partitions {first} and {second}, which"
-                " would train two half models: make all producers partition alike by the message"
-                " key, and start a new --group from after that"
+    def find_rivals(self, index: KeyIndex) -> None:
+        if (models := self._state.models) is None:
+            return
+        keys = models.keys()
+        self._hash_new_keys(keys, models.serials)
+        hashes = self._entries["hash"]
+        starts, ends = index.hashes.searchsorted(hashes), index.hashes.searchsorted(hashes, "right")
+        others = np.concatenate([[0], (index.partitions != self._partition).cumsum()])
+        rivals: Rivals = {}
+        for row in np.flatnonzero(others[ends] > others[starts]).tolist():
+            places = slice(starts[row], ends[row])
+            listed = zip(
+                index.partitions[places].tolist(), index.events[places].tolist(), strict=True
             )
+            rivals[keys[row]] = {p: events for p, events in listed if p != self._partition}
+        if self._models_sink:
+            # A rival that did not know its rank may have been published, over this one's model.
+            both = rivals.keys() | self.rivals.keys()
+            self._to_publish |= {key for key in both if rivals.get(key) != self.rivals.get(key)}
+        self.rivals = rivals
+
+    def settle(self, split: SplitKeys) -> int:
+        """Follow `find_rivals` with the ranking. Returns the news of outranked events."""
+        if (models := self._state.models) is None:
+            return 0
+        self._outranked = split.outranked[self._partition]
+        self._to_publish -= self._outranked
+        events, news = models.overview().events, 0
+        for key in self._outranked:
+            before, self._counted[key] = self._counted.get(key, 0), int(events[models.index(key)])
+            news += max(0, self._counted[key] - before)
+        self._entries["events"] = events
+        for key, discount in self._state.metadata.discounts.items():
+            if (index := models.index(key)) is not None:
+                self._entries["events"][index] -= discount
+        rows = [row for row in map(models.index, split.keys) if row is not None]
+        self._stale_pages = _stale_pages(self._listed, self._entries, rows)
+        return news
+
+    def flush(self, metadata: Metadata, changes: Changes) -> None:
+        if self._stale_pages:
+            self._listed = np.resize(self._listed, len(self._entries))
+            pages = {n: self._entries[n * PAGE : (n + 1) * PAGE] for n in self._stale_pages}
+            for number, page in pages.items():
+                self._listed[number * PAGE : (number + 1) * PAGE] = page
+            self._catalog.send_keys(self._publisher, self._partition, pages)
+            self._stale_pages = []
+        if self._models_sink:
+            self._models_sink.flush(metadata, self._answering(changes))
+
+    def _answering(self, changes: Changes) -> Changes:
+        models, again, self._to_publish = self._state.models, self._to_publish, set()
+        for key, summary in changes:
+            again.discard(key)
+            if key not in self._outranked:
+                yield key, summary
+        for key in again:
+            if models is not None and models.index(key) is not None:
+                with self._lock:
+                    summary = models.summary(key)
+                yield key, summary
+
+    def _hash_new_keys(self, keys: list[Key], serials: Ints) -> None:
+        known = int(serials.searchsorted(self._newest, "right"))
+        if known < len(self._entries):  # Some were deleted.
+            known = 0
+        new = [(xxh3_64_intdigest((key or "").encode()), 0) for key in keys[known:]]
+        self._entries = np.concatenate([self._entries[:known], np.array(new, ENTRY)])
+        self._newest = int(serials.max(initial=-1))
 
 
-def _hash(key: str | None) -> str:
-    return hashlib.blake2b(ascii(key).encode(), digest_size=8).hexdigest()
+def _stale_pages(listed: Entries, entries: Entries, split_rows: list[int]) -> list[int]:
+    common = min(len(listed), len(entries))
+    old, new = listed[:common], entries[:common]
+    most = 2 * old["events"]
+    exact = [row for row in split_rows if row < common]
+    most[exact] = old["events"][exact]
+    is_stale = np.ones(max(len(listed), len(entries)), bool)
+    is_stale[:common] = (
+        (old["hash"] != new["hash"]) | (new["events"] < old["events"]) | (new["events"] > most)
+    )
+    pages: list[int] = np.unique(np.flatnonzero(is_stale) // PAGE).tolist()
+    return pages
+
+
+class KeyReview:
+    """Ranks a worker's models against each other, and against those in the catalog."""
+
+    def __init__(self, tasks: Tasks, catalog: Catalog) -> None:
+        self.held: dict[int, PartitionKeys] = {}
+        """Those of each task."""
+        self._tasks, self._catalog = tasks, catalog
+        self._index: KeyIndex | None = None
+        self._due, self._warned_of = 0.0, 0
+
+    def tick(self) -> None:
+        """Review if it is time, and if anything has been learned or listed."""
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + _SECONDS
+        if self._catalog.key_index() is not self._index or any(t.has_changed for t in self._tasks):
+            self.run()
+
+    def run(self) -> None:
+        """A commit needs this just before it."""
+        began, held = time.thread_time(), self.held
+        tasks, self._index = self._tasks, self._catalog.key_index()
+        elsewhere: dict[Key, Rank] = {}
+        for keys in held.values():
+            keys.find_rivals(self._index)
+            for key, rivals in keys.rivals.items():
+                if ranks := [Rank.of(p, events) for p, events in rivals.items() if p not in held]:
+                    elsewhere[key] = max(ranks)
+        with tasks.lock:
+            tasks.ranks_elsewhere = elsewhere
+        split = tasks.split_keys()
+        for number, keys in held.items():
+            tasks.outranked_events += keys.settle(split)
+            if keys.has_news:
+                tasks.by_id[number].mark_changed()
+        if len(split.keys) > 2 * self._warned_of:
+            self._warned_of = len(split.keys)
+            log.warning("%s", split.warning(self._listed_partitions))
+        self._due = time.monotonic() + max(_SECONDS, (time.thread_time() - began) / _SHARE_OF_TIME)
+
+    def _listed_partitions(self, key: Key) -> list[int]:
+        return [number for keys in self.held.values() for number in keys.rivals.get(key, ())]

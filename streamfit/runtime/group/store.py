@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from streamfit.kafka.transactions import Transactions
-from streamfit.runtime.group.keys import KeySet
 from streamfit.sources.kafka.offsets import offsets_in
 from streamfit.state.state import RequestedOptions, State
 from streamfit.state.topic import StatePartition
+
+MARK = "streamfit"
+"""The note on the offsets that a worker commits, which tells them from another program's."""
 
 
 class TopicStore:
@@ -15,7 +17,7 @@ class TopicStore:
     transactional = True
 
     def __init__(self, partition: StatePartition, transactions: Transactions, group: str) -> None:
-        self.transactions, self.keys = transactions, KeySet()
+        self.transactions = transactions
         self.was_empty = True
         self._partition, self._group = partition, group
         self._is_first_commit = True
@@ -33,5 +35,5 @@ class TopicStore:
         # The topic may hold an older format, or a state that gave way to other options.
         whole, self._is_first_commit = self._is_first_commit, False
         self._partition.write(self.transactions, state.parts(None if whole else changed), whole)
-        offsets, note = offsets_in(state.metadata.position), self.keys.note()
-        return lambda: self.transactions.commit(self._group, offsets, note)
+        offsets = offsets_in(state.metadata.position)
+        return lambda: self.transactions.commit(self._group, offsets, MARK)

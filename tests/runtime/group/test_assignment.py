@@ -14,7 +14,7 @@ from kafka import TopicPartition, errors
 from streamfit.errors import LostError, StoppedError
 from streamfit.kafka.internals import BatchConsumer, BatchProducer
 from streamfit.runtime.group.assignment import GroupAssignment
-from streamfit.runtime.group.keys import KeySet
+from streamfit.runtime.group.keys import PartitionKeys
 from streamfit.runtime.group.store import TopicStore
 from streamfit.runtime.service import Service
 from streamfit.runtime.task import Task
@@ -146,7 +146,7 @@ def test_late_word_of_lost_records_in_a_partition_that_has_gone_is_ignored(group
 
 def test_a_batch_costs_no_look_at_the_keys_of_every_partition(broker):
     looks = []
-    with Group(broker, 12) as group, after(KeySet, "update", lambda *_: looks.append(1)):
+    with Group(broker, 12) as group, after(PartitionKeys, "settle", lambda *_: looks.append(1)):
         group.send(240, keys=12)
         assert group.run().summary["events"]["learned"] == 240
     assert len(looks) < 12 * 12

@@ -249,13 +249,6 @@ def test_an_unfit_state_topic_is_refused(group, broker, partitions, policy, word
     assert words in group.run().error
 
 
-def test_a_new_partition_count_is_refused(group, broker):
-    group.send(20)
-    assert group.run().code == 0
-    broker.add_partitions(group.topic, 3)
-    assert "changed from 2 to 3" in group.run().error
-
-
 def test_a_gap_and_a_recreated_topic_stop_the_group_until_they_are_accepted(group, broker):
     group.send(20)
     assert group.run().code == 0
@@ -268,15 +261,6 @@ def test_a_gap_and_a_recreated_topic_stop_the_group_until_they_are_accepted(grou
     group.send(100)
     assert "recreated" in group.run().error
     assert group.run("--skip-gaps").summary["events"]["learned"] == 136
-
-
-def test_a_key_in_two_partitions_stops_the_worker(group, broker):
-    group.send(20)
-    assert group.run().code == 0
-    before = group.models()
-    broker.fill(group.topic, [Record({"x": {"a": 1, "b": 1}, "y": 1}, b"m0", 1)])
-    assert "'m0' comes in partitions 0 and 1" in group.run().error
-    assert group.models() == before
 
 
 def test_a_damaged_or_deleted_state_is_no_fresh_start(group, broker):

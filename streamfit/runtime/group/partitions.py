@@ -1,0 +1,109 @@
+"""The partitions of a group's topics, to which more may be added at any time.
+
+Partition p can be read once the input and its labels both have it, and the state topic has p + 1.
+A group adds to its state topic by itself, and goes on with what it can read meanwhile.
+"""
+
+import contextlib
+import logging
+import time
+
+import kafka
+from kafka import errors
+
+from streamfit.config.kafka import KafkaOptions
+from streamfit.errors import StreamfitError
+from streamfit.kafka.clients import connect, describe
+from streamfit.sources.kafka.source import KafkaSource
+from streamfit.sources.source import Position
+from streamfit.state.state import State
+
+log = logging.getLogger(__name__)
+
+HEAD_START = 1000
+"""The most events that count in a model's rank from before partitions were added."""
+_RETRY_SECONDS = 5
+
+
+class Partitions:
+    def __init__(self, kafka: KafkaOptions, source: KafkaSource, state_topic: str) -> None:
+        self._kafka, self._source, self._state_topic = kafka, source, state_topic
+        self.original = self.count
+        """How many the input had when the group began."""
+        self.with_state = 0
+        """How many the state topic has room for."""
+        self._refusal: str | None = None
+        self._retry_due = 0.0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: t.partitions for name, t in self._source.monitor.snapshot.topics.items()}
+
+    @property
+    def count(self) -> int:
+        return self.counts[self._source.topics[0]]
+
+    @property
+    def readable(self) -> int:
+        return min(self.with_state, *self.counts.values())
+
+    def mismatch(self) -> str | None:
+        if len(set((counts := self.counts).values())) == 1:
+            return None
+        found = " and ".join(f"{name} has {count}" for name, count in counts.items())
+        return (
+            f"{found} partitions, so labels would miss their features: give both topics"
+            " the same partition count and the same message keys"
+        )
+
+    def problem(self) -> str | None:
+        """Why some partitions cannot be read, until somebody acts."""
+        return self.mismatch() or self._refusal
+
+    def follow(self) -> None:
+        """Check the counts, and make room in the state topic for any new partitions."""
+        for name, count in self.counts.items():
+            if count < self.original:
+                raise StreamfitError(
+                    f"the partition count of {name} changed from {self.original} to {count}, so"
+                    " some models have no partition: add the rest, or start a new --group"
+                )
+        if (count := self.count) > self.with_state and time.monotonic() >= self._retry_due:
+            try:
+                self.with_state, self._refusal = self._grow_state_topic(count + 1) - 1, None
+            except (errors.KafkaError, StreamfitError) as error:
+                self._retry_due = time.monotonic() + _RETRY_SECONDS
+                self._refusal = (
+                    f"{self._source.topics[0]} now has {count} partitions, but {self._state_topic}"
+                    f" cannot be given {count + 1} ({error}): add them, or grant this user Alter"
+                )
+
+    def start_of(self, number: int) -> Position:
+        """An added partition is read from its start, since `--from` was meant for the others."""
+        if number < self.original:
+            return {}
+        topics = self._source.monitor.snapshot.topics.items()
+        return {"kafka": {name: {"id": t.id, "offsets": {str(number): 0}} for name, t in topics}}
+
+    def discount(self, state: State) -> None:
+        """Cut the ranks of a state's models, if partitions were added since it was last used.
+
+        Keys have then moved. Their old models would otherwise answer until the new ones had learned
+        as much, which takes as long as the group has lived.
+        """
+        metadata, models, count = state.metadata, state.models, self.count
+        before = metadata.partitions or self.original
+        metadata.partitions = max(before, count)
+        if count > before and models is not None:
+            events = zip(models.keys(), models.overview().events.tolist(), strict=True)
+            metadata.discounts = {k or "": n - HEAD_START for k, n in events if n > HEAD_START}
+
+    def _grow_state_topic(self, needed: int) -> int:
+        name = self._state_topic
+        with connect(kafka.KafkaAdminClient, self._kafka) as admin:
+            if (count := describe(admin, [name])[name].partitions) >= needed:
+                return count
+            with contextlib.suppress(errors.InvalidPartitionsError):  # Another worker was quicker.
+                admin.create_partitions({name: needed})
+                log.info("gave topic %s %d partitions", name, needed)
+        return needed
