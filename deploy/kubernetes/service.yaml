@@ -5,6 +5,8 @@ metadata:
   name: streamfit
 spec:
   clusterIP: None
+  # No worker is ready while Kafka is down, which is when Prometheus most needs to find them.
+  publishNotReadyAddresses: true
   ports:
     - name: http
       port: 8000

@@ -25,6 +25,7 @@ from click.core import ParameterSource
 from streamfit.config import fields, files, fit, kafka, model, registry, service, web
 from streamfit.config.group import GroupOptions
 from streamfit.errors import StreamfitError
+from streamfit.runtime.health import StoppedWhileCompilingError
 
 
 class Command(NamedTuple):
@@ -254,6 +255,9 @@ def main() -> None:
         _fail(f"{error.format_message()} (see --help)", 2)
     except click.Abort:
         _fail("interrupted", 130)
+    except StoppedWhileCompilingError:
+        logging.getLogger(__name__).info("stopped while compiling, so nothing was read")
+        os._exit(0)  # The usual exit would tear LLVM down under the thread that is using it.
     except StreamfitError as error:
         _fail(str(error), 1)
     except OSError as error:

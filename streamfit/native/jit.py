@@ -70,6 +70,11 @@ def step(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
 
 
+def cache_misses() -> int:
+    """How many kernels this process has begun to compile."""
+    return _Cache.misses
+
+
 def _cached(function: Function, **options: Any) -> Function:
     compiled = numba.njit(**_OPTIONS, **options)(function)
     compiled._cache = _Cache(function)
@@ -144,6 +149,8 @@ def _cache_root() -> Path:
 class _Cache(NullCache):  # type: ignore[misc]
     """A file for each signature of a kernel: a checksum, and then the pickled machine code."""
 
+    misses = 0
+
     def __init__(self, function: Callable[..., Any]) -> None:
         layer = Path(inspect.getfile(function)).parents[max(0, function.__module__.count(".") - 2)]
         self._folder = _cache_root() / _digest(layer)
@@ -167,6 +174,7 @@ class _Cache(NullCache):  # type: ignore[misc]
                 # numba would import its whole compiler here, which takes longer than a short run.
                 rtsys.initialize(context)
                 return CompileResult._rebuild(context, *pickle.loads(code))
+        _Cache.misses += 1
         _announce()
         context.refresh()
         return None

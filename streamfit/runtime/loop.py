@@ -67,6 +67,7 @@ class Loop:
         """
         tasks = self.service.tasks
         committer = Committer(tasks, commit_every, self.service.commits, self.assignment.may_commit)
+        self.service.health.is_looping = True
         try:
             # The lengths of the output files must be on disk before any row is added.
             committer.commit()

@@ -48,11 +48,13 @@ class Service:
 
     def unready(self) -> str | None:
         """Why the service is not ready, if it is not."""
+        if self.health.is_compiling:
+            return "compiling the kernels"
         if not self.health.restored:
             return "restoring the state"
         if self.counters.rejects_in_a_row >= REJECTS_UNTIL_UNREADY:
             return f"the last {REJECTS_UNTIL_UNREADY:,} events were all rejected"
-        return self.health.problem
+        return self.health.problem or self.health.silence()
 
     def summary(self, models: bool = True) -> dict[str, Any]:
         summary = summarise([task.state for task in self.tasks], models=False)

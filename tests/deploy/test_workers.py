@@ -23,10 +23,21 @@ def test_the_image_compiles_every_kernel_ahead():
     assert done.returncode == 0, done.stderr
 
 
+def built_manifests():
+    built = yaml.safe_load_all(output_of("kustomize", "build", "deploy/kubernetes"))
+    return {manifest["kind"]: manifest for manifest in built}
+
+
+def test_the_service_lists_workers_that_are_not_ready():
+    manifests = built_manifests()
+    service, pod = manifests["Service"]["spec"], manifests["Deployment"]["spec"]["template"]
+    assert service["clusterIP"] == "None" and service["publishNotReadyAddresses"] is True
+    assert service["selector"].items() <= pod["metadata"]["labels"].items()
+
+
 def worker_manifest():
     """The worker's container, and its variables."""
-    built = yaml.safe_load_all(output_of("kustomize", "build", "deploy/kubernetes"))
-    manifests = {manifest["kind"]: manifest for manifest in built}
+    manifests = built_manifests()
     [container] = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
     return container, manifests["ConfigMap"]["data"]
 

@@ -17,6 +17,7 @@ from streamfit.config.kafka import KafkaOptions, ReadOptions
 from streamfit.config.service import DemoOptions
 from streamfit.kafka.embedded import embedded_broker
 from streamfit.kafka.publisher import Publisher
+from streamfit.runtime.warm_up import warm_up
 from streamfit.sources.kafka.source import KafkaSource
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,9 @@ def main(options: DemoOptions, common: SessionOptions) -> None:
             try:
                 read = ReadOptions(options.topic, skip_gaps=True)
                 source, state = running.keep(KafkaSource(kafka, read)), running.restore()
-                running.start_task(state, running.transforms(state.metadata))
+                transforms = running.transforms(state.metadata)
+                warm_up(running.service.health, stop, transforms, kafka=True)
+                running.start_task(state, transforms)
                 running.run(source.batches, decoder_for)
             finally:
                 stop.set()

@@ -23,6 +23,7 @@ from streamfit.runtime.group.outputs import OutputsChangedError, RequestedOutput
 from streamfit.runtime.group.store import TopicStore
 from streamfit.runtime.loop import DecoderFactory
 from streamfit.runtime.task import Task
+from streamfit.runtime.warm_up import warm_up
 from streamfit.sinks.sink import Sink
 from streamfit.sinks.topics import TopicSink, ensure_topics
 from streamfit.sources.kafka.offsets import check_start
@@ -98,6 +99,7 @@ def _run_alone(running: Session, cluster: Cluster) -> None:
         publisher = running.keep(Publisher(cluster.kafka, stop, math.inf, on_wait=beat))
         ensure_topics(publisher, cluster.topics)
         sinks.append(TopicSink(publisher, cluster.topics, state.metadata.fields.target))
+    warm_up(running.service.health, running.options.stop, transforms, kafka=True)
     assert running.store
     running.store.on_commit = source.saved
     running.start_task(state, transforms, sinks)
@@ -117,8 +119,9 @@ def _run_in_group(
     # Mistakes in the options show now, before they are recorded or cause a rebalance.
     replace(cluster, topics=group.outputs_to_be()).check_topics(state_topic)
     _decoders(running, cluster, blank := group.requested.fresh())
-    running.transforms(blank.metadata)
+    transforms = running.transforms(blank.metadata)
     topics = group.take_outputs()
+    warm_up(service.health, options.stop, transforms, kafka=True)
 
     def new_task(state: State, store: TopicStore, sinks: list[Sink]) -> Task:
         return service.new_task(state, store, sinks, running.transforms(state.metadata))
