@@ -1,7 +1,6 @@
 """`streamfit run`: the loop over a Kafka topic, as a single process or as a worker of a group."""
 
 import contextlib
-import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -12,6 +11,7 @@ from streamfit.config.group import GroupOptions, topic_of
 from streamfit.config.kafka import KafkaOptions, ReadOptions
 from streamfit.config.registry import RegistryOptions
 from streamfit.config.service import RunOptions, TopicOptions
+from streamfit.decoding.decoder import Decoder
 from streamfit.decoding.plan import KEY, PARTITION
 from streamfit.errors import LostError, StoppedError, StreamfitError
 from streamfit.kafka.membership import Membership
@@ -29,7 +29,7 @@ from streamfit.sinks.topics import TopicSink, ensure_topics
 from streamfit.sources.kafka.offsets import check_start
 from streamfit.sources.kafka.source import KafkaSource
 from streamfit.sources.registry import Registry
-from streamfit.state.state import State
+from streamfit.state.state import Metadata, State
 from streamfit.state.topic import StateTopic
 
 DEFAULT_STATE = "streamfit-state"
@@ -149,7 +149,7 @@ def _paced(options: SessionOptions, topics: TopicOptions) -> SessionOptions:
 
 
 def _decoders(running: Session, cluster: Cluster, example: State) -> DecoderFactory:
-    """All decoders share one registry, so that what it has said outlasts a rebalance."""
+    """All decoders share the registry's answers, and the fields that were logged as ignored."""
     requests, labels = bool(cluster.topics.predictions_topic), cluster.run.labels_topic
     if labels and not example.metadata.fields.id:
         raise StreamfitError("--labels-topic needs --id, the field that pairs the two topics")
@@ -157,7 +157,13 @@ def _decoders(running: Session, cluster: Cluster, example: State) -> DecoderFact
     if cluster.registry.schema_registry:
         stop, beat = running.stop_reading, running.service.health.beat
         registry = Registry(cluster.registry, stop, lambda: beat(registry and registry.problem))
-    make = functools.partial(decoder_for, requests=requests, labels_topic=labels, schemas=registry)
+    ignored: set[str] = set()
+
+    def make(metadata: Metadata) -> Decoder:
+        decoder = decoder_for(metadata, requests=requests, labels_topic=labels, schemas=registry)
+        decoder.advisor.ignored = ignored
+        return decoder
+
     make(example.metadata)  # A mistake in a formula shows now.
     return make
 

@@ -150,6 +150,11 @@ def test_the_first_event_fixes_the_features_of_every_partition(group, broker):
     assert [list(model["sgd"]["coefficients"]) for model in models] == [["a"], ["a"]]
 
 
+def test_an_ignored_field_is_logged_once_for_all_partitions(group, broker):
+    broker.fill(group.topic, [Record({"a": 1, "b": 2, "y": 1}, b"%d" % p, p) for p in (0, 1)])
+    assert group.run("-x", "a").stderr.count("Fields that are ignored: 'b'") == 1
+
+
 def test_a_worker_that_loses_the_race_for_the_features_takes_the_winners(group, broker):
     propose = definitions.Group.propose
 
