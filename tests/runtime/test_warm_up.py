@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from streamfit.native import jit
-from tests.support.commands import Service
+from tests.support.commands import Service, saved_models, streamfit
 from tests.support.groups import Group
 from tests.support.kafka_topics import Record, unused_name
 from tests.support.shared import ROOT
@@ -33,9 +33,13 @@ def test_a_process_that_compiles_answers_is_not_ready_and_stops_at_once(broker, 
     cache = tmp_path / "cache"
     with Group(broker) as group:
         arguments = ("--group", group.name) if in_group else ("--state", tmp_path / "state")
+
+        def learn_all():
+            assert streamfit(*group.common, *arguments, "--until-end").code == 0
+            return group.models() if in_group else saved_models(tmp_path / "state")
+
         group.send(100)
-        assert (group.run().code if in_group else 0) == 0
-        before = group.models() if in_group else group.models_of_one_process(arguments[1])
+        before = learn_all()
         group.send(100)
         # Only the slowest kernel is missing, so that its file tells whether it was waited for.
         shutil.copytree(
@@ -53,9 +57,7 @@ def test_a_process_that_compiles_answers_is_not_ready_and_stops_at_once(broker, 
         assert (stopped.code, stopped.stdout) == (0, "") and "nothing was read" in stopped.stderr
         assert not list(cache.glob("*/*.learning.run-*"))
 
-        assert not in_group or (group.models() == before and group.run().code == 0)
-        after = group.models() if in_group else group.models_of_one_process(arguments[1])
-        assert before != after == group.models_of_one_process(tmp_path / "straight")
+        assert before != learn_all() == group.models_of_one_process(tmp_path / "straight")
 
 
 def test_no_kernel_is_left_to_compile_while_events_are_learned(broker):

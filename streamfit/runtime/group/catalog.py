@@ -130,7 +130,9 @@ class Catalog:
     def _read(self) -> None:
         with self._topic.reading(0) as reader:
             [(partition, first)] = reader.offsets.items()
-            reader.start(partition, max(first, self._offset), self._offset)
+            if self._offset:  # It is read on, though an unclean election may have cut the log.
+                offset = max(first, min(self._offset, self._topic.end(0, past_open=True)))
+                reader.start(partition, offset, offset)
             while not self._closing.is_set():
                 batches = list(reader.read(_POLL_MS))
                 with self._changed:

@@ -3,7 +3,6 @@
 import pytest
 
 from streamfit.config.group import topic_of
-from tests.support import state_topic_fixture as fixture
 from tests.support.groups import Group, published, settle
 from tests.support.kafka_topics import Record, unused_name, wait_until
 
@@ -65,18 +64,11 @@ def test_outputs_are_added_changed_and_removed_only_on_purpose(group, broker):
     assert [len(broker.read(topic)) for topic in (predictions, models, letters)] == [40, 32, 4]
 
 
-def test_a_group_of_version_1_takes_each_output_from_the_first_worker_that_names_it(broker):
+def test_a_group_of_version_1_takes_each_output_from_the_first_worker_that_names_it(broker, old):
     predictions, models = unused_name(), unused_name()
-    try:
-        broker.topic(3, fixture.STATE_TOPIC, {"cleanup.policy": "compact"})
-        broker.fill(fixture.STATE_TOPIC, fixture.load(1)[1])
-        broker.topic(2, fixture.TOPIC)
-        for options in (), ("--models-topic", models), ("--predictions-topic", predictions):
-            assert fixture.run(broker, "--skip-gaps", *options).code == 0
-        broker.fill(fixture.TOPIC, fixture.events(0, 1000))
-        assert fixture.run(broker).code == 0
-        assert len(broker.read(predictions)) == 1
-        assert "disagrees" in fixture.run(broker, "--models-topic", unused_name()).error
-    finally:
-        for topic in fixture.TOPIC, fixture.STATE_TOPIC:
-            broker.delete_topic(topic)
+    for options in (), ("--models-topic", models), ("--predictions-topic", predictions):
+        assert old.run(broker, "--skip-gaps", *options).code == 0
+    broker.fill(old.TOPIC, old.events(0, 1000))
+    assert old.run(broker).code == 0
+    assert len(broker.read(predictions)) == 1
+    assert "disagrees" in old.run(broker, "--models-topic", unused_name()).error

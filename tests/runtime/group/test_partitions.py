@@ -106,3 +106,14 @@ def test_fewer_partitions_than_the_group_began_with_are_refused(broker):
         broker.delete_topic(group.topic)
         broker.topic(1, group.topic)
         assert "changed from 2 to 1" in group.run("--skip-gaps").error
+
+
+def test_a_group_of_version_1_goes_on_past_a_stray_record_and_a_new_partition(broker, old):
+    saved, _ = old.load(1)
+    broker.add_partitions(old.TOPIC, 3)
+    strays = [Record(EVENT | {"id": "stray"}, b"m0", p, 10**12 + 100) for p in (1, 2)]
+    broker.fill(old.TOPIC, strays)
+    result = old.run(broker, "--skip-gaps")
+    assert result.summary["events"]["learned"] == saved["events"]["learned"] + 2
+    assert events_by_key(result.summary) == events_by_key(saved)
+    assert "'m0' has models in partitions 0 and" in result.stderr
