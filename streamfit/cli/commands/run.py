@@ -96,7 +96,9 @@ def _run_alone(running: Session, cluster: Cluster) -> None:
     source = running.keep(KafkaSource(cluster.kafka, cluster.read, cluster.run.labels_topic))
     if any(vars(cluster.topics).values()):
         stop, beat = running.options.stop, running.service.health.beat
-        publisher = running.keep(Publisher(cluster.kafka, stop, math.inf, on_wait=beat))
+        publisher = running.keep(
+            Publisher(cluster.kafka, stop, math.inf, on_wait=beat, like=cluster.read.topic)
+        )
         ensure_topics(publisher, cluster.topics)
         sinks.append(TopicSink(publisher, cluster.topics, state.metadata.fields.target))
     warm_up(running.service.health, running.options.stop, transforms, kafka=True)

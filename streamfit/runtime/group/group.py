@@ -189,7 +189,8 @@ class Group:
         self.partitions.original = theirs.partitions
 
     def _publisher(self) -> contextlib.closing[Publisher]:
-        return contextlib.closing(Publisher(with_quick_retries(self._kafka), self._stop))
+        kafka, like = with_quick_retries(self._kafka), self.source.topics[0]
+        return contextlib.closing(Publisher(kafka, self._stop, like=like))
 
     def _disagreement(self, what: str) -> StreamfitError:
         return StreamfitError(

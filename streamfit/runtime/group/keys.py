@@ -11,8 +11,8 @@ import time
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from streamfit.events import Ints
 from streamfit.kafka.publisher import Publisher
+from streamfit.model.models import Models
 from streamfit.model.table import Key
 from streamfit.runtime.group.catalog import ENTRY, PAGE, Catalog, Entries, KeyIndex
 from streamfit.runtime.lock import FairLock
@@ -47,11 +47,12 @@ class PartitionKeys(Sink):
         self._publisher, self._models_sink, self._lock = publisher, models_sink, lock
         self._entries, self._listed = np.empty(0, ENTRY), catalog.keys_of(partition).copy()
         self._newest = -1
+        self._index: KeyIndex | None = None
         self._stale_pages: list[int] = []
         self._outranked: set[Key] = set()
         self._to_publish: set[Key] = set()
         self._counted: dict[Key, int] = {}
-        """The events of each model that are no news: restored, or counted as outranked."""
+        """The events of each model that were restored, or are already counted as outranked."""
         if (models := state.models) is not None:
             self._counted = dict(zip(models.keys(), models.overview().events.tolist(), strict=True))
 
@@ -63,13 +64,14 @@ class PartitionKeys(Sink):
     def find_rivals(self, index: KeyIndex) -> None:
         if (models := self._state.models) is None:
             return
-        keys = models.keys()
-        self._hash_new_keys(keys, models.serials)
-        hashes = self._entries["hash"]
+        if not self._hash_new_keys(models) and index is self._index:
+            return
+        keys, hashes, self._index = models.keys(), self._entries["hash"], index
         starts, ends = index.hashes.searchsorted(hashes), index.hashes.searchsorted(hashes, "right")
-        others = np.concatenate([[0], (index.partitions != self._partition).cumsum()])
+        has_rival, is_listed = ends - starts > 1, ends > starts
+        has_rival[is_listed] |= index.partitions[starts[is_listed]] != self._partition
         rivals: Rivals = {}
-        for row in np.flatnonzero(others[ends] > others[starts]).tolist():
+        for row in np.flatnonzero(has_rival).tolist():
             places = slice(starts[row], ends[row])
             listed = zip(
                 index.partitions[places].tolist(), index.events[places].tolist(), strict=True
@@ -82,22 +84,22 @@ class PartitionKeys(Sink):
         self.rivals = rivals
 
     def settle(self, split: SplitKeys) -> int:
-        """Follow `find_rivals` with the ranking. Returns the news of outranked events."""
+        """Take the ranking, after `find_rivals`. Returns how many more events are outranked."""
         if (models := self._state.models) is None:
             return 0
         self._outranked = split.outranked[self._partition]
         self._to_publish -= self._outranked
-        events, news = models.overview().events, 0
+        events, more = models.overview().events, 0
         for key in self._outranked:
             before, self._counted[key] = self._counted.get(key, 0), int(events[models.index(key)])
-            news += max(0, self._counted[key] - before)
+            more += max(0, self._counted[key] - before)
         self._entries["events"] = events
         for key, discount in self._state.metadata.discounts.items():
             if (index := models.index(key)) is not None:
                 self._entries["events"][index] -= discount
         rows = [row for row in map(models.index, split.keys) if row is not None]
         self._stale_pages = _stale_pages(self._listed, self._entries, rows)
-        return news
+        return more
 
     def flush(self, metadata: Metadata, changes: Changes) -> None:
         if self._stale_pages:
@@ -122,13 +124,17 @@ class PartitionKeys(Sink):
                     summary = models.summary(key)
                 yield key, summary
 
-    def _hash_new_keys(self, keys: list[Key], serials: Ints) -> None:
-        known = int(serials.searchsorted(self._newest, "right"))
+    def _hash_new_keys(self, models: Models) -> bool:
+        """Give each model an entry, and say whether that changed anything."""
+        known = int(models.serials.searchsorted(self._newest, "right"))
+        if known == len(models) == len(self._entries):
+            return False
         if known < len(self._entries):  # Some were deleted.
             known = 0
-        new = [(xxh3_64_intdigest((key or "").encode()), 0) for key in keys[known:]]
+        new = [(xxh3_64_intdigest((key or "").encode()), 0) for key in models.keys()[known:]]
         self._entries = np.concatenate([self._entries[:known], np.array(new, ENTRY)])
-        self._newest = int(serials.max(initial=-1))
+        self._newest = int(models.serials.max(initial=-1))
+        return True
 
 
 def _stale_pages(listed: Entries, entries: Entries, split_rows: list[int]) -> list[int]:
