@@ -14,6 +14,7 @@ from streamfit.batches import NULL, Messages
 from streamfit.config.fields import FieldOptions
 from streamfit.config.model import ModelOptions
 from streamfit.decoding.decoder import Decoder
+from streamfit.decoding.plan import KEY
 from streamfit.events import Events, Schema
 from streamfit.model.models import Models
 from streamfit.native import jit
@@ -79,5 +80,5 @@ def _send_and_receive() -> None:
         np.zeros(1, np.int64),
     )
     data = np.frombuffer(_MESSAGE, np.uint8)
-    messages = Messages(data, value, absent, absent, zero, zero, zero, zero, ("",))
-    Decoder(FieldOptions(), schema=_SCHEMA).decode(messages)
+    messages = Messages(data, value, value, absent, zero, zero, zero, zero, ("",))
+    Decoder(FieldOptions(key=(KEY,)), schema=_SCHEMA).decode(messages)

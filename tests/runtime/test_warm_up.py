@@ -69,4 +69,4 @@ def test_no_kernel_is_left_to_compile_while_events_are_learned(broker):
         command = [sys.executable, "-c", LATE_KERNELS, *group.common, "--group", group.name]
         done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert '"learned": 1' in done.stdout, done.stderr
-    assert "late:" not in done.stdout
+    assert [line for line in done.stdout.splitlines() if line.startswith("late:")] == []
