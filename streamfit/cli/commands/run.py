@@ -131,10 +131,8 @@ def _run_in_group(
     watchful = replace(kafka, kafka_option=(_NOTICE_NEW_PARTITIONS, *kafka.kafka_option))
     membership = running.keep(Membership(watchful, name, cluster.read.topic))
     while True:
-        running.options, service.dead_letter_topic = (
-            _paced(options, topics),
-            topics.dead_letter_topic,
-        )
+        running.options = _paced(options, topics)
+        service.dead_letter_topic = topics.dead_letter_topic
         decoders = _decoders(running, replace(cluster, topics=topics), blank)
         assignment = GroupAssignment(group, membership, service, new_task)
         with contextlib.suppress(OutputsChangedError), contextlib.closing(assignment):
@@ -144,7 +142,8 @@ def _run_in_group(
 
 
 def _paced(options: SessionOptions, topics: TopicOptions) -> SessionOptions:
-    if not topics.predictions_topic or "checkpoint_every" in options.requested.given:
+    is_awaited = topics.predictions_topic or topics.scores_topic
+    if not is_awaited or "checkpoint_every" in options.requested.given:
         return options
     store = replace(options.store, checkpoint_every=_SECONDS_FOR_PREDICTIONS)
     return replace(options, store=store)
