@@ -27,60 +27,57 @@ HOLD_SECONDS = 600
 _LEAST_EVIDENCE = 100
 _REQUESTS_IN_A_ROW = 1000
 _NOTABLE_SHARE = 0.1
-_RECENT, _MOST_FOLLOWED = 200, 20_000
-_IDS_PER_HALVING, _RAREST = 512, 256
+_RECENT, _MOST_FOLLOWED = 25, 20_000
+_IDS_PER_HALVING, _RAREST = 256, 256
 """At first every id is followed, so that a short run has a sample too, and then ever fewer."""
 
 
-@dataclass
-class _Sighting:
+class _Sighting(NamedTuple):
     is_label: bool
     time: int
     partition: int
     join: int
-    is_met: bool = False
 
 
 class _Meeting(NamedTuple):
     delay: int
     is_apart: bool
     """Whether the features and the label went to different tasks."""
+    is_learned: bool
 
 
 class _Sample:
     def __init__(self) -> None:
         self.meetings: deque[_Meeting] = deque(maxlen=_RECENT)
-        self.labels: deque[_Sighting] = deque(maxlen=_RECENT)
         self._followed: dict[int, _Sighting] = {}
         self._mask = self._added = 0
 
     def note(self, join: Join, joined: Joined, events: Events, partitions: Ints | None) -> None:
         assert events.label_only is not None
-        for row in np.flatnonzero(joined.hashes & self._mask == 0).tolist():
-            name, is_label = int(joined.hashes[row]), bool(events.label_only[row])
-            is_half = is_label or math.isnan(events.y[row])
-            if is_half and not name & self._mask and joined.verdicts[row] != pairing.REPEAT:
-                partition = 0 if partitions is None else int(partitions[row])
-                self._add(name, _Sighting(is_label, int(joined.times[row]), partition, id(join)))
+        if not len(rows := (joined.hashes & self._mask == 0).nonzero()[0]):
+            return
+        partitions = np.zeros(len(events), np.int64) if partitions is None else partitions
+        columns = joined.hashes, joined.verdicts, events.label_only, joined.times, partitions
+        for name, verdict, *seen in zip(
+            *(column[rows].tolist() for column in columns), strict=True
+        ):
+            if not name & self._mask and verdict not in (pairing.REPEAT, pairing.WHOLE):
+                self._add(name, _Sighting._make([*seen, id(join)]), verdict == pairing.PAIRED)
 
-    def _add(self, name: int, new: _Sighting) -> None:
-        if new.is_label:
-            self.labels.append(new)
+    def _add(self, name: int, new: _Sighting, is_learned: bool) -> None:
         old = self._followed.pop(name, None)
         if old and old.is_label != new.is_label:
-            old.is_met = new.is_met = True
             delay = (new.time - old.time) * (1 if new.is_label else -1)
             is_apart = old.partition != new.partition and old.join != new.join
-            self.meetings.append(_Meeting(delay, is_apart))
-            return
-        self._followed[name] = new
-        self._added += 1
-        if len(self._followed) > _MOST_FOLLOWED:
-            del self._followed[next(iter(self._followed))]
-        if self._added % _IDS_PER_HALVING == 0 and self._mask + 1 < _RAREST:
-            self._mask = mask = 2 * self._mask + 1
-            dropped = {id(self._followed.pop(n)) for n in list(self._followed) if n & mask}
-            self.labels = deque((s for s in self.labels if id(s) not in dropped), _RECENT)
+            self.meetings.append(_Meeting(delay, is_apart, is_learned))
+        elif not is_learned:
+            self._followed[name] = new
+            self._added += 1
+            if len(self._followed) > _MOST_FOLLOWED:
+                self._followed = dict(list(self._followed.items())[_MOST_FOLLOWED // 8 :])
+            if self._added % _IDS_PER_HALVING == 0 and self._mask + 1 < _RAREST:
+                self._mask = 2 * self._mask + 1
+                self._followed = {n: s for n, s in self._followed.items() if not n & self._mask}
 
 
 @dataclass
@@ -126,19 +123,20 @@ class LabelMonitor:
         assert events.label_only is not None
         self._timeout = timeout
         self._sample.note(join, joined, events, partitions)
-        is_new, has_target = joined.verdicts != pairing.REPEAT, ~np.isnan(events.y)
-        labels = int(np.count_nonzero(is_new & events.label_only))
-        whole = int(np.count_nonzero(is_new & has_target)) - labels
-        learned = int(np.count_nonzero(~np.isnan(joined.events.y)))
+        counts = np.bincount(
+            2 * joined.verdicts + events.label_only, minlength=2 * pairing.VERDICTS
+        )
+        # For each verdict, the features and the labels that got it.
+        waiting, paired, whole, _, refused = counts.reshape(-1, 2).tolist()
+        features, labels = map(sum, zip(waiting, paired, refused, strict=True))
         self._labels += labels
-        self._pairs += learned - whole
-        self._lacked_room += joined.evicted + len(joined.refused)
-        refused = int(np.count_nonzero(events.label_only[joined.refused]))
-        if learned:
+        self._pairs += sum(paired)
+        self._lacked_room += joined.evicted + sum(refused)
+        if any(paired) or any(whole):
             self._silence, self._silent_cause = _Silence(), None
         else:
-            self._note_silence(int(np.count_nonzero(is_new)) - labels, labels, joined.times)
-        self._note_losses(learned - whole, joined.outcomes["orphan"] + refused)
+            self._note_silence(features, labels, joined.times)
+        self._note_losses(sum(paired), joined.outcomes["orphan"] + refused[1])
 
     def closing_message(self, learned: int) -> str | None:
         """Why a run that has ended learned under half of its labels, if it did."""
@@ -181,7 +179,7 @@ class LabelMonitor:
         return cause
 
     def _cause(self) -> str:
-        meetings, labels = self._sample.meetings, self._sample.labels
+        meetings = self._sample.meetings
         if sum(meeting.is_apart for meeting in meetings) > _NOTABLE_SHARE * len(meetings):
             return "partitioning"
         if len(self._long_delays()) > _NOTABLE_SHARE * len(meetings):
@@ -191,9 +189,9 @@ class LabelMonitor:
         silence = self._silence
         if not silence.features and silence.labels >= min(_LEAST_EVIDENCE, max(self._labels, 1)):
             return "no_features"
-        if sum(label.is_met for label in labels) <= (1 - _NOTABLE_SHARE) * len(labels):
-            return "unmatched"
-        return "disorder"
+        if sum(not meeting.is_learned for meeting in meetings) > _NOTABLE_SHARE * len(meetings):
+            return "disorder"
+        return "unmatched"
 
     def _long_delays(self) -> list[int]:
         return [each.delay for each in self._sample.meetings if abs(each.delay) > self._timeout]
@@ -222,9 +220,9 @@ _ADVICE = {
     " same message keys and partitioner (Java's is murmur2, and librdkafka's default is not)",
     "full": "more events had to wait than there is room for: raise --max-waiting, and check"
     " whether one input lags far behind the other",
-    "unmatched": "their ids have not come with any features: check that both inputs spell --id"
-    " alike, that the producers' clocks agree and, in a group, that both topics have the same"
-    " message keys and partitioner",
+    "unmatched": "their ids have not come with any features: unless those were sent before the"
+    " point at which reading began, check that both inputs spell --id alike, that the producers'"
+    " clocks agree and, in a group, that both topics have the same message keys and partitioner",
     "disorder": "features or labels come so far out of time order that their pairs had expired:"
     " sort them by time, or raise --label-timeout",
 }

@@ -123,7 +123,7 @@ class Join:
             rows=np.empty(2 * count, np.int64),
             slots=np.empty(2 * count, np.int64),
             labels=np.empty(2 * count),
-            verdicts=np.full(count, pairing.TAKEN),
+            verdicts=np.empty(count, np.int64),
         )
         end = pairing.pair(self._index, state, progress, inputs, steps)
         rows, slots, labels = steps.rows[:end], steps.slots[:end], steps.labels[:end]

@@ -26,7 +26,8 @@ from streamfit.transforms.watermarks import (
     advance,
 )
 
-TAKEN, REPEAT, REFUSED = range(3)
+WAITS, PAIRED, WHOLE, REPEAT, REFUSED = range(VERDICTS := 5)
+"""What becomes of a message. A whole one has both features and a label, and needs no other."""
 
 
 class Inputs(NamedTuple):
@@ -48,7 +49,7 @@ class Steps(NamedTuple):
     slots: Ints
     labels: Floats
     verdicts: Ints
-    """For each message: `TAKEN`, `REPEAT` or `REFUSED`."""
+    """For each message."""
 
 
 @kernel
@@ -107,6 +108,7 @@ def pair(index: Index, state: JoinState, progress: Progress, inputs: Inputs, ste
                 steps.verdicts[row] = REFUSED
                 continue
 
+        steps.verdicts[row] = WAITS if becomes != FINISHED else WHOLE if kind == ABSENT else PAIRED
         if kind == ABSENT:
             place = index[name] = state.entry_slots.spare[entries_taken]
             entries_taken += 1
