@@ -80,9 +80,15 @@ def test_waiting_events_of_a_deleted_model_teach_a_new_one(key):
     assert state.models.export(key) == alone.models.export(None)
 
 
-def test_an_event_that_waited_without_a_model_is_scored_afresh():
+def test_features_that_got_no_model_are_never_scored_by_another_event_s_prediction():
     state = started(max_models=1)
     learn(state, "a" * 50)
+    for labelled in False, True:  # These leave their records in the slots.
+        send(state, "a", list(range(50, 200)), labelled)
+    records = state.join._features.columns["record"]
+    assert records[0].any()
+    records[:] = records[0]  # As in a join that has used all its slots.
     send(state, "b", [1, 2, 3], labelled=False)
     state.delete_models("a")
-    assert send(state, "b", [1, 2, 3], labelled=True).model_events.tolist() == [0, 1, 2]
+    scored = send(state, "b", [1, 2, 3], labelled=True)
+    assert scored.model_events.tolist() == [0, 0, 0] and not scored.value.any()

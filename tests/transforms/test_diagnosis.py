@@ -8,7 +8,15 @@ from streamfit.transforms import diagnosis
 from streamfit.transforms.diagnosis import LabelMonitor
 from streamfit.transforms.join import Join, JoinLimits
 from tests.support.commands import streamfit, write_lines
-from tests.support.late_labels import HOUR, JOINING, bulk_loaded, pairs, shifted, write_recordings
+from tests.support.late_labels import (
+    HOUR,
+    JOINING,
+    MINUTE,
+    bulk_loaded,
+    pairs,
+    shifted,
+    write_recordings,
+)
 
 FEATURES, LABELS = pairs(20_000)
 
@@ -33,6 +41,12 @@ def test_ids_that_never_match_are_named(tmp_path):
     running, closing = replay(tmp_path, FEATURES, other)
     assert "spell --id alike" in running
     assert "only 0 of 20,000 labels were learned: their ids have not come" in closing
+
+
+def test_labels_of_features_from_before_the_start_are_named(tmp_path):
+    features, labels = pairs(5000, delay=5 * MINUTE)
+    running, _ = replay(tmp_path, features[1000:], labels + LABELS[-6000:])
+    assert "before the point at which reading began" in running.splitlines()[0]
 
 
 def test_a_backlog_that_does_not_fit_is_named(tmp_path):
