@@ -81,11 +81,6 @@ class MergedReader:
             source, partition.partition, offset, end, stop, looks_ahead=bool(self._order)
         )
 
-    def rewind(self, partition: TopicPartition, offset: int) -> None:
-        """Go back to where a log that was cut short still agrees with what was read."""
-        queue = self._queues[partition]
-        self.start(partition, min(offset, queue.offset), offset, queue.stop)
-
     def note_ends(self, ends: dict[TopicPartition, int]) -> None:
         for partition in ends.keys() & self._queues.keys():
             self._queues[partition].end = max(self._queues[partition].end, ends[partition])

@@ -23,6 +23,7 @@ from streamfit.kafka.internals import BatchConsumer
 from streamfit.sources.kafka.monitor import PATIENCE_MS, ClusterMonitor, Snapshot, take_snapshot
 from streamfit.sources.kafka.offsets import offsets_in, offsets_to_read
 from streamfit.sources.kafka.reader import MergedReader
+from streamfit.sources.order import JoinOrder
 from streamfit.sources.source import Position, Positions, TaskId
 
 _POLL_MS = 200
@@ -36,6 +37,8 @@ class KafkaSource:
 
     def __init__(self, kafka: KafkaOptions, read: ReadOptions, labels: str | None = None) -> None:
         self.options = read
+        self.order: JoinOrder | None = None
+        """With late labels, how to merge them with the features."""
         self.topics = tuple(dict.fromkeys([read.topic, labels or read.topic]))
         check_topic_name(self.topics[-1])
         self._consumer = connect(BatchConsumer, kafka, group_id=None)
@@ -96,7 +99,7 @@ class _Reading:
         self._options, self._monitor, self._stops = source.options, source.monitor, source.stops
         self._snapshot, self._positions = snapshot, positions
         self._starts = offsets_to_read(consumer, self._options, positions, snapshot)
-        self._reader = MergedReader(consumer, source.topics, apart=None not in positions)
+        self._reader = MergedReader(consumer, source.topics, None not in positions, source.order)
         self._sent: dict[TaskId, tuple[Position, object]] = {}
         offsets = {p: offset for own in self._starts.values() for p, offset in own.items()}
         consumer.assign(list(offsets))
