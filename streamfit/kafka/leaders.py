@@ -16,7 +16,6 @@ from streamfit.kafka.internals import network
 
 UNKNOWN = -1
 """Kafka's value for an offset or a leader epoch that it does not have."""
-_REPLICA_MS = 2_000
 
 
 class LogOffset(NamedTuple):
@@ -45,15 +44,20 @@ def newest_end(
     """The end of a log, where an outdated one would do harm.
 
     A broker that was frozen or cut off still takes itself for the leader, and says so to clients.
-    So every replica is asked, and the highest epoch wins.
+    So every replica that is said to be alive must answer, and the highest epoch wins.
     """
-    ends = [*log_offsets(consumer, [partition], OffsetSpec.LATEST, timeout_ms, stop).values()]
-    if len(nodes := network.replicas(consumer, partition)) == 1:
-        return ends[0]
-    requests = {node: _offsets_request(consumer, [partition], OffsetSpec.LATEST) for node in nodes}
-    for _, answer in _answers(network.ask_each(consumer, requests, _REPLICA_MS)):
-        ends.append(_log_offset(answer))
-    return max(ends, key=lambda end: (end.epoch, end.offset))
+
+    def attempt(left_ms: Callable[[], int]) -> LogOffset:
+        network.refresh(consumer, [partition.topic], left_ms())
+        nodes = network.replicas(consumer, partition)
+        requests = {n: _offsets_request(consumer, [partition], OffsetSpec.LATEST) for n in nodes}
+        responses = network.ask_each(consumer, requests, left_ms())
+        ends = [_log_offset(answer) for _, answer in _answers(responses)]
+        if len(responses) < len(nodes) or not ends:
+            raise errors.LeaderNotAvailableError(f"not all replicas of {_named(partition)} answer")
+        return max(ends, key=lambda end: end.epoch)
+
+    return retrying(attempt, timeout_ms, stop)
 
 
 def epoch_ends(
@@ -98,8 +102,8 @@ def _ask_leaders(
             return
         network.refresh(consumer, {partition.topic for partition in partitions}, left_ms())
         if not is_answered(left_ms()):
-            topic, number = min(set(partitions) - found.keys())
-            raise errors.LeaderNotAvailableError(f"no leader answers for {topic}:{number}")
+            missing = _named(min(set(partitions) - found.keys()))
+            raise errors.LeaderNotAvailableError(f"no leader answers for {missing}")
 
     retrying(attempt, timeout_ms, stop)
     return found
@@ -128,6 +132,10 @@ def _offsets_request(consumer: Any, partitions: list[TopicPartition], at: Offset
     )
     isolation = IsolationLevel.build_from(consumer.config["isolation_level"])
     return ListOffsetsRequest(isolation_level=isolation, topics=topics, min_version=2)
+
+
+def _named(partition: TopicPartition) -> str:
+    return f"partition {partition.partition} of {partition.topic}"
 
 
 def _log_offset(answer: Any) -> LogOffset:
