@@ -61,7 +61,8 @@ class Membership:
     def _run(self) -> None:
         try:
             # A leader that has not heard of the topic yet would assign nothing at first.
-            self._consumer.partitions_for_topic(self._topic)
+            with contextlib.suppress(errors.RetriableError):
+                self._consumer.partitions_for_topic(self._topic)
             while not self._closing.is_set():
                 with contextlib.suppress(errors.RetriableError):
                     if not self._poll():

@@ -125,6 +125,13 @@ def free_ports(count):
         return [server.getsockname()[1] for server in sockets]
 
 
+@contextlib.contextmanager
+def silent_address(host="127.0.0.1", port=0):
+    """An address that takes connections and never answers."""
+    with socket.create_server((host, port), backlog=500) as server:
+        yield f"{host}:{server.getsockname()[1]}"
+
+
 class Broker(Cluster):
     """One node on loopback, which runs inside a `with` block and keeps its data over restarts.
 
@@ -157,9 +164,7 @@ class Broker(Cluster):
 
     def __enter__(self):
         try:
-            storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={CLUSTER_ID}"]
-            command = [*self._java, *storage, "--config", self._config]
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            self.format()
             self.start()
         except BaseException:
             self.__exit__()
@@ -169,6 +174,15 @@ class Broker(Cluster):
     def __exit__(self, *_):
         self.kill()
         shutil.rmtree(self.folder)
+
+    @property
+    def is_running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def format(self):
+        storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={CLUSTER_ID}"]
+        command = [*self._java, *storage, "--config", self._config]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     def start(self):
         """Start the broker, and return once it answers."""
@@ -223,24 +237,41 @@ class ThreeBrokers(Cluster):
         super().__init__(",".join(node.address for node in self.nodes.values()))
 
     def __enter__(self):
-        # None of them answers before a second one has come to vote.
-        with ThreadPoolExecutor() as pool:
-            starts = [pool.submit(node.__enter__) for node in self.nodes.values()]
-        with contextlib.ExitStack() as stack:
-            for node, start in zip(self.nodes.values(), starts, strict=True):
-                if not start.exception():
-                    stack.push(node)
-            for start in starts:
-                start.result()
-            self.await_in_sync()
-            self._stack = stack.pop_all()
+        try:
+            self._at_once(Broker.format)
+            self.heal()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_):
-        self._stack.close()
+        self._at_once(Broker.__exit__)
+
+    def heal(self):
+        """Bring back the nodes that are frozen or down, and wait until they have caught up."""
+        # No node answers before a second one has come to vote.
+        self._at_once(lambda node: node.thaw() if node.is_running else node.start())
+        self.await_in_sync()
+
+    def _at_once(self, action):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(action, self.nodes.values()))
 
     def leader(self, topic, partition=0):
         return wait_until(lambda: self.nodes.get(self.partitions(topic)[partition].leader))
+
+    def await_gone(self, node):
+        """Wait until the other two have given a node up, and lead its partitions."""
+
+        def has_given_up(other):
+            with contextlib.suppress(confluent_kafka.KafkaException):
+                return node.id not in other.admin().list_topics(timeout=1).brokers
+
+        wait_until(lambda: all(map(has_given_up, self.others(node))))
+
+    def others(self, node):
+        return [other for other in self.nodes.values() if other is not node]
 
     def await_in_sync(self):
         """Wait until every node knows of all three, and of no replica that is behind."""

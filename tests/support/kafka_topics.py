@@ -108,8 +108,13 @@ class Cluster:
 
     def producer(self, **settings):
         """A librdkafka producer. Settings are spelled with underscores: `linger_ms=0`."""
-        settings = {name.replace("_", "."): value for name, value in settings.items()}
-        return confluent_kafka.Producer({**self._client, "enable.idempotence": True, **settings})
+        return confluent_kafka.Producer(self._spelled({"enable_idempotence": True} | settings))
+
+    def consumer(self, **settings):
+        return confluent_kafka.Consumer(self._spelled(settings))
+
+    def _spelled(self, settings):
+        return self._client | {name.replace("_", "."): value for name, value in settings.items()}
 
     def fill(self, topic, records, **settings):
         """Send Records, or bare values, and wait until the broker has them all."""

@@ -30,8 +30,9 @@ PRIVATE_PARTS = {
     kafka.KafkaProducer: "_accumulator _closed _sender _transaction_manager _unregister_cleanup",
     KafkaAdminClient: "_manager",
     KafkaNetClient: "_manager _net await_ready connection_delay",
-    KafkaConnectionManager: "_connect _conns _do_bootstrap _net maybe_raise_auth_failure",
-    ClusterMetadata: "_do_refresh_metadata",
+    KafkaConnectionManager: "_build_transport _connect _conns _do_bootstrap _net "
+    "maybe_raise_auth_failure",
+    ClusterMetadata: "_bootstrap_brokers _do_refresh_metadata",
     KafkaTCPTransport: "_sock _sock_recv",
     KafkaProtocol: "_process_response _validate_frame_size receive_bytes",
     Fetcher: "_completed_fetches _parse_fetched_data _subscriptions PartitionRecords "

@@ -22,6 +22,7 @@ from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 from kafka.util import Timer
 
+from streamfit.kafka.internals.addresses import add_further_addresses, address_of, open_transport
 from streamfit.kafka.internals.responses import Responses
 
 UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
@@ -192,18 +193,17 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
             raise
 
     async def _update_metadata(self, timeout_ms: float) -> None:
-        addresses = [address.node_id for address in self.cluster.bootstrap_brokers()]
-
         def nodes() -> list[NodeId]:
             brokers = self.brokers()
-            is_connected = any(self._conns[node].connected for node in brokers & self._conns.keys())
-            return brokers if is_connected else brokers + addresses
+            if any(self._conns[node].connected for node in brokers & self._conns.keys()):
+                return brokers
+            return brokers + [node.node_id for node in self.cluster.bootstrap_brokers()]
 
         try:
             metadata = await self.ask(self.cluster.metadata_request, nodes, timeout_ms)
         finally:
-            for address in addresses & self._conns.keys():
-                self._conns[address].close(_AbandonedError())
+            for node in list(filter(self.cluster.is_bootstrap, self._conns)):
+                self._conns[node].close(_AbandonedError())
         self.cluster.update_metadata(metadata)
         if not metadata.brokers:
             await self._net.sleep(_PAUSE_MS / 1000)  # A cluster that is starting may list none.
@@ -221,6 +221,13 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
                     broker = self.cluster.broker_metadata(conn.node_id)
                     if broker is None or (broker.host, broker.port) not in live:
                         conn.close(_AbandonedError("the broker has left the cluster"))
+
+    async def _build_transport(self, node: Any, timeout_at: float) -> Any:
+        if address_of(node):
+            return await open_transport(self, node, timeout_at)
+        if self.cluster.is_bootstrap(node.node_id) and not self.config["proxy_url"]:
+            add_further_addresses(self.cluster, node)
+        return await super()._build_transport(node, timeout_at)
 
     async def _connect(self, node: Any, conn: Any, **keywords: Any) -> None:
         stock = conn.connection_made
