@@ -60,7 +60,7 @@ class Learner:
         self._sentinels = Sentinels("na={value} (on the command line, --na {value})")
         self._suspects = self._sentinels.suspects
         self._flags = self._single.predictions.unusual[0].view(np.uint8).data
-        self._no_flags = bytes(len(self._flags))
+        self._no_flags = bytearray(len(self._flags))
         self._numbers = _getter(fields.features)
         self._lacks_time = bool(metadata.model.window_ms) and not fields.time
         others = fields.context or fields.categorical or fields.na
@@ -86,7 +86,7 @@ class Learner:
             if value is not None:
                 if value != value:
                     self._count_refused(1)
-                elif self._suspects or self._flags.tobytes() != self._no_flags:
+                elif self._suspects or self._no_flags != self._flags:
                     self._observe_single()
         if value is None:
             self.learn_many([x], [y], None if weight is None else [weight])

@@ -1,6 +1,7 @@
 """A prediction's `time` and `unusual`, as files, topics, answers and the library give them."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -35,8 +36,7 @@ def coded_names(unusual: Bools, fields: Sequence[str]) -> tuple[Ints, list[Names
     patterns = np.ascontiguousarray(bits).view(f"V{bits.shape[1]}").ravel()
     _, firsts, inverse = np.unique(patterns, return_index=True, return_inverse=True)
     codes[rows] = 1 + inverse
-    flagged = (np.flatnonzero(unusual[row]).tolist() for row in rows[firsts].tolist())
-    return codes, [(), *(tuple(fields[place] for place in places) for places in flagged)]
+    return codes, [(), *(tuple(compress(fields, row)) for row in unusual[rows[firsts]].tolist())]
 
 
 def row_names(unusual: Bools, fields: Sequence[str]) -> list[Names]:

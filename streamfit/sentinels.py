@@ -82,7 +82,8 @@ class Sentinels:
 
     def __init__(self, advice: str = "--na {value}") -> None:
         self._advice = advice
-        self._flags: dict[tuple[int, float], int] = {}
+        self._flags: dict[tuple[int, float], tuple[int, int]] = {}
+        """By column and value: how often it was flagged, and a hash of the last such event."""
         self._cleared: Counter[int] = Counter()
         self._judged: set[tuple[int, float]] = set()
         self._last_judged = np.full(0, np.nan)
@@ -108,7 +109,9 @@ class Sentinels:
         counts = ~np.isnan(labels + values) & (values != self._last_judged[columns])
         cells = (part[counts].tolist() for part in (rows, columns, values))
         for row, column, value in zip(*cells, strict=True):
-            if (suspect := self._count(column, value)) and row >= watched.get(column, 0):
+            if (suspect := self._count(column, value, events, row)) and row >= watched.get(
+                column, 0
+            ):
                 watched[column] = self._watch(suspect, batch, row)
 
     def observe_one(
@@ -120,19 +123,28 @@ class Sentinels:
         flags, column = prediction.unusual.tobytes(), -1
         while (column := flags.find(1, column + 1)) >= 0:
             value = event.x.item(column - 1) if column else event.y.item()
-            if suspect := self._count(column, value):
+            if suspect := self._count(column, value, event, 0):
                 self._watch(suspect, _Batch(fields, schema, event, prediction), 0)
         return None
 
-    def _count(self, column: int, value: float) -> _Suspect | None:
+    def _count(self, column: int, value: float, events: Events, row: int) -> _Suspect | None:
         """Count a flag, and say whether its value should now be watched."""
-        if len(self._flags) > _MOST_COUNTED:
-            self._flags.clear()
-        flag = column, value
-        self._flags[flag] = count = self._flags.get(flag, 0) + 1
-        if count < _FLAGS_OF_A_SUSPECT or count < _FLAGS_OF_A_SUSPECT << self._cleared[column]:
+        if (flag := (column, value)) not in self._flags:
+            if len(self._flags) >= _MOST_COUNTED:
+                self._flags.clear()
+            self._flags[flag] = 1, 0
             return None
-        if flag in self._judged or column in self.suspects or value in self._advised:
+        if flag in self._judged:
+            return None
+        (count, last), label = self._flags[flag], events.y.item(row)
+        event = hash((label, events.x[row].tobytes()))
+        # A second pass over the data repeats an honest outlier, and the rest of its event too.
+        if event == last and not (column and label == value):
+            return None
+        self._flags[flag] = (count := count + 1), event
+        if count < _FLAGS_OF_A_SUSPECT << self._cleared[column]:
+            return None
+        if column in self.suspects or value in self._advised:
             return None
         has_room = len(self.suspects) < _MOST_SUSPECTS and len(self._judged) < _MOST_JUDGED
         return _Suspect(column, value, repeats=count - 1) if has_room else None

@@ -106,6 +106,13 @@ def test_a_huge_value_that_the_target_follows_is_not_named(caplog):
     assert warnings(caplog, stream(orders)) == []
 
 
+def test_many_passes_over_the_same_outlier_do_not_name_it(caplog):
+    columns, learner = spoiled(stream(), "a", 1234.5, [400]), Learner(["a", "b"])
+    columns = {name: column[:500] for name, column in columns.items()}
+    flagged = [learner.learn_details(columns, columns["y"])["unusual"][400] for _ in range(30)]
+    assert flagged[:10] == [["a"]] * 10 and caplog.messages == []
+
+
 def test_a_dead_sensor_s_zero_is_named_without_the_option(caplog):
     columns = spoiled(stream(lambda random: random.normal(1000, 5, COUNT)), "a", 0, 0.01)
     [warning] = warnings(caplog, columns)

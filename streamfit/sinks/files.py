@@ -1,5 +1,6 @@
 """What all output files have in common."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,11 +9,19 @@ from streamfit.errors import StreamfitError
 if TYPE_CHECKING:
     import polars as pl
 
+_FORMULA = re.compile(r"^\s*[=+\-@]|^[\t\r]")
+_NEGATIVE = re.compile(r"^-[\d.]+$")
+
 
 def inert(texts: "pl.Series") -> "pl.Series":
     """Users' text as a spreadsheet will show it, and not run it. Numbers stay numbers."""
-    formula = texts.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~texts.str.contains(r"^-[\d.]+$")
+    formula = texts.str.contains(_FORMULA.pattern) & ~texts.str.contains(_NEGATIVE.pattern)
     return ("'" + texts).zip_with(formula, texts).alias(texts.name)
+
+
+def inert_text(text: str) -> str:
+    """`inert` for one text."""
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE.fullmatch(text) else text
 
 
 def protect(inputs: tuple[str, ...], *outputs: str | None) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from streamfit.errors import StreamfitError
 from streamfit.events import Bools, Events, Floats, Predictions, Schema
 from streamfit.prediction_fields import EARLIEST_TIME, coded_names
-from streamfit.sinks.files import inert
+from streamfit.sinks.files import inert, inert_text
 from streamfit.sinks.sink import Changes, Sink
 from streamfit.state.state import Metadata
 
@@ -75,7 +75,7 @@ class PredictionsFile(Sink):
             columns["id"] = inert(pl.Series(events.id.tolist(), dtype=pl.String))
         empty = pl.Series(dtype=pl.Int8).clear(len(events))
         found = ((name, columns.get(name)) for name in self._columns)
-        table = pl.DataFrame([(empty if c is None else c).alias(name) for name, c in found])
+        table = pl.DataFrame({name: empty if column is None else column for name, column in found})
         table.write_csv(text := io.BytesIO(), include_header=False)
         self._write(text.getbuffer())
 
@@ -121,11 +121,14 @@ def _numbers(values: Floats) -> "pl.Series":
 
 
 def _unusual(unusual: Bools, fields: tuple[str, ...]) -> "pl.Series | None":
-    """Each row's names, joined as the parts of a key are."""
     import polars as pl
 
     codes, names = coded_names(unusual, fields)
     if len(names) == 1:
         return None
-    escaped = ([name.replace("\\", "\\\\").replace("|", "\\|") for name in row] for row in names)
-    return inert(pl.Series(["|".join(row) or None for row in escaped], dtype=pl.String))[codes]
+    return pl.Series([None, *map(_joined, names[1:])], dtype=pl.String)[codes]
+
+
+def _joined(names: tuple[str, ...]) -> str:
+    """Names in one cell, joined as the parts of a key are."""
+    return inert_text("|".join(name.replace("\\", "\\\\").replace("|", "\\|") for name in names))

@@ -15,7 +15,7 @@ from streamfit.sinks.rejects import describe
 from streamfit.sinks.sink import Changes, Sink
 from streamfit.state.state import Metadata
 
-_encode = msgspec.json.Encoder().encode
+_ENCODER = msgspec.json.Encoder()
 _CUT = 4096
 """The bytes that are kept of a dead letter that is too large for its topic."""
 
@@ -54,7 +54,7 @@ class TopicSink(Sink):
             self._send_predictions(topic, schema, events[rows], predictions[rows], _Prediction)
         if topic := self._options.scores_topic:
             rows = ~np.isnan(events.y)
-            labels = events.y[rows].tolist()
+            labels = events.y[rows].data
             self._send_predictions(topic, schema, events[rows], predictions[rows], _Score, labels)
 
     def _send_predictions(
@@ -64,7 +64,7 @@ class TopicSink(Sink):
         events: Events,
         predictions: Predictions,
         record: type[_Prediction],
-        *more: list[float],
+        *more: memoryview,
     ) -> None:
         ids = None if events.id is None else events.id.tolist()
         keys = (
@@ -74,21 +74,21 @@ class TopicSink(Sink):
         )
         trained = predictions.model_events > 0
         numbers = (predictions.value, predictions.lower, predictions.upper)
+        # Numbers that are made one at a time, and encoded in one call, take a quarter less time.
         rows = map(
             record,
             ids or repeat(None),
             keys or repeat(None),
-            *(np.where(trained, column, np.nan).tolist() for column in numbers),
-            np.maximum(predictions.model_events, 0).tolist(),
+            *(np.where(trained, column, np.nan).data for column in numbers),
+            np.maximum(predictions.model_events, 0).data,
             known_times(events),
-            predictions.surprise.tolist(),
+            predictions.surprise.data,
             row_names(predictions.unusual, (self._target, *schema.features)),
             *more,
         )
         names = ids or keys
-        self._publisher.send(
-            topic, list(map(_encode, rows)), names and list(map(str.encode, names))
-        )
+        values = _ENCODER.encode_lines(rows).split(b"\n")[:-1]
+        self._publisher.send(topic, values, names and list(map(str.encode, names)))
 
     def rejected(self, rejects: Sequence[Reject]) -> None:
         if topic := self._options.dead_letter_topic:
@@ -109,7 +109,8 @@ class TopicSink(Sink):
     def flush(self, metadata: Metadata, changes: Changes) -> None:
         if topic := self._options.models_topic:
             latest = {
-                (key or "").encode(): _encode(model) if model else None for key, model in changes
+                (key or "").encode(): _ENCODER.encode(model) if model else None
+                for key, model in changes
             }
             self._publisher.send(topic, list(latest.values()), list(latest))
         self._publisher.flush()
