@@ -47,7 +47,7 @@ def main(minutes=20):
             sent, memory = soak(broker, service, topic, round(minutes * 60))
             service.wait_for(lambda: service.events() + service.events("rejected") >= sent)
             summary = service.stop().summary
-        kept = Path(state, "dead-letters.jsonl").read_bytes().count(b"\n")
+        kept = sum(file.read_bytes().count(b"\n") for file in Path(state).glob("dead-letters.*"))
     events, dropped, quarter = summary["events"], summary["dead_letters_dropped"], len(memory) // 4
     peaks = [max(memory[start : start + quarter]) for start in range(0, 4 * quarter, quarter)]
     measure.heading(
