@@ -10,6 +10,7 @@ from streamfit.config.kafka import KafkaOptions
 from streamfit.config.service import InspectOptions, PrintOptions
 from streamfit.errors import StreamfitError
 from streamfit.model.pooling import pooled
+from streamfit.native.memory import release_free_memory
 from streamfit.runtime.split_keys import SplitKeys
 from streamfit.sinks.files import inert
 from streamfit.state import folder as state_folder
@@ -46,7 +47,9 @@ def main(
 def _group_states(name: str, kafka: KafkaOptions) -> list[State]:
     from streamfit.state.topic import read_all
 
-    return [State.from_parts(parts) for parts in read_all(kafka, name)]
+    saved = read_all(kafka, name)
+    release_free_memory(0)  # The models cannot reuse what the reading threads have left behind.
+    return [State.from_parts(parts) for parts in saved]
 
 
 def _partition(state: State) -> int:
