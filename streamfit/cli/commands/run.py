@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from kafka import KafkaConsumer
 
-from streamfit.cli.session import Session, SessionOptions, decoder_for, session
+from streamfit.cli.session import Session, SessionOptions, decoder_for, join_order, session
 from streamfit.config.group import GroupOptions, topic_of
 from streamfit.config.kafka import KafkaOptions, ReadOptions
 from streamfit.config.registry import RegistryOptions
@@ -94,6 +94,7 @@ def _run_alone(running: Session, cluster: Cluster) -> None:
     decoders, transforms = _decoders(running, cluster, state), running.transforms(state.metadata)
     check_start(cluster.read, state.metadata.position, "learned" in state.metadata.outcomes)
     source = running.keep(KafkaSource(cluster.kafka, cluster.read, cluster.run.labels_topic))
+    source.order = join_order(state.metadata, decoders(state.metadata))
     if any(vars(cluster.topics).values()):
         stop, beat = running.options.stop, running.service.health.beat
         publisher = running.keep(
@@ -134,6 +135,7 @@ def _run_in_group(
         running.options = _paced(options, topics)
         service.dead_letter_topic = topics.dead_letter_topic
         decoders = _decoders(running, replace(cluster, topics=topics), blank)
+        source.order = join_order(blank.metadata, decoders(blank.metadata))
         assignment = GroupAssignment(group, membership, service, new_task)
         with contextlib.suppress(OutputsChangedError), contextlib.closing(assignment):
             running.run(source.batches, decoders, assignment)
