@@ -83,7 +83,7 @@ def test_a_prediction_is_theta_and_the_level_and_teaches_nothing(houses):
 
 @pytest.mark.parametrize("count", [0, 1, 2000])
 def test_a_list_gets_a_list_in_order(houses, count):
-    events = [{"x": {"rooms": 4, "size": size}} for size in range(count)]
+    events = [{"x": {"rooms": 4, "size": size / 200}} for size in range(count)]
     predictions = [answer["prediction"] for answer in houses.post("/predict", json=events).json()]
     assert len(predictions) == count
     assert predictions == sorted(set(predictions))
