@@ -173,18 +173,23 @@ class Sentinels:
             return
         # `--na` holds for every field that is read, and for none that is derived.
         sharing = others[:, :-1].T[(others[:, :-1] == value).any(axis=0)]
-        is_honest_elsewhere = suspect.is_a_name or not all(_is_far(value, v) for v in sharing)
+        is_honest_elsewhere = suspect.is_a_name or any(_is_among(value, v) for v in sharing)
+        low, high = _bulk(_others(value, usual))
+        # A sensor may stick at what is an ordinary reading in another season.
+        is_a_reading = value % 1 and value * low > 0 and abs(value - low) < 10 * (high - low)
         if name in fields.formulas:
             cure = "If its formula gives that for a missing input, have it give NULL"
         elif value == 0:
             cure = "If that is a dead sensor and no reading, have the producer send null"
+        elif is_a_reading:
+            cure = "If that is a stuck sensor and no reading, have the producer send null"
         elif is_honest_elsewhere:
             cure = "If it means missing, have the producer send null: other fields hold it too"
         else:
             cure = f"If it means missing, add {self._advice.format(value=_spelled(value))}"
             self._advised.add(value)
         message = "%r is exactly %s again and again, far from its other values (%.4g to %.4g). %s"
-        log.warning(message, name, _spelled(value), *_bulk(usual[~np.isnan(usual)]), cure)
+        log.warning(message, name, _spelled(value), low, high, cure)
 
 
 def _bulk(values: Floats) -> Floats:
@@ -195,14 +200,26 @@ def _bulk(values: Floats) -> Floats:
 
 def _is_far(value: float, column: Floats) -> bool:
     """Whether a wide gap lies between a value and all the others of a column."""
-    others = column[(column != value) & ~np.isnan(column)]
-    if not len(others):
+    if not len(others := _others(value, column)):
         return False
     low, high = _bulk(others)
     distance = abs(value - (low + high) / 2)
     # A few values, such as codes or steps, say little about where the next one may lie.
     widths = 1.5 if len(np.unique(others)) >= _FEW_VALUES else 10
     return bool(distance > widths * (high - low) > 0 and abs(others - value).min() > distance / 2)
+
+
+def _is_among(value: float, column: Floats) -> bool:
+    """Whether a value is at home in a column: close to its others, or one of a few codes."""
+    others = _others(value, column)
+    if len(np.unique(others)) >= _FEW_VALUES:
+        return bool(abs(others - value).min() <= np.ptp(_bulk(others)) / 10)
+    return len(others) > 2 * _FEW_VALUES and not _is_far(value, column)
+
+
+def _others(value: float, column: Floats) -> Floats:
+    others: Floats = column[(column != value) & ~np.isnan(column)]
+    return others
 
 
 def _spelled(value: float) -> str:

@@ -119,6 +119,18 @@ def test_a_dead_sensor_s_zero_is_named_without_the_option(caplog):
     assert "'a' is exactly 0" in warning and "dead sensor" in warning and "na=" not in warning
 
 
+def test_a_sensor_that_sticks_at_a_possible_reading_gets_no_option(caplog):
+    columns = spoiled(stream(lambda random: random.uniform(20, 24, COUNT)), "a", 7.25, 0.005)
+    [warning] = warnings(caplog, columns)
+    assert "stuck sensor" in warning and "na=" not in warning
+
+
+def test_fields_that_hold_the_sentinel_too_do_not_hide_the_option(caplog):
+    columns = stream() | {"c": np.random.default_rng(2).uniform(0, 1000, COUNT)}
+    [warning] = warnings(caplog, spoiled(columns, "ac", -200) | {"b": np.full(COUNT, -200)})
+    assert "add na=-200 " in warning
+
+
 @pytest.mark.parametrize("options", [{}, {"key": "k"}])
 def test_a_value_that_is_honest_in_another_field_gets_no_option(caplog, options):
     columns = spoiled(stream(lambda random: random.normal(1000, 5, COUNT)), "a", -1, 0.01)
