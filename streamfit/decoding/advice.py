@@ -74,6 +74,8 @@ class Advisor:
             may_lack = plan.fill if is_feature else name in plan.of_target and plan.requests
             if not (may_lack and (self._is_proven or (self.labels_come_apart and not is_feature))):
                 advice, _ = no_such_field(name, unused, document)
+                if fields.id and name in plan.of_target:
+                    advice += "; or give a file that has some labels beside this one"
                 raise StreamfitError(f"{printable(table.source)}: {advice}")
         if plan.schema:
             self._ignore(unused)

@@ -126,6 +126,8 @@ def test_a_misspelled_name_is_still_refused(tmp_path):
     files = [write(tmp_path / f"{i}.csv", INPUTS[i]) for i in (0, 1)]
     assert "'b'" in streamfit("replay", *files, *TIMED, "-x", "b").error
     assert "'yy'" in streamfit("replay", *files, *TIMED, "-y", "yy").error
+    files[1].write_text("id,at,y\n")
+    assert "a file that has some labels" in streamfit("replay", *files, *TIMED).error
 
 
 def test_parts_of_one_stream_are_read_in_turn(tmp_path):
