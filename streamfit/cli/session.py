@@ -136,9 +136,7 @@ class Session:
 
 
 @contextlib.contextmanager
-def session(
-    options: SessionOptions, title: str, report: bool = False, dead_letter_topic: str | None = None
-) -> Iterator[Session]:
+def session(options: SessionOptions, title: str, report: bool = False) -> Iterator[Session]:
     """Lock the state folder and start the server. At the end, print the summary."""
     sys.setswitchinterval(_SWITCH_SECONDS)
     history = History(REPORT if report else LIVE) if report or options.web.listen else None
@@ -156,7 +154,8 @@ def session(
         yield Session(options, service, store, stack)
     models = service.model_summaries()
     terminal.print_summary(service.summary(models=False), models, options.printing.json)
-    kept = _dead_letter_file(options) or (dead_letter_topic and f"topic {dead_letter_topic}")
+    topic = service.dead_letter_topic
+    kept = _dead_letter_file(options) or (topic and f"topic {topic}")
     _account_for_rejects(service, f"see {kept}" if kept else "--dead-letters FILE keeps them")
     if why := service.counters.labels.closing_message(service.counters.outcomes["learned"]):
         log.warning("%s", why)

@@ -16,9 +16,10 @@ from streamfit.decoding.cells import Cells, CellsBuilder
 from streamfit.decoding.documents import as_event, parse_json
 from streamfit.decoding.faults import SKIPPED, Fault, Unusable
 from streamfit.decoding.messages import MessageReader
-from streamfit.decoding.plan import Plan
+from streamfit.decoding.plan import KEY, Plan
 from streamfit.decoding.times import AMBIGUOUS, Times
 from streamfit.decoding.validation import validate
+from streamfit.decoding.values import Column
 from streamfit.errors import StreamfitError
 from streamfit.events import NO_TIME, Events, Ints
 
@@ -84,7 +85,12 @@ def decode_requests(plan: Plan, conventions: dict[str, Any], body: bytes) -> Req
             builder.add(row, documents[-1])
         except Unusable as unusable:
             faults[row] = Fault("malformed", unusable.fault.detail or "the envelope holds no event")
-    events, rows, _ = _events(plan.for_requests, conventions, builder.flush())
+    cells = builder.flush()
+    if KEY in cells.columns:  # Text is taken byte for byte, as a Kafka key is: "7.0" is not "7".
+        keys = cells.columns[KEY].tolist()
+        exact = (k.encode(errors="surrogatepass") if isinstance(k, str) else k for k in keys)
+        cells.columns[KEY] = Column(list(exact))
+    events, rows, _ = _events(plan.for_requests, conventions, cells)
     if plan.schema is None:
         events, rows, faults = events[:0], rows[:0], {}
     elif not faults:

@@ -262,6 +262,15 @@ def test_requests_need_only_features_and_keys():
         reader.decode_requests(json.dumps([1] * 10_001).encode())
 
 
+def test_a_request_names_a_kafka_key_as_its_messages_do():
+    reader, keys = decoder(features=("a",), key=("@key",)), ["7", "7.0", " 7", "True", "\n"]
+    sent = messages([{"a": 1, "y": 1}] * len(keys), list(map(str.encode, keys)))
+    asked = json.dumps([{"a": 1, "@key": key} for key in [*keys, 7.0]]).encode()
+    learned = texts(reader.decode(sent).events.key)
+    assert texts(reader.decode_requests(asked).events.key) == [*learned, "7"]
+    assert len(set(learned)) == len(keys)
+
+
 def test_a_request_does_not_fix_the_features():
     reader = decoder()
     assert reader.decode_requests(b'{"x": {"a": 1}}').schema is None

@@ -12,6 +12,7 @@ from streamfit.cli.session import SessionOptions, decoder_for, join_order, sessi
 from streamfit.config.files import FileOptions
 from streamfit.config.service import ReplayOptions
 from streamfit.errors import StreamfitError
+from streamfit.runtime.warm_up import warm_up
 from streamfit.sinks.files import protect
 from streamfit.sources.files.source import FileSource
 from streamfit.transforms.delay import Delay
@@ -44,6 +45,7 @@ def main(
         source = FileSource(
             paths, files, position, replay.again, decoder.columns, remember, schemas=schemas
         )
+        warm_up(running.service.health, options.stop, transforms, kafka=False)
         running.start_task(state, transforms)
         # The one task is never replaced, so its files are read in one go.
         batches: Callable[[threading.Event], Iterator[Batch]] = source.batches

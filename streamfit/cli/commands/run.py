@@ -77,8 +77,7 @@ def main(cluster: Cluster, options: SessionOptions, sharing: GroupOptions) -> No
     _check_group_options(cluster, options)
     cluster.check_topics(state_topic := sharing.state_topic or topic_of(group, "state"))
     outputs = RequestedOutputs(group, cluster.topics, sharing.change_outputs)
-    dead_letters = cluster.topics.dead_letter_topic or topic_of(group, "dead-letters")
-    with session(options, cluster.read.topic, dead_letter_topic=dead_letters) as running:
+    with session(options, cluster.read.topic) as running:
         try:
             _run_in_group(running, cluster, outputs, state_topic)
         except LostError as error:
