@@ -1,7 +1,8 @@
-"""A group under seeded faults, against one undisturbed process.
+"""A group on three brokers under seeded faults, against one undisturbed process.
 
-`python -m benchmarks.group_faults [SEED [FAULTS]]`. Events arrive throughout, so every fault
-strikes workers that have something to lose.
+`python -m benchmarks.group_faults [SEED [FAULTS]]`. Features and late labels arrive throughout, so
+every fault strikes workers that have something to lose. Brokers and workers have their default
+session timeouts. A pause is the longest time from sending to a partition to seeing that committed.
 """
 
 import sys
@@ -9,41 +10,42 @@ import tempfile
 from collections import Counter
 
 from benchmarks import measure
-from tests.support.groups import Group, Storm, published
-from tests.support.kafka import Broker
+from tests.support.cluster_faults import fault_run
+from tests.support.kafka import ThreeBrokers
 
-PARTITIONS = 6
 KEYS = 120
-EVENTS_PER_FAULT = 35_000
+TURN_SIZE = 500
+CLEAN_STOP_SECONDS = 10
+BROKER_DEFAULTS = {"broker.session.timeout.ms": 9000, "broker.heartbeat.interval.ms": 2000}
+WORKER_DEFAULTS = [
+    "--kafka-option=session_timeout_ms=15000",
+    "--kafka-option=heartbeat_interval_ms=500",
+]
 
 
-def main(seed=1, faults=30):
-    with Broker() as broker, Group(broker, PARTITIONS) as group:
-        ours, theirs = broker.topic(3), broker.topic(3)
-        storm = Storm(group, seed, "--predictions-topic", ours, "--checkpoint-every", 0.3)
-        plan = storm.plan(faults)
-        for number, fault in enumerate(plan, 1):
+def main(seed=1, faults=24):
+    struck = Counter()
+
+    def plan(storm):
+        for number, fault in enumerate(storm.plan(faults), 1):
             print(f"fault {number}: {fault}", file=sys.stderr, flush=True)
-            storm.strike(fault, EVENTS_PER_FAULT, KEYS)
-        storm.end()
-        with tempfile.TemporaryDirectory() as folder:
-            expected = group.models_of_one_process(folder, "--predictions-topic", theirs)
-        models, learned = group.models(), group.inspect().summary["events"]["learned"]
-        predictions, once = published(broker, ours), published(broker, theirs)
+            struck[fault.replace("_", " ")] += 1
+            yield fault
 
-    same_models = sum(models.get(name) == model for name, model in expected.items())
-    same_predictions = sum(len(sent) for key, sent in once.items() if predictions.get(key) == sent)
-    results = {
-        "events learned": (learned, group.sent),
-        "models with the same bits": (same_models, KEYS),
-        "predictions published": (sum(map(len, predictions.values())), group.sent),
-        "predictions the same, in order": (same_predictions, group.sent),
-    }
-    counts = ", ".join(f"{count} {fault}" for fault, count in sorted(Counter(plan).items()))
+    with ThreeBrokers(BROKER_DEFAULTS) as cluster, tempfile.TemporaryDirectory() as folder:
+        results, pauses = fault_run(
+            cluster, folder, seed, plan, *WORKER_DEFAULTS, keys=KEYS, turn_size=TURN_SIZE
+        )
+
+    counts = ", ".join(f"{count} {fault}" for fault, count in sorted(struck.items()))
     measure.heading(f"seed {seed}: {counts}", "found", "one process")
     for name, (found, wanted) in results.items():
         measure.row(name, f"{found:,}", f"{wanted:,}")
-    sys.exit(any(found != wanted for found, wanted in results.values()))
+    measure.heading("pause after a broker's", "times", "shortest, s", "longest, s")
+    for kind, seconds in sorted(pauses.items()):
+        measure.row(kind, str(len(seconds)), f"{min(seconds):.1f}", f"{max(seconds):.1f}")
+    is_slow = max(pauses.get("clean stop", [0])) >= CLEAN_STOP_SECONDS
+    sys.exit(is_slow or any(found != wanted for found, wanted in results.values()))
 
 
 if __name__ == "__main__":

@@ -121,6 +121,8 @@ FAULTS = ("join", "leave", "kill", "freeze", "broker")
 class Storm:
     """Faults that strike about three workers while they are learning."""
 
+    faults = FAULTS
+
     def __init__(self, group, seed, *options):
         self._group, self._options = group, options
         self._random = random.Random(seed)
@@ -128,7 +130,7 @@ class Storm:
         self.workers = [group.start(*options) for _ in range(3)]
 
     def plan(self, count):
-        faults = [FAULTS[i % len(FAULTS)] for i in range(count)]
+        faults = [self.faults[i % len(self.faults)] for i in range(count)]
         self._random.shuffle(faults)
         return faults
 
@@ -139,6 +141,9 @@ class Storm:
         victim = self._random.choice(self.workers)
         getattr(self, f"_{fault}")(victim)
         self._group.send(events - events // 2, keys)
+        self._keep_three_or_four()
+
+    def _keep_three_or_four(self):
         while len(self.workers) > 4:
             self._leave(self.workers[0])
         while len(self.workers) < 3:

@@ -80,3 +80,18 @@ def test_a_worker_is_not_ready_until_an_open_transaction_has_let_it_restore(brok
         settle(group, [heir])
         assert heir.events() == 20
         assert 'outcome="learned"} 10' not in heir.get("/metrics").text, "it took the older state"
+
+
+def test_a_worker_is_not_ready_while_its_broker_is_frozen(broker):
+    with Group(broker, 1, "--checkpoint-every", 0.1) as group:
+        worker = group.start()
+        group.send(10)
+        wait_until(lambda: group.committed() == 10 and worker.get("/readyz").status_code == 200)
+        broker.freeze()
+        try:
+            worker.wait_for(lambda: worker.get("/readyz").status_code == 503)
+            assert worker.get("/healthz").status_code == 200
+        finally:
+            broker.thaw()
+        group.send(10)
+        wait_until(lambda: group.committed() == 20 and worker.get("/readyz").status_code == 200)
