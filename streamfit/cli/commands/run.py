@@ -126,6 +126,8 @@ def _run_in_group(
     warm_up(service.health, options.stop, transforms, kafka=True)
 
     def new_task(state: State, store: TopicStore, sinks: list[Sink]) -> Task:
+        # Not before: the group may have got its options from another worker since this one began.
+        source.order = join_order(state.metadata, decoders(state.metadata))
         return service.new_task(state, store, sinks, running.transforms(state.metadata))
 
     watchful = replace(kafka, kafka_option=(_NOTICE_NEW_PARTITIONS, *kafka.kafka_option))
@@ -134,7 +136,6 @@ def _run_in_group(
         running.options = _paced(options, topics)
         service.dead_letter_topic = topics.dead_letter_topic
         decoders = _decoders(running, replace(cluster, topics=topics), blank)
-        source.order = join_order(blank.metadata, decoders(blank.metadata))
         assignment = GroupAssignment(group, membership, service, new_task)
         with contextlib.suppress(OutputsChangedError), contextlib.closing(assignment):
             running.run(source.batches, decoders, assignment)

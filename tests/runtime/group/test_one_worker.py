@@ -12,11 +12,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from streamfit.cli.commands import run
 from streamfit.config.group import topic_of
 from streamfit.errors import LostError
 from streamfit.events import Schema
 from streamfit.kafka.transactions import Transactions
 from streamfit.runtime.group import group as definitions
+from streamfit.sources.kafka.source import KafkaSource
+from streamfit.sources.order import JoinOrder
 from streamfit.state.topic import StateTopic
 from tests.support.commands import sales, streamfit, write_lines
 from tests.support.groups import Group, published, readings
@@ -202,6 +205,27 @@ def test_labels_find_their_features_across_a_restart(broker):
     assert [model["cost"]["mean"] for model in summary["models"]] == [(4**2 + 2**2) / 4] * 2
     for sent in published(broker, predictions).values():
         assert [json.loads(prediction)["id"] for prediction in sent] == list("ABCEF")
+
+
+def test_a_worker_that_began_before_the_group_had_options_reads_in_the_joins_order(group, broker):
+    broker.fill(group.topic, [Record({"id": 1, "x": 1, "y": 1}, b"k", 0)])
+    orders, batches = [], KafkaSource.batches
+
+    def note(source, *arguments):
+        orders.append(source.order)
+        return batches(source, *arguments)
+
+    def let_another_begin(*_, **__):
+        with mock.patch.object(run, "warm_up"):
+            assert group.run("--id", "id", "--label-timeout", "1h").code == 0
+        orders.clear()
+
+    with (
+        mock.patch.object(run, "warm_up", let_another_begin),
+        mock.patch.object(KafkaSource, "batches", note),
+    ):
+        assert group.run().summary["events"]["learned"] == 1
+    assert orders[-1] == JoinOrder(3_600_000, None)
 
 
 def test_the_cap_on_waiting_events_is_for_the_whole_worker(group, broker):
