@@ -75,6 +75,6 @@ def _why_not(key: str | None, has_model: bool, shares_keys: bool) -> tuple[int, 
     if has_model:
         return 409, f"{_UNTRAINED} for key {key!r}"
     if shares_keys:
-        cure = "ask the one that reads its partition"
-        return 421, f"this worker has no model for key {key!r}: {cure}"
+        cure = "ask another"
+        return 421, f"this worker does not answer for key {key!r}: {cure}"
     return 404, f"there is no model for key {key!r}"
