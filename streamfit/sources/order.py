@@ -17,6 +17,9 @@ from streamfit.events import NO_TIME, Ints
 
 LOOKAHEAD = 64
 """This many wrong times in a row hold up nothing."""
+_SAMPLE_EVERY = 16
+HELD_BACK = LOOKAHEAD + _SAMPLE_EVERY
+"""How many records of a partition must follow one before it can be ranked."""
 
 _FIRST, _LAST = -(2**62), 2**62
 
@@ -32,14 +35,32 @@ class JoinOrder:
 
     def times(self, payload: Messages | Table) -> Ints:
         """The ranks before looking ahead, or `_LAST` for rows that tell no time."""
-        times = np.full(len(payload), _LAST)
-        if isinstance(payload, Messages):
-            times = np.where(payload.timestamps < 0, _LAST, payload.timestamps.clip(max=_LAST - 1))
+        times = _timestamps(payload)
         if self.read_times is None:
             return times
         own = self.read_times(payload)
         corrected = np.where(times == _LAST, own, np.minimum(times, own + self.timeout))
         return np.where(own == NO_TIME, times, corrected)
+
+    def times_of_partition(self, messages: Messages) -> Ints:
+        """As `times`, but a record's `--time` is read only if the next sampled one needed it.
+
+        Reading all would decode every message twice. Samples go by offset, so as not to depend on
+        where a fetch began.
+        """
+        times = _timestamps(messages)
+        if self.read_times is None:
+            return times
+        needed = np.ones(len(times), bool)
+        if len(samples := np.flatnonzero(messages.offsets % _SAMPLE_EVERY == 0)):
+            sampled = self.times(messages[samples])
+            is_on_time = (sampled == times[samples]) & (sampled != _LAST)
+            gaps = np.diff(samples, prepend=-1)
+            is_far = samples.repeat(gaps) - np.arange(samples[-1] + 1) >= _SAMPLE_EVERY
+            needed[: samples[-1] + 1] = is_far | ~is_on_time.repeat(gaps)
+        if needed.any():
+            times[needed] = self.times(messages[needed])
+        return times
 
     def ranks(self, times: Ints, count: int) -> Ints:
         """Those of the first rows. `LOOKAHEAD` more must follow them, unless the input ends."""
@@ -50,3 +71,9 @@ class JoinOrder:
         own = times[:count]
         ranks = np.where(least < own - self.timeout // 2, least, own)
         return np.where(own == _LAST, _FIRST, ranks)
+
+
+def _timestamps(payload: Messages | Table) -> Ints:
+    if isinstance(payload, Table):
+        return np.full(len(payload), _LAST)
+    return np.where(payload.timestamps < 0, _LAST, payload.timestamps.clip(max=_LAST - 1))

@@ -92,7 +92,12 @@ def troubled(rng, partitions):
             start, by = rng.randrange(COUNT - 400), rng.choice([50 * MINUTE, 3 * DAY, -3 * DAY])
             records = shifted(records, by, range(start, start + rng.choice([1, 1, 2, 3])))
         sides.append(records)
-    return bulk_loaded(sides) if rng.random() < 0.4 else Inputs(*sides)
+    if rng.random() < 0.5:
+        return Inputs(*sides)
+    loaded, cut = bulk_loaded(sides), rng.choice([COUNT, COUNT - 100])
+    return Inputs(
+        *(old[:cut] + shifted(new[cut:], 31 * DAY) for old, new in zip(loaded, sides, strict=True))
+    )
 
 
 def assert_nearly_all_learned(run, inputs):

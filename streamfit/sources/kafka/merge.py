@@ -21,7 +21,7 @@ import numpy as np
 from streamfit.batches import Messages
 from streamfit.events import Ints
 from streamfit.kafka.wire.records import HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, Records, joined
-from streamfit.sources.order import LOOKAHEAD, JoinOrder
+from streamfit.sources.order import HELD_BACK, LOOKAHEAD, JoinOrder
 
 STEP_MESSAGES = 16_384
 STEP_BYTES = 4 << 20
@@ -50,8 +50,6 @@ class RecordQueue:
         self._held: deque[tuple[Records, Ints]] = deque()
         self._looks_ahead = looks_ahead
         self._unranked: list[Records] = []
-        self._times = np.empty(0, np.int64)
-        """Those of the first unranked records, so that none is decoded twice."""
 
     def __bool__(self) -> bool:
         return bool(self._held or self._unranked)
@@ -59,7 +57,7 @@ class RecordQueue:
     @property
     def is_short(self) -> bool:
         """Whether it can give no record until it has more, however many bytes it holds."""
-        return not self._held and sum(map(len, self._unranked)) <= LOOKAHEAD
+        return not self._held and sum(map(len, self._unranked)) <= HELD_BACK
 
     @property
     def last_rank(self) -> int:
@@ -91,23 +89,15 @@ class RecordQueue:
 
     def rank(self, order: JoinOrder) -> None:
         """Rank the records that have enough others behind them, or all that will come."""
-        times, start = [self._times], 0
-        for records in self._unranked:
-            if start >= len(self._times):
-                times.append(order.times(self._messages(records)))
-            start += len(records)
-        count = max(0, start - LOOKAHEAD * self.more)
-        ranks = order.ranks(all_times := np.concatenate(times), count)
-        self._times = all_times[count:].copy()
-        while len(ranks):
-            records = self._unranked.pop(0)
-            if len(records) > len(ranks):
-                self.held_bytes -= records.size()
-                records, rest = records[: len(ranks)], records[len(ranks) :]
-                self._unranked.insert(0, rest)
-                self.held_bytes += records.size() + rest.size()
-            self._hold(records, ranks[: len(records)])
-            ranks = ranks[len(records) :]
+        pieces = self._unranked
+        if (count := sum(map(len, pieces)) - HELD_BACK * self.more) <= 0:
+            return
+        records = pieces[0] if len(pieces) == 1 else joined(pieces)
+        times = order.times_of_partition(self._messages(records))
+        self._hold(records[:count], order.ranks(times, count))
+        self._unranked = [records[count:]] if self.more else []
+        self.held_bytes -= sum(piece.size() for piece in pieces)
+        self.held_bytes += sum(piece.size() for piece in (records[:count], *self._unranked))
 
     def _hold(self, records: Records, times: Ints) -> None:
         if self._held:
@@ -182,8 +172,7 @@ def _rank(queues: Sequence[RecordQueue], order: JoinOrder) -> None:
     if any(queue.has_times is False for queue in queues):
         order = replace(order, read_times=None)
     for queue in queues:
-        if queue:
-            queue.rank(order)
+        queue.rank(order)
 
 
 def _messages(
