@@ -107,13 +107,19 @@ def _with_optional_fields(
     """Add the requests' targets and times. They need neither, so an unusable one is no fault."""
     optional = ("y", plan.for_target, np.nan), ("time", plan.for_time, NO_TIME)
     for name, part, missing in optional:
-        if any(len(part.absent(document)) < len(part.wanted) for document in documents):
+        if all(len(part.absent(document)) == len(part.wanted) for document in documents):
+            continue
+        if part.fields.time and not part.formulas:  # Six times as fast as the general way.
+            values = Column(paths.find_all(documents, part.others[part.fields.time]))
+            column = Times(part.values, part.fields.time_format, conventions).read(values)
+            column[column <= AMBIGUOUS] = NO_TIME
+        else:
             builder, column = CellsBuilder(part, len(documents)), np.full(len(documents), missing)
             for row, document in enumerate(documents):
                 builder.add(row, document)
             found, rows, _ = _events(part, conventions, builder.flush())
             column[rows] = getattr(found, name)
-            events = replace(events, **{name: column})  # type: ignore[arg-type]
+        events = replace(events, **{name: column})  # type: ignore[arg-type]
     return events
 
 
