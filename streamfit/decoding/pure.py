@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamfit.batches import NULL, Decoded, Messages, Reject, Requests, Table, reject
-from streamfit.decoding import envelopes
+from streamfit.decoding import envelopes, paths
 from streamfit.decoding.cells import Cells, CellsBuilder
 from streamfit.decoding.documents import as_event, parse_json
 from streamfit.decoding.faults import SKIPPED, Fault, Unusable
