@@ -139,6 +139,19 @@ def test_a_value_that_is_honest_in_another_field_gets_no_option(caplog, options)
     assert "other fields hold it too" in warning and "na=" not in warning
 
 
+@pytest.mark.parametrize("rows", [slice(2000, 2020), 0.02], ids=["a run", "scattered"])
+@pytest.mark.parametrize("is_predicted", [False, True])
+def test_a_flagged_target_is_named_unless_it_is_predicted(caplog, rows, is_predicted):
+    columns, blank = spoiled(stream(), "y", 65535, rows), np.zeros(COUNT)
+    events = Events(np.c_[columns["a"], columns["b"]], columns["y"])
+    unusual = np.c_[events.y == 65535, np.zeros((COUNT, 2), bool)]
+    predicted = events.y if is_predicted else stream()["y"]
+    flagged = Predictions(predicted, blank, blank, blank, blank, unusual)
+    Sentinels().observe(FieldOptions("price"), Schema(("a", "b")), events, flagged)
+    named = [m for m in caplog.messages if m.startswith("'price'") and m.endswith("--na 65535")]
+    assert len(named) == len(caplog.messages) == (not is_predicted)
+
+
 def test_memory_is_bounded_whatever_is_flagged():
     random, sentinels, blank = np.random.default_rng(0), Sentinels(), np.zeros(1000)
     flagged = Predictions(blank, blank, blank, blank, blank, np.ones((1000, 3), bool))

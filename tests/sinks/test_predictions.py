@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from streamfit import Learner
+from tests.support import groups
 from tests.support.commands import ANY_PORT, sales, streamfit, write_lines
 from tests.support.kafka_topics import unused_name
 
@@ -112,3 +113,15 @@ def test_a_late_label_gets_a_score_and_no_second_prediction(broker, tmp_path):
     ]
     assert predictions[400]["unusual"] == scores[400]["unusual"] == ["size"]
     assert scores[450]["surprise"] > 20 and scores[450]["time"] == sold[453]["at"]
+
+
+def test_a_group_publishes_each_score_once_across_a_restart(broker):
+    topic = unused_name()
+    with groups.Group(broker) as group:
+        for count in 137, 263:
+            group.send(count)
+            assert group.run("--scores-topic", topic).code == 0
+    by_key = groups.published(broker, topic).values()
+    assert sum(map(len, by_key)) == 400
+    for records in by_key:
+        assert [json.loads(r)["model_events"] for r in records] == list(range(len(records)))
