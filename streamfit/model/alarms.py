@@ -56,6 +56,8 @@ class Alarm:
     since: int | None = None
     """About the event at which the change began. Alarms of format version 1 have none."""
     since_time: int | None = None
+    over: bool = False
+    """Whether the events since then show that the change has gone back."""
 
     def as_dict(self) -> dict[str, Any]:
         return vars(self) | {"moved": [vars(move).copy() for move in self.moved]}
@@ -73,7 +75,7 @@ class Alarm:
         parts = [move.sentence() for move in self.moved[:_NAMED_IN_A_SENTENCE]]
         if unnamed := len(self.moved) - len(parts):
             parts.append(f"{unnamed} more moved")
-        return "; ".join(parts)
+        return "; ".join(parts) + (" (now over)" if self.over else "")
 
     def dated_sentence(self) -> str:
         """Say what moved, and when. An alarm that has no `since` says only what moved.

@@ -111,7 +111,33 @@ STEADY = {
 }
 
 
+def _mostly_zero(random, shape):
+    """Like rain: each feature is 0 but for 1% to 20% of the events, and then lognormal."""
+    is_there = random.random(shape) < 0.01 * 20 ** random.random(shape[1])
+    return is_there * random.lognormal(0, 1.5, shape)
+
+
+SKEWED = {
+    "lognormal": lambda random, shape: random.lognormal(0, random.uniform(1, 2, shape[1]), shape),
+    "pareto": lambda random, shape: random.pareto(random.uniform(1, 3, shape[1]), shape),
+    "mostly-zero": _mostly_zero,
+}
+"""Steady scenarios with other features: one to four of the eight are drawn so, and the noise has a
+standard deviation of 0.03 to 1."""
+
+
+def _skewed(name, events, seed):
+    regression = _Regression(events, seed)
+    random, x = regression.random, regression.features
+    count = random.integers(1, 5)
+    x[:, :count] = SKEWED[name](random, (events, count))
+    y = 5 + x @ random.standard_normal(WIDTH) + regression.noise * 0.03 ** random.random()
+    return Stream(x, y, None, None)
+
+
 def make(name, events=40_000, seed=0):
+    if name in SKEWED:
+        return _skewed(name, events, seed)
     regression = _Regression(events, seed)
     if name in STEADY:
         STEADY[name](regression)

@@ -110,24 +110,39 @@ def _variance(gain: float) -> float:
 
 
 @step
+def _threshold(model: Model, c: int, k: int, gain: float, limit: float) -> Lanes:
+    """The square that averages of scale k must pass: `limit` variances, and a size that matters."""
+    moving = model.drift.moving
+    variances = moving.variances + min(k, SCALES - 2) * 3 * model.stride
+    variance = lanes.at_least(load(variances, c), repeat(1.0))
+    # Slow averages cross a threshold by chance less often, so theirs can be lower.
+    by_chance = variance * ((limit - 2.0 * k) * _variance(gain))
+    return lanes.at_least(by_chance, load(moving.least, c) * (0.64 * BLOCK * BLOCK))
+
+
+@step
 def exceedance(model: Model, c: int, scales: int, limit: float) -> Lanes:
-    """Above 1 for each statistic, from `c` on, that is `limit` variances from 0 and matters."""
-    moving, count = model.drift.moving, 3 * model.stride
-    highest, least, gain = repeat(0.0), load(moving.least, c) * (0.64 * BLOCK * BLOCK), 1.0
+    """Above 1 for each statistic, from `c` on, that is over its threshold at some time scale."""
+    highest, gain = repeat(0.0), 1.0
     for k in range(scales):
-        average = load(moving.averages, k * count + c)
-        variances = moving.variances + min(k, SCALES - 2) * count
-        variance = lanes.at_least(load(variances, c), repeat(1.0))
-        # Slow averages cross a threshold by chance less often, so theirs can be lower.
-        needed = lanes.at_least(variance * ((limit - 2.0 * k) * _variance(gain)), least)
-        highest = lanes.at_least(average * average / needed, highest)
+        average = load(model.drift.moving.averages, k * 3 * model.stride + c)
+        highest = lanes.at_least(average * average / _threshold(model, c, k, gain, limit), highest)
         gain *= GAIN
     return highest
 
 
 @step
-def slowest(model: Model, c: int) -> float:
-    return model.drift.moving.averages[(SCALES - 1) * 3 * model.stride + c]
+def _is_any_over(model: Model, scales: int, limit: float) -> bool:
+    """This is asked after every block, so it does without the divisions of `exceedance`."""
+    highest, gain = repeat(0.0), 1.0
+    for k in range(scales):
+        for c in range(0, 3 * model.stride, LANES):
+            average = load(model.drift.moving.averages, k * 3 * model.stride + c)
+            highest = lanes.at_least(
+                average * average - _threshold(model, c, k, gain, limit), highest
+            )
+        gain *= GAIN
+    return lanes.largest(highest) > 0.0
 
 
 @step
@@ -138,21 +153,29 @@ def over_test(model: Model, c: int) -> float:
 
 @step
 def has_new_change(model: Model) -> bool:
-    """Whether a coefficient has lately gone much further than over the test as a whole."""
-    moving, scale, limit = model.drift.moving, 2 * 3 * model.stride, 12.0 * _variance(GAIN**2)
+    """Whether the coefficient that lately stands out has gone much further than over the test."""
+    moving, scale = model.drift.moving, 2 * 3 * model.stride
+    highest, is_new = 12.0 * _variance(GAIN**2), False
     for c in range(model.size if model.drift.test.age > 24 * BLOCK else 0):
-        lately, overall = moving.averages[scale + c], over_test(model, c)
-        is_clear = lately * lately > limit * max(moving.variances[scale + c], 1.0)
-        if is_clear and overall / lately < 0.5 and lately * lately > BLOCK**2 * moving.least[c]:
-            return True
-    return False
+        lately = moving.averages[scale + c]
+        evidence = lately * lately / max(moving.variances[scale + c], 1.0)
+        if evidence > highest and lately * lately > BLOCK**2 * moving.least[c]:
+            highest, is_new = evidence, over_test(model, c) / lately < 0.5
+    return is_new
 
 
 @step
 def strongest(model: Model, scales: int, limit: float) -> int:
-    """The statistic that is furthest over its threshold, or -1 if none is over."""
+    """The statistic that is furthest over its threshold, or -1 if none is over.
+
+    A coefficient goes before all others, since a new one also looks like more noise.
+    """
+    if not _is_any_over(model, scales, limit):
+        return -1
     found, highest = -1, 1.0
     for c in range(0, 3 * model.stride, LANES):
+        if c == model.stride and found >= 0:
+            break
         ratios = exceedance(model, c, scales, limit)
         if lanes.largest(ratios) > highest:
             highest = lanes.largest(ratios)

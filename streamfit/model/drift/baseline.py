@@ -65,7 +65,7 @@ def clipped_residual(drift: Drift, bound: float) -> float:
 def _is_frozen(drift: Drift) -> bool:
     """The baseline stands still during the first part of a confirmation test."""
     settled = min(drift.baseline.input_events, drift.baseline.noise_events) >= _SETTLED
-    return settled and drift.test.running > drift.test.decided and drift.test.age < 2 * _SETTLED
+    return settled and drift.test.running > 0 and drift.test.age < 2 * _SETTLED
 
 
 @step
@@ -132,6 +132,22 @@ def end_block(model: Model) -> None:
         baseline.input_drafts += 1
         baseline.input_events = 0.0
     baseline.next_refresh = min(1.1 * baseline.input_events, baseline.input_events + _SETTLED)
+
+
+@step
+def value(model: Model, c: int) -> float:
+    """The mean or standard deviation that a statistic is measured from, in the user's units."""
+    baseline, j = model.drift.baseline, c % model.stride
+    if c < SPREAD * model.stride:
+        return baseline.means[j]
+    return math.sqrt(baseline.variances[j] if j else baseline.noise_variance)
+
+
+@step
+def restart_noise(model: Model) -> None:
+    baseline = model.drift.baseline
+    baseline.noise_events = baseline.block_events = 0.0
+    baseline.block_squares = baseline.block_errors = 0.0
 
 
 @step

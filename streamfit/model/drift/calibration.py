@@ -7,12 +7,13 @@ and in the hundreds for hourly weather.
 
 import math
 
-from streamfit.model.drift.state import GAIN, MEAN, SCALES, SLOPE
+from streamfit.model.drift.state import GAIN, INPUTS, MEAN, SCALES, SLOPE, SPREAD
 from streamfit.model.state import Model, Settings
 from streamfit.native.jit import step
 
-_LONG_MEMORY = 25.0
+LONG_MEMORY = 25.0
 _NEVER = 1e100
+_TRENDING = 0.9  # standard deviations
 
 
 @step
@@ -32,6 +33,10 @@ def calibrate(model: Model, settings: Settings) -> None:
             moving.variances[(k - 1) * count + c] = _discounted(memory) * max(single, 1.0)
             samples *= GAIN
         moving.least[c] = _least_shift(c // stride, c % stride, single, memory, settings)
+    # After one alarm, it is no news that a counter goes on growing.
+    for j in range(1, model.size if model.last_alarms[INPUTS] else 0):
+        if abs(model.drift.history.trends[j]) > _TRENDING:
+            moving.least[MEAN * stride + j] = moving.least[SPREAD * stride + j] = _NEVER
     moving.wandering = int(has_long_memory(model, 0))
     moving.calibrate_at = moving.blocks + min(moving.blocks // 16, 64)
 
@@ -39,7 +44,7 @@ def calibrate(model: Model, settings: Settings) -> None:
 @step
 def _discounted(memory: float) -> float:
     """A very long memory is mostly drift itself. Counted in full, it would hide any change."""
-    return min(memory, _LONG_MEMORY * math.sqrt(math.sqrt(memory / _LONG_MEMORY)))
+    return min(memory, math.sqrt(LONG_MEMORY * memory))
 
 
 @step

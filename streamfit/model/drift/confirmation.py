@@ -5,6 +5,7 @@ largest statistic, a short burst is over before it is judged, and nearly all the
 from after the change.
 """
 
+from streamfit.model.drift import history
 from streamfit.model.drift.baseline import clipped_residual
 from streamfit.model.drift.state import BLOCK, CLIP
 from streamfit.model.moments import add_row, clear
@@ -14,14 +15,25 @@ from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, load, store
 
 FIRST_STAGE = 256
-_LONGEST = 4096
+
+
+@step
+def stored(model: Model, c: int) -> int:
+    """A statistic's number in the form that is kept, which a wider stride does not change."""
+    return 3 * (c % model.stride) + c // model.stride
+
+
+@step
+def recalled(model: Model, number: int) -> int:
+    return number % 3 * model.stride + number // 3
 
 
 @step
 def begin(model: Model, trigger: int) -> None:
     test = model.drift.test
-    test.running, test.trigger, test.next_look = 1, trigger, 2 * BLOCK
-    test.age = test.urgent = test.decided = 0
+    test.running, test.next_look = 1, 2 * BLOCK
+    test.trigger = test.strongest = stored(model, trigger)
+    test.age = test.urgent = 0
     test.shares = test.leverage = 0.0
     clear(test.comoments, (model.size + 3) * model.stride)
     clear(test.sums, 3 * model.stride)
@@ -35,6 +47,7 @@ def add_event(model: Model, work: Workspace) -> None:
     work.row[0] = clipped_residual(drift, CLIP * drift.baseline.noise)
     add_row(test.comoments, event.weight * event.robust_weight, model, work)
     work.row[0] = label
+    test.age += 1
     test.shares += event.share
     test.leverage += event.robust_weight * event.leverage
 
@@ -42,11 +55,16 @@ def add_event(model: Model, work: Workspace) -> None:
 @step
 def end_block(model: Model) -> None:
     test, moving = model.drift.test, model.drift.moving
-    test.age += BLOCK
     for c in range(0, 3 * model.stride, LANES):
         store(test.sums, c, load(test.sums, c) + load(moving.averages, c))
     for c in range(0, model.stride, LANES):
         store(test.squares, c, load(test.squares, c) + load(moving.squares, c))
+
+
+@step
+def total(model: Model, c: int) -> float:
+    """A statistic's sum over the test, the block in hand included."""
+    return model.drift.test.sums[c] + model.drift.moving.averages[c]
 
 
 @step
@@ -59,9 +77,11 @@ def effective_events(model: Model) -> float:
 def is_time_to_look(model: Model) -> bool:
     """Interim looks grow rarer as a test goes on, since each is a chance of a false alarm."""
     test = model.drift.test
-    if test.age < test.next_look:
+    if test.urgent and BLOCK <= test.age < 3 * BLOCK:
+        return test.age % 4 == 0
+    if test.age < test.next_look or model.drift.clock % BLOCK:
         return False
-    test.next_look = int(1.15 * test.age)
+    test.next_look = int(1.1 * test.age)
     return True
 
 
@@ -72,18 +92,7 @@ def first_stage(model: Model) -> int:
 
 
 @step
-def reference_error(model: Model) -> float:
-    """What the reference's own error multiplies variances by."""
-    drift = model.drift
-    share = effective_events(model) / drift.reference.fitted_count
-    extrapolation = max(drift.test.leverage - 1.25 * share * drift.reference.rank, 0.0)
-    # Where the noise has fallen, the reference's error is still as the old noise made it.
-    noisier = max(drift.reference.variance / drift.baseline.noise**2 - 0.5, 1.0)
-    return 1.0 + share * noisier + extrapolation
-
-
-@step
-def is_futile(model: Model) -> bool:
-    """Whether more events would add little evidence."""
+def has_passed(model: Model, c: int) -> bool:
+    """Whether what a statistic shows over the test was an episode, which has ended."""
     age = model.drift.test.age
-    return age >= _LONGEST or (age >= 2 * first_stage(model) and reference_error(model) > 4.0)
+    return history.recent_mean(model, c, age // 4) / (total(model, c) / age) < 0.2

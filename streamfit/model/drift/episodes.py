@@ -1,36 +1,48 @@
-"""From a significant change to an alarm: one for each change, with values that are refined later.
+"""From a significant change to an episode: one alarm for each change.
 
-A change restarts the estimates that it made out of date, and the fresh ones then refine the alarm's
-`after`. A change that only continues the last alarm's movement is a repeat. It is folded into that
-alarm, unless a window has passed; and each repeat that does fire doubles the wait.
-
-These functions return a signal for `reports`: 0 for nothing, 1 + kind for a new alarm, and minus
-that for new values of the kind's latest alarm.
+A change restarts the estimates that it made out of date, and the fresh ones then go to refine the
+alarm (`refinement`). A change that only continues the last alarm's movement is a repeat. It is
+folded into that alarm, unless a window has passed; and each repeat that does fire doubles the wait.
+A sudden change is never a repeat.
 """
 
-import math
-
-from streamfit.model.drift import attribution, averages, baseline, confirmation, reference
-from streamfit.model.drift.calibration import has_long_memory
-from streamfit.model.drift.significance import shift_evidence
-from streamfit.model.drift.state import COEFFICIENTS, INPUTS, MEAN, NOISE, SLOPE, SPREAD, Episode
-from streamfit.model.state import COUNTED, Model, Settings
+from streamfit.model.drift import (
+    attribution,
+    averages,
+    baseline,
+    confirmation,
+    history,
+    reference,
+    steps,
+)
+from streamfit.model.drift.significance import NOTHING, shift_evidence
+from streamfit.model.drift.state import (
+    BLOCK,
+    COEFFICIENTS,
+    INPUTS,
+    MEAN,
+    NOISE,
+    SLOPE,
+    SPREAD,
+    Episode,
+)
+from streamfit.model.moments import pack
+from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 
-_FIRST_REFINED = 192
-_LAST_REFINED = (4096, 1024, 1024)  # by kind
+FIRST_REFINED = 192
 _SHORTEST_WAIT = 5000.0
-_SETTLED = 1500  # events
+_SUDDEN = 200  # events
 
 
 @step
-def _kind(c: int, stride: int) -> int:
+def kind_of(c: int, stride: int) -> int:
     return COEFFICIENTS if c < stride else NOISE if c == SPREAD * stride else INPUTS
 
 
 @step
-def _episode(model: Model, kind: int) -> Episode:
+def latest(model: Model, kind: int) -> Episode:
     report = model.drift.report
     if kind == COEFFICIENTS:
         return report.coefficients
@@ -38,56 +50,117 @@ def _episode(model: Model, kind: int) -> Episode:
 
 
 @step
-def conclude(model: Model, lead: int, settings: Settings, work: Workspace) -> int:
-    """Act on a significant change, whose regression is still in `work`."""
-    drift, kind = model.drift, _kind(lead, model.stride)
-    episode, is_new = _episode(model, kind), _begins_episode(model, lead, settings)
-    episode.restarted_at, episode.refine_at = drift.clock, _FIRST_REFINED
+def conclude(model: Model, lead: int, is_step: bool, settings: Settings, work: Workspace) -> int:
+    """Act on a significant change, which this statistic leads. Return a signal for `reports`."""
+    drift, kind = model.drift, kind_of(lead, model.stride)
+    episode = latest(model, kind)
+    is_new = _begins_episode(model, lead, is_step, settings, work)
+    episode.restarted_at, episode.refine_at, episode.publish_at = drift.clock, FIRST_REFINED, 0
+    drift.test.running = 0
     drift.reference.eager_until = drift.clock + reference.EAGER
-    if kind != COEFFICIENTS:
-        _conclude_shift(model, kind, is_new, settings)
-        return 0
+    if kind == COEFFICIENTS:
+        if is_step:
+            steps.measure_from_before(model)
+        _conclude_coefficients(model, is_new, settings, work)
+        return 1 + kind if is_new else 0
+    _conclude_shift(model, kind, is_new, settings)
+    return 0
+
+
+@step
+def _conclude_coefficients(model: Model, is_new: bool, settings: Settings, work: Workspace) -> None:
+    """Name what moved, and move the reference likewise until it has events of its own."""
+    drift, report, fit = model.drift, model.drift.report, model.drift.reference
     if is_new:
         attribution.keep_earlier_fit(model)
-        attribution.name_changes(model, confirmation.effective_events(model), settings, work)
-    drift.test.running = 0
-    averages.forget(model, SLOPE)
+        pack(work.moments, drift.test.comoments, model.size, model.stride)
+        attribution.explain(model, confirmation.effective_events(model), settings, work)
+        attribution.report_moves(model, work)
+        fit.centre[0] += report.after[0] - report.before[0]
+        for j in range(1, model.size):
+            fit.centre[0] += (report.after[j] - report.before[j]) * fit.centre[j]
+            fit.theta[j] = report.after[j]
+    else:
+        fit.centre[0] += drift.test.comoments[model.stride] * settings.intercept
+    for earlier in report.noise, report.inputs:
+        if not earlier.unannounced:
+            earlier.refine_at = earlier.publish_at = 0
+    _forget(model, SLOPE)
+    steps.restart(model)
     reference.restart(model)
-    return 1 + kind if is_new else 0
 
 
 @step
 def _conclude_shift(model: Model, kind: int, is_new: bool, settings: Settings) -> None:
     """Clipped statistics cannot say how far it went, so the first refinement raises the alarm."""
     drift = model.drift
-    _episode(model, kind).unannounced |= is_new
+    latest(model, kind).unannounced |= is_new
     for c in range(3 * model.stride):
-        if is_new and _kind(c, model.stride) == kind:
+        if is_new and kind_of(c, model.stride) == kind:
             evidence = shift_evidence(model, c, settings)
             drift.report.evidence[c] = evidence if evidence > attribution.CLEAR else 0.0
-            drift.report.before[c] = _baseline_value(model, c)
-    drift.test.decided = 1
-    averages.forget(model, MEAN)
-    drift.baseline.noise_events = drift.baseline.block_events = 0.0
+            drift.report.before[c] = baseline.value(model, c)
+    _forget(model, MEAN)
     if kind == INPUTS:
         baseline.restart_inputs(model)
 
 
 @step
-def _begins_episode(model: Model, lead: int, settings: Settings) -> bool:
-    """Whether a change gets an alarm of its own. If so, its episode begins."""
-    drift, episode = model.drift, _episode(model, _kind(lead, model.stride))
-    move, since_restart = averages.over_test(model, lead), drift.clock - episode.restarted_at
-    # A ramp comes straight back, or has had time to reach the slowest average. A step has not.
-    sudden = averages.slowest(model, lead) / move < 0.3 and since_restart > _SETTLED
-    is_repeat = _last_move(model, lead) * move > 0.0 and not sudden
+def _forget(model: Model, first_group: int) -> None:
+    averages.forget(model, first_group)
+    history.forget(model, first_group)
+    baseline.restart_noise(model)
+
+
+@step
+def _begins_episode(
+    model: Model, lead: int, is_step: bool, settings: Settings, work: Workspace
+) -> bool:
+    """Date a change, and say whether it gets an alarm of its own. If so, its episode begins."""
+    drift, kind = model.drift, kind_of(lead, model.stride)
+    episode = latest(model, kind)
+    onset = drift.steps.onset if is_step else history.date(model, lead, work)
+    continued = NOTHING if is_step or episode.is_over else _continued(model, lead, onset.clock)
+    is_repeat = continued != NOTHING and not _is_sudden(model, continued, onset.clock)
     window = settings.window_blocks * float(settings.refit_every)
     wait = max(model.fit.events if settings.block_ms else window, _SHORTEST_WAIT)
     if is_repeat and drift.clock - episode.fired_at < wait * 2.0**episode.repeats:
         return False
     episode.repeats = episode.repeats + 1 if is_repeat else 0
-    episode.fired_at = drift.clock
+    episode.fired_at, episode.is_step, episode.is_over = drift.clock, is_step, 0
+    episode.since, episode.since_time = onset.event, onset.time
     return True
+
+
+@step
+def _continued(model: Model, lead: int, began: int) -> int:
+    """The statistic by which a change goes on as the last alarm said, or `NOTHING`.
+
+    That need not be the lead. A feature's moving mean also changes its spread, and a slope that was
+    already on its way carries those that are correlated with it along.
+    """
+    stride, least = model.stride, 0.4 * abs(confirmation.total(model, lead))
+    for c in range(3 * stride):
+        move = confirmation.total(model, c)
+        if kind_of(c, stride) != kind_of(lead, stride) or _last_move(model, c) * move <= 0.0:
+            continue
+        if c % stride == lead % stride:
+            return c
+        if 0 < c < stride and abs(move) > least and not history.was_quiet(model, c, began):
+            return c
+    return NOTHING
+
+
+@step
+def _is_sudden(model: Model, c: int, began: int) -> bool:
+    """A ramp comes straight back after a restart. Before a sudden change comes a quiet stretch."""
+    kind, delay = kind_of(c, model.stride), model.drift.clock - began
+    stretch = began - latest(model, kind).restarted_at
+    if kind != COEFFICIENTS:
+        # These are not tested at once, however clear their change, and their baseline warms up.
+        delay, stretch = max(delay - confirmation.first_stage(model), BLOCK), stretch - _SUDDEN * 2
+    is_prompt = delay < (0.25 if delay < _SUDDEN else 0.08) * stretch
+    return is_prompt and history.was_quiet(model, c, began)
 
 
 @step
@@ -100,76 +173,3 @@ def _last_move(model: Model, c: int) -> float:
     for j in range(1, model.size):
         move += (report.after[j] - report.before[j]) * model.drift.baseline.means[j]
     return move
-
-
-@step
-def _baseline_value(model: Model, c: int) -> float:
-    statistics, j = model.drift.baseline, c % model.stride
-    if c < SPREAD * model.stride:
-        return statistics.means[j]
-    return math.sqrt(statistics.variances[j] if j else statistics.noise_variance)
-
-
-@step
-def due_kind(model: Model) -> int:
-    """The kind whose events since its alarm have doubled, or -1."""
-    drift = model.drift
-    if drift.reference.drafts < reference.DRAFTS or drift.baseline.noise_events < baseline.WARM_UP:
-        return -1
-    for kind in range(3):
-        episode = _episode(model, kind)
-        seen, last = drift.clock - episode.restarted_at, _LAST_REFINED[kind]
-        # While a test runs, the latest events may belong to the next change.
-        if 0 < episode.refine_at <= seen and (episode.unannounced or not drift.test.running):
-            episode.refine_at = min(2 * seen, last) if seen < last else 0
-            return kind
-    return -1
-
-
-@step
-def refine(model: Model, kind: int, settings: Settings, work: Workspace) -> int:
-    """Give the latest alarm of a kind better values."""
-    if kind != COEFFICIENTS:
-        return _refine_shift(model, kind)
-    comoments = model.drift.reference.comoments
-    attribution.load_moments(model, comoments, True, work)
-    attribution.sweep_in(model, comoments[COUNTED], work)
-    return -1 - kind if attribution.name_changes(model, comoments[COUNTED], settings, work) else 0
-
-
-@step
-def _refine_shift(model: Model, kind: int) -> int:
-    drift, episode, changed = model.drift, _episode(model, kind), False
-    for c in range(3 * model.stride):
-        if _kind(c, model.stride) == kind:
-            drift.report.after[c] = _baseline_value(model, c)
-            if drift.report.evidence[c] and not _has_moved(model, c):
-                drift.report.evidence[c] = 0.0
-            changed |= drift.report.evidence[c] > 0.0 and not _is_expected(model, c % model.stride)
-    is_new, episode.unannounced = episode.unannounced, 0
-    if not changed:
-        episode.refine_at = 0
-        for c in range(3 * model.stride):
-            drift.report.evidence[c] *= _kind(c, model.stride) != kind
-        return 0
-    if kind == NOISE and 10.0 * drift.baseline.noise_variance < drift.reference.variance:
-        reference.restart(model)  # Its own error would now be much of the residual.
-    return 1 + kind if is_new else -1 - kind
-
-
-@step
-def _has_moved(model: Model, c: int) -> bool:
-    """Whether the fresh baseline agrees with the test. It does not if the change has passed."""
-    report = model.drift.report
-    before, after = report.before[c], report.after[c]
-    if c < SPREAD * model.stride:
-        return abs(after - before) > 0.3 * report.before[c + model.stride]
-    return max(before, after) > 1.17 * min(before, after)
-
-
-@step
-def _is_expected(model: Model, j: int) -> bool:
-    """After one alarm, a feature with a long memory raises another only outside its past range."""
-    if j == 0 or not model.last_alarms[INPUTS]:
-        return False
-    return has_long_memory(model, MEAN * model.stride + j) and baseline.is_in_past_range(model, j)

@@ -3,21 +3,20 @@
 It does not slide, so slow drift adds up against it. It is robust as a robust Kalman filter is: it
 clips each target to within a few standard deviations of its own prediction, and lets no event
 outweigh all earlier ones. That takes a fit to start from, so it begins with short drafts: fits
-that only serve to clip the data for the next, and are then thrown away.
+that only serve to pick the data for the next, and are then thrown away. After an alarm, the
+earlier fit with the alarm's changes serves as the draft.
 
-An event's leverage says how far the fit must extrapolate to it. An event that breaks a dependency
-among the features (a new level, a constant that starts to vary) is novel. The fit cannot predict
-it, so it is learned in full, and is no evidence of a change.
+A novel event (see `leverage`) is learned in full, and is no evidence of a change.
 """
 
 import math
 
-from streamfit.model.drift.baseline import clipped_residual
+from streamfit.model.drift.baseline import clipped_residual, restart_noise
+from streamfit.model.drift.leverage import keep_row, leverage_of
 from streamfit.model.drift.state import CLIP
 from streamfit.model.moments import add_row, clear, pack, start_of
-from streamfit.model.normal_equations import WORST_CONDITION, solve
-from streamfit.model.state import COUNTED, WEIGHT, Model, Settings
-from streamfit.model.sweep import ROUNDING, TINY, entry
+from streamfit.model.normal_equations import solve
+from streamfit.model.state import COUNTED, Model, Settings
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, load, repeat, store, total
@@ -29,17 +28,17 @@ EAGER = 4096
 _SAMPLE_EVERY = 11  # A prime, so as not to fall in step with a daily or weekly cycle.
 _OUTLIER_LEVERAGE = 0.25
 _HUGE = 1e101
-_IDENTIFIED = -1.0
 
 
 @step
 def restart(model: Model) -> None:
+    """Begin to learn afresh, with the present coefficients as the last draft."""
     reference = model.drift.reference
-    reference.age = reference.drafts = 0
+    reference.age, reference.drafts = 0, DRAFTS - 1
+    # A fit of a short stretch of wandering data says little about the next.
+    reference.held_until = max(4 * model.size, 512 if model.drift.moving.wandering else 128)
     clear(reference.comoments, (model.size + 3) * model.stride)
-    clear(reference.theta, model.stride)
-    clear(reference.centre, model.stride)
-    model.drift.baseline.noise_events = 0.0
+    restart_noise(model)
 
 
 @step
@@ -77,19 +76,8 @@ def _high_leverage(model: Model) -> float:
 
 @step
 def _measure_leverage(model: Model, deviation: Doubles) -> None:
-    reference, event = model.drift.reference, model.drift.event
-    terms, novel = repeat(0.0), False
-    for i in range(1, model.size):
-        row, identified = reference.inverse + i * model.stride, reference.slack[i] == _IDENTIFIED
-        products, j = repeat(0.0), 0
-        while j < (i + 1 if identified else model.size):
-            products += load(row, j) * load(deviation, j)
-            j += LANES
-        if identified:
-            terms += products * deviation[i]
-        elif (deviation[i] - total(products)) ** 2 > reference.slack[i]:
-            novel = True
-    leverage = abs(total(terms)) * event.weight
+    event, (leverage, novel) = model.drift.event, leverage_of(model, deviation)
+    leverage *= event.weight
     event.leverage = leverage if leverage < _HUGE else _HUGE
     high, leverage = _high_leverage(model), event.leverage
     event.robust_weight = 0.0 if novel else high / (max(high, leverage) * (1.0 + leverage))
@@ -102,11 +90,16 @@ def learn(model: Model, work: Workspace) -> None:
     bound = CLIP * drift.baseline.noise * math.sqrt(1.0 + event.leverage)
     if event.robust_weight > 0.0 and abs(event.residual) > bound:
         allowed = clipped_residual(drift, bound)
-        if abs(allowed) == bound and event.leverage > max(_OUTLIER_LEVERAGE, _high_leverage(model)):
+        if reference.drafts < DRAFTS:
+            # A clipped target would hand a rough draft's error on to the next fit.
+            if allowed != event.residual:
+                return
+        elif abs(allowed) == bound and event.leverage > max(
+            _OUTLIER_LEVERAGE, _high_leverage(model)
+        ):
             return  # A lone large residual at high leverage: a feature is an outlier.
-        # After its drafts, the reference clips even a run of large residuals.
-        is_final = reference.drafts == DRAFTS
-        work.row[0] = event.prediction + (math.copysign(bound, allowed) if is_final else allowed)
+        else:
+            work.row[0] = event.prediction + math.copysign(bound, allowed)
     weight = event.weight / max(1.0, event.leverage / max(1.0, _high_leverage(model)))
     add_row(reference.comoments, weight, model, work)
     work.row[0] = label
@@ -119,10 +112,11 @@ def end_block(model: Model, settings: Settings, work: Workspace) -> None:
     drift, count = model.drift, model.drift.reference.comoments[COUNTED]
     reference = drift.reference
     if reference.drafts < DRAFTS:
-        if count >= max(60.0, 1.5 * model.size):
+        is_held = reference.age < reference.held_until or drift.test.running
+        if count >= max(60.0, 1.5 * model.size) and not is_held:
             _fit(model, settings, work)
             reference.drafts += 1
-            drift.baseline.noise_events = 0.0
+            restart_noise(model)
             if reference.drafts < DRAFTS:
                 clear(reference.comoments, (model.size + 3) * model.stride)
         return
@@ -148,32 +142,8 @@ def _fit(model: Model, settings: Settings, work: Workspace) -> None:
         reference.theta[i] = 0.0 if math.isnan(slope) else slope
         reference.rank += not math.isnan(slope)
         magnitude += abs(reference.theta[i] * mean)
-        _keep_row(model, i, work)
+        keep_row(model, i, work)
     spread = 1.0 / work.scales[0] if work.scales[0] else 0.0
     reference.rounding = 1e-6 * spread + 1e-14 * magnitude + 1e-100
     reference.fitted_count, reference.fitted_at = reference.comoments[COUNTED], model.drift.clock
     reference.variance, reference.unfitted_leverage = 2.0 * work.fit.cost, 0.0
-
-
-@step
-def _keep_row(model: Model, i: int, work: Workspace) -> None:
-    """Keep a row of the swept matrix, in the user's units."""
-    reference, stride, scales = model.drift.reference, model.stride, work.scales
-    row, identified = reference.inverse + i * stride, work.matrix[i * stride + i] < 0.0
-    clear(row, stride)
-    growth = 1.0
-    for j in range(1, i + 1 if identified else model.size):
-        if work.matrix[j * stride + j] < 0.0 and scales[i]:
-            value = entry(work.matrix, stride, i, j)
-            if identified:
-                twice = 2.0 if j < i else 1.0
-                row[j] = -twice * value * scales[i] * scales[j] / work.moments[WEIGHT]
-            else:
-                row[j] = value * scales[j] / scales[i]
-                growth += value * value
-    if identified:
-        reference.slack[i] = _IDENTIFIED
-    elif scales[i]:
-        reference.slack[i] = 100.0 * growth / (WORST_CONDITION * scales[i] ** 2)
-    else:
-        reference.slack[i] = 100.0 * (ROUNDING * work.moments[start_of(i)] ** 2 + TINY)

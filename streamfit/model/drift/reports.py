@@ -1,5 +1,10 @@
-"""Reading a model's report as an `Alarm`, when the kernel stops with a signal."""
+"""Reading a model's report as an `Alarm`, when the kernel stops with a signal.
 
+A signal is 0 for nothing, 1 + kind for a new alarm, and minus that for new values of the kind's
+latest alarm.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,14 +33,20 @@ def add(entry: ModelEntry, alarm: Alarm) -> Alarm:
 def read(entry: ModelEntry, signal: int, features: Sequence[str], time: int | None) -> Alarm | None:
     """Add the new alarm that a positive signal stands for, and return it.
 
-    A negative signal gives an alarm new values. It is returned if it now blames something else.
+    A negative signal changes an alarm, which is returned if it is over or blames something else.
     """
     model, alarms, place = entry.model, entry.alarms, abs(signal) - 1
+    episode = getattr(model.drift.report, KINDS[place])
     moved = _moves(entry, place, features)
     if signal > 0:
-        return add(entry, Alarm(model.events, time, KINDS[place], moved))
+        since_time = round(episode.since_time) if math.isfinite(episode.since_time) else None
+        since = episode.since or None
+        return add(entry, Alarm(model.events, time, KINDS[place], moved, since, since_time))
     for i, alarm in reversed(list(enumerate(alarms))):
         if alarm.kind == KINDS[place]:
+            if episode.is_over:
+                alarms[i] = replace(alarm, over=True)
+                return alarms[i]
             alarms[i] = replace(alarm, moved=moved)
             return alarms[i] if _blamed(alarms[i]) != _blamed(alarm) else None
     return None
@@ -50,12 +61,17 @@ def _moves(entry: ModelEntry, place: int, features: Sequence[str]) -> tuple[Move
     before, after, evidence = (
         buffers.array(entry.buffer, f"drift.report.{n}") for n in ("before", "after", "evidence")
     )
+    # The charts measure levels from their category's first, whose own value is the intercept.
+    levels = reversed(list(enumerate(entry.levels, 1 + len(features))))
+    firsts = {level.category: column for column, level in levels}.values()
     ranked = []
     for group, column in np.argwhere(evidence[:, : 1 + len(names)] > 0).tolist():
         at = group, column
         if kind == ("coefficients" if group == SLOPE else "inputs" if column else "noise"):
             name = names[column - 1] if column else NOISE if group == SPREAD else INTERCEPT
-            move = Move(name, float(before[at]), float(after[at]), _MEASURES[group])
+            base = before[SLOPE, 0] if column in firsts else 0.0
+            values = float(base + before[at]), float(base + after[at])
+            move = Move(name, *values, _MEASURES[group])
             # The intercept comes last, since it moves with any slope whose feature is off centre.
             ranked.append(((column == 0, -evidence[at]), move))
     return tuple(move for _, move in sorted(ranked, key=lambda pair: pair[0]))

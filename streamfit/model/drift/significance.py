@@ -10,25 +10,28 @@ import math
 from streamfit.model.drift import attribution, confirmation
 from streamfit.model.drift.baseline import WARM_UP
 from streamfit.model.drift.calibration import inflation
-from streamfit.model.drift.confirmation import FIRST_STAGE, effective_events, reference_error
+from streamfit.model.drift.confirmation import FIRST_STAGE, effective_events
+from streamfit.model.drift.leverage import reference_error, reference_error_of
 from streamfit.model.drift.state import BLOCK, CLIP, MEAN, SPREAD
-from streamfit.model.moments import start_of
+from streamfit.model.moments import pack, start_of
 from streamfit.model.state import Model, Settings
+from streamfit.model.sweep import correlate
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 
 NOTHING = -1
 _CRITICAL = 27.0
-_CRITICAL_TRIGGER = 19.0  # For the statistic that began the test: it is not the best of many.
+_CRITICAL_TRIGGER = 17.0  # For the statistic that began the test: it is not the best of many.
 
 
 @step
 def significant_change(model: Model, settings: Settings, work: Workspace) -> int:
     """The statistic that leads a significant change, or `NOTHING`."""
     test = model.drift.test
-    attribution.load_moments(model, test.comoments, False, work)
+    pack(work.moments, test.comoments, model.size, model.stride)
+    correlate(model.size, model.stride, work.unpenalised, work)
     lead = _moved_coefficient(model, settings, work)
-    if lead != NOTHING or test.decided or test.age < confirmation.first_stage(model):
+    if lead != NOTHING or test.age < confirmation.first_stage(model):
         return lead
     return _shifted_statistic(model, settings, work)
 
@@ -36,7 +39,7 @@ def significant_change(model: Model, settings: Settings, work: Workspace) -> int
 @step
 def _likelihood_ratio(model: Model, explained: float, left: float, events: float) -> float:
     """The evidence in explaining this much variance, if events were independent."""
-    return events * math.log(1.0 + explained / _floored(model, left)) / reference_error(model)
+    return events * math.log(1.0 + explained / _floored(model, left))
 
 
 @step
@@ -49,10 +52,13 @@ def _floored(model: Model, variance: float) -> float:
 @step
 def _is_significant_alone(model: Model, j: int, evidence: float) -> bool:
     test, events = model.drift.test, effective_events(model)
-    is_trigger = j == test.trigger and events > FIRST_STAGE
+    # Over a short stretch of wandering residuals, a test would only repeat what began it.
+    is_fresh = events > FIRST_STAGE or not model.drift.moving.wandering
+    is_trigger = is_fresh and j == confirmation.recalled(model, test.trigger)
     needed = _CRITICAL_TRIGGER if is_trigger else _CRITICAL + attribution.multiplicity(model)
     # A likelihood ratio can be swayed by a few events, or by noise that has turned uneven.
-    widespread = test.sums[j] ** 2 > min(0.7 * needed, events / 5.0) * test.squares[j]
+    squares = test.squares[j] + model.drift.moving.squares[j]
+    widespread = confirmation.total(model, j) ** 2 > min(0.7 * needed, events / 5.0) * squares
     return evidence > needed and widespread
 
 
@@ -66,15 +72,21 @@ def _moved_coefficient(model: Model, settings: Settings, work: Workspace) -> int
         by_slope = variance * work.matrix[j * model.stride] ** 2 if j else 0.0
         alone, inflated = by_slope if j else level, inflation(model, j, events)
         evidence = _likelihood_ratio(model, alone, variance - by_slope, events - 3.0) / inflated
+        if evidence > attribution.CLEAR:
+            evidence /= reference_error_of(model, j, work)
         significant |= _is_significant_alone(model, j, evidence)
         has_slope |= j > 0 and evidence > attribution.CLEAR
         worst = max(worst, inflated)
         if evidence > strongest:
             lead, strongest = j, evidence
+    # The regression is most of a look's cost, and has nothing to find unless the errors have grown.
+    if not significant and level + variance < (1.0 + 20.0 / events) * drift.baseline.noise**2:
+        return NOTHING
     swept = attribution.sweep_in(model, events, work)
     left = variance * work.matrix[0]
     explained = level + variance - left
-    together = _likelihood_ratio(model, explained, left, events - swept / 2 - 3.0) / worst
+    together = _likelihood_ratio(model, explained, left, events - swept / 2 - 3.0)
+    together /= worst * reference_error(model)
     # Laurent and Massart's bound on the tail of chi-squared, at a chance of exp(-13).
     rank = drift.reference.rank
     significant |= together > rank + 2.0 * math.sqrt(13.0 * rank) + 26.0
@@ -83,7 +95,7 @@ def _moved_coefficient(model: Model, settings: Settings, work: Workspace) -> int
     least = math.sqrt(squared_error * settings.min_change)
     matters = explained - swept * left / events > (least + 1.5 * error) ** 2
     # A shift of the level may come from a slope, which takes longer to show.
-    long_enough = events >= BLOCK and (has_slope or drift.test.age >= 6 * BLOCK)
+    long_enough = events >= BLOCK and (has_slope or drift.test.age >= 5 * BLOCK)
     return lead if significant and matters and long_enough else NOTHING
 
 

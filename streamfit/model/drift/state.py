@@ -9,10 +9,13 @@ residuals are measured in their baseline standard deviations.
 | `MEAN` | the feature | unused |
 | `SPREAD` | its square, less the baseline square | the same of the residual: the noise |
 
-Group g of column j is statistic g * stride + j.
+Group g of column j is statistic g * stride + j. The stride grows with a model's levels, so where
+a statistic's number is stored, it is 3 * j + g.
 """
 
-from typing import Annotated
+import math
+from collections.abc import Callable
+from typing import Annotated, Any
 
 from streamfit.model.shapes import Comoments, PerColumn, Vector
 from streamfit.native.lanes import Doubles
@@ -27,8 +30,10 @@ RECENT = 8
 SCALES = 4
 GAIN = 0.25
 """The time scales: one block, and then averages that each have this much of the last one's gain."""
+SNAPSHOTS = 10
 
 SLOPE, MEAN, SPREAD = range(3)
+CLOCK, EVENT, TIME = range(3)
 COEFFICIENTS, NOISE, INPUTS = range(3)
 """Places in `alarms.KINDS`."""
 
@@ -61,6 +66,8 @@ class Event(Struct):
 class Reference(Struct):
     age: int
     drafts: int
+    held_until: int
+    """After a restart, the age up to which it goes by the earlier fit, as the alarm moved it."""
     eager_until: int
     fitted_at: int
     fitted_count: float
@@ -129,6 +136,54 @@ class MovingAverages(Struct):
 
 
 @struct
+class Onset(Struct):
+    """When a change began."""
+
+    clock: int
+    event: int
+    time: float
+
+
+@struct
+class History(Struct):
+    onset: Onset
+    """Of the change that was dated last."""
+    totals: PerStatistic
+    snapshots: Annotated[Doubles, (3 * SNAPSHOTS, "stride")]
+    taken: Annotated[Doubles, (SNAPSHOTS, 3)]
+    """The `CLOCK`, `EVENT` and `TIME` of each snapshot."""
+    trends: Vector
+    """How far each feature has been above its baseline in the long run, restarts and all."""
+
+
+@struct
+class Steps(Struct):
+    mean: float
+    """Of the latest residuals."""
+    wander: float
+    """How far the next such mean usually is from it."""
+    means: int
+    """How many of those it has been measured on."""
+    sum: float
+    weight: float
+    bound: float
+    score: float
+    """Of the run in hand, or 0 if there is none."""
+    sign: float
+    onset: Onset
+
+
+def _by_column(name: str) -> Callable[[Callable[[str], Any]], Any]:
+    """Renumber a statistic that was stored as g * stride + j."""
+
+    def renumbered(old: Callable[[str], Any]) -> Any:
+        group, column = divmod(old(name), old("sums").shape[-1])
+        return 3 * column + group
+
+    return renumbered
+
+
+@struct
 class ConfirmationTest(Struct):
     running: int
     age: int
@@ -138,8 +193,6 @@ class ConfirmationTest(Struct):
     strongest: int
     """The statistic that keeps it going."""
     urgent: int
-    decided: int
-    """Whether it has dealt with the noise or the inputs, and goes on for the coefficients alone."""
     shares: float
     leverage: float
     sums: PerStatistic
@@ -147,16 +200,26 @@ class ConfirmationTest(Struct):
     comoments: Comoments
     """Its column 0 is the residual."""
 
-    migrations = (Migration({"accused": "trigger", "suspect": "strongest", "tally": "comoments"}),)
+    migrations = (
+        Migration({"accused": "trigger", "suspect": "strongest", "tally": "comoments"}),
+        Migration(computed={name: _by_column(name) for name in ("trigger", "strongest")}),
+    )
 
 
 @struct
 class Episode(Struct):
     """The latest alarm of one kind."""
 
+    since: int
+    """The model's event at which the change began, or 0 if that is not known."""
+    since_time: float = math.nan
     fired_at: int
     restarted_at: int
     refine_at: int
+    publish_at: int
+    """When a refinement that is being held back is due, or 0."""
+    is_step: int
+    is_over: int
     repeats: int
     unannounced: int
 
@@ -186,6 +249,8 @@ class Drift(Struct):
     reference: Reference
     baseline: BaselineStatistics
     moving: MovingAverages
+    history: History
+    steps: Steps
     test: ConfirmationTest
     report: Report
 

@@ -8,7 +8,7 @@ from streamfit.config.model import ModelOptions
 from streamfit.events import Coded, Events, Schema
 from streamfit.model.alarms import ACTIVE_EVENTS, Alarm, Move
 from streamfit.model.models import Models
-from tests.support.alarms import alarms, watch
+from tests.support.alarms import alarms, of_drift, watch
 
 COUNT, CHANGE = 24_000, 12_000
 EVENT = np.arange(COUNT)
@@ -311,6 +311,6 @@ def test_a_refinement_that_blames_another_coefficient_is_reported(x, noise):
     outcome = Models(ModelOptions(), Schema(NAMES)).learn(
         Events(x, line(x) + noise + LATER * 0.12 * x[:, 1])
     )
-    [(_, first)], (*_, (_, corrected)) = outcome.alarms, outcome.corrections
+    [first], (*_, (_, corrected)) = of_drift(a for _, a in outcome.alarms), outcome.corrections
     assert (first.moved[0].feature, corrected.moved[0].feature) == ("(intercept)", "f1")
     assert corrected.event == first.event
