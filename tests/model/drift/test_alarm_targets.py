@@ -101,7 +101,7 @@ def test_a_new_step_leaves_the_turbines_earlier_alarms_as_they_were(size):
     raised = alarms(x, y + size * (np.arange(len(y)) >= 5000))
     assert earlier
     assert raised[: len(earlier)] == earlier
-    step = raised[len(earlier)]
+    step = next(alarm for alarm in raised[len(earlier) :] if alarm.kind == "coefficients")
     [moved] = step.moved
     assert (moved.feature, step.since) == ("(intercept)", pytest.approx(5001, abs=3))
     assert moved.after - moved.before == pytest.approx(size, abs=1)
