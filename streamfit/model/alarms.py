@@ -1,6 +1,6 @@
 """An alarm as users see it: when a change began, when it was noticed, and what moved how far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 
@@ -60,11 +60,13 @@ class Alarm:
     """Whether the events since then show that the change has gone back."""
 
     def as_dict(self) -> dict[str, Any]:
-        return vars(self) | {"moved": [vars(move).copy() for move in self.moved]}
+        # `vars` would leave out the defaults of an alarm that an older release saved.
+        members = {member.name: getattr(self, member.name) for member in fields(self)}
+        return members | {"moved": [vars(move).copy() for move in self.moved]}
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
-        return msgspec.convert(fields, cls)
+    def from_dict(cls, members: dict[str, Any]) -> Self:
+        return msgspec.convert(members, cls)
 
     def sentence(self) -> str:
         """Say what moved.

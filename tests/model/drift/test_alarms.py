@@ -306,6 +306,12 @@ def test_an_alarm_says_when_the_change_began_and_when_it_was_noticed(time, since
     assert alarm.dated_sentence() == f"a rose from 1.0 to 2.0{when}"
 
 
+def test_an_alarm_of_an_older_release_has_every_member():
+    saved = {"event": 1, "time": None, "kind": "noise", "moved": []}
+    added = {"since": None, "since_time": None, "over": False}
+    assert Alarm.from_dict(saved).as_dict() == saved | added
+
+
 def test_a_refinement_that_blames_another_coefficient_is_reported(x, noise):
     x[:, 1] += 1000
     outcome = Models(ModelOptions(), Schema(NAMES)).learn(
