@@ -53,7 +53,7 @@ def find_or_create(
                 topic = describe(admin, [name], left_ms())[name]
             except MissingTopicError:
                 if not is_made:
-                    safety = _safety_of(admin, like, left_ms()) if like else {}
+                    safety = _safety_of(admin, like, replicas, left_ms()) if like else {}
                     choices = [preferred | safety | needed, safety | needed, needed]
                     _create(admin, name, partitions, replicas, choices)
                     is_made = True
@@ -117,10 +117,10 @@ def _request(admin: Any, name: str, plan: Mapping[str, Any], validate_only: bool
     return answer
 
 
-def _safety_of(admin: Any, name: str, timeout_ms: int) -> Settings:
+def _safety_of(admin: Any, name: str, replicas: int, timeout_ms: int) -> Settings:
     """Replicas protect only those writes that wait for them."""
-    least = _settings(admin, name, timeout_ms).get(_IN_SYNC, "1")
-    return {} if least == "1" else {_IN_SYNC: least}
+    least = min(int(_settings(admin, name, timeout_ms).get(_IN_SYNC, 1)), replicas)
+    return {_IN_SYNC: str(least)} if least > 1 else {}
 
 
 def _settings(admin: Any, name: str, timeout_ms: int) -> Settings:

@@ -1,4 +1,4 @@
-"""A single process whose output is refused."""
+"""Commits when Kafka refuses the output that they cover."""
 
 import json
 import threading
@@ -6,8 +6,10 @@ import threading
 import pytest
 
 from streamfit.kafka import publisher
+from streamfit.runtime.group import assignment
 from streamfit.state import folder
 from tests.support.commands import ANY_PORT, Service, sales, streamfit
+from tests.support.groups import Group
 from tests.support.kafka_topics import wait_until
 
 TOO_SMALL, USUAL = ("max.message.bytes", "100"), ("max.message.bytes", "1000000")
@@ -70,3 +72,12 @@ def test_a_refusal_that_lasts_stops_the_process_and_a_restart_sends_it(
     assert streamfit(*run.command, "--until-end").summary["events"]["learned"] == 100
     predictions, model_events = run.published()
     assert (set(predictions), model_events) == (set(range(100)), 100)
+
+
+def test_a_refusal_that_lasts_stops_a_worker_too(broker, monkeypatch):
+    monkeypatch.setattr(assignment, "_MOST_FAILURES", 2)
+    needs_keys = broker.topic(config={"cleanup.policy": "compact"})
+    with Group(broker, 1, "--dead-letter-topic", needs_keys) as group:
+        broker.fill(group.topic, [b"no event"])
+        assert "cannot be restored and committed" in group.run().error
+        assert group.committed() == 0

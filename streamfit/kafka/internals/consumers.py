@@ -155,7 +155,9 @@ class _BatchFetcher(Fetcher):  # type: ignore[misc]
                 self._more["check_crcs"],
             )
             self.next_fetch_offset = batches.next_offset
-            self.leader_epoch = max(self.leader_epoch, batches.leader_epoch)
+            if batches.leader_epoch >= 0:
+                # Even if it is older: this answer may have waited since before an election.
+                self.leader_epoch = batches.leader_epoch
             return [Fetched(batches, self.end)]
 
         def drain(self) -> None:

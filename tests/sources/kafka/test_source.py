@@ -271,6 +271,8 @@ def test_saved_offsets_are_committed_for_lag_tools_while_running_and_at_exit(bro
 def test_the_embedded_broker_can_be_read(embedded):
     topic = embedded.topic()
     embedded.fill(topic, varied(500, partitions=4))
-    rows = read_to_end(embedded.options, topic).rows
-    assert len(rows) == 500
-    assert rows == in_rule_order(rows)
+    reading = read_to_end(embedded.options, topic)
+    assert len(reading.rows) == 500
+    assert reading.rows == in_rule_order(reading.rows)
+    embedded.fill(topic, numbered(0, 3))
+    assert numbers(read_to_end(embedded.options, topic, reading.last.position)) == [0, 1, 2]
