@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from streamfit.runtime.tasks import Tasks
 log = logging.getLogger(__name__)
 
 STRETCH = 10
-"""Commits are at least this many times their own duration apart."""
+"""Commits come to be at least this many times their own duration apart."""
 THREADS = 8
 """Tasks that are committed or restored at once, which is mostly waiting."""
 _RETRY_SECONDS = 1
@@ -41,7 +41,7 @@ class Committer:
         self._jobs: dict[Task, Future[float]] = {}
         self._began = self._due = self._not_before = 0.0
         self._is_all = False
-        self._durations = deque([0.0], maxlen=2)
+        self._interval, self._durations = every, deque([0.0], maxlen=2)
 
     def tick(self) -> None:
         """Commit if it is time. A folder is synced in the background, while learning goes on."""
@@ -116,12 +116,21 @@ class Committer:
             self._durations.append(seconds)
             if self._is_all:
                 self._figures.current_at = time.time()
-                # One commit that sat out an outage must not put off the next.
-                self._due = self._began + max(self._every, STRETCH * min(self._durations))
+                self._interval = next_interval(self._every, self._interval, self._durations)
+                self._due = self._began + self._interval
 
     def _fail(self, pause: float = _RETRY_SECONDS) -> None:
         self._figures.failures += 1
         self._due = self._not_before = time.monotonic() + pause
+
+
+def next_interval(every: float, interval: float, durations: Sequence[float]) -> float:
+    """The time from one commit's start to the next, given the last such time and durations.
+
+    A commit that sat out an outage must not put off the next, and the few that are slow while
+    leaders move must not hold back a group's output for long. So the time at most doubles.
+    """
+    return max(every, min(STRETCH * min(durations), 2 * max(interval, durations[-1])))
 
 
 def _finish(task: Task, staged: Callable[[], None] | None) -> float:

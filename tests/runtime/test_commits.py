@@ -1,11 +1,13 @@
-"""Commits when Kafka refuses the output that they cover."""
+"""When commits happen, and what becomes of them when Kafka refuses their output."""
 
+import itertools
 import json
 import threading
 
 import pytest
 
 from streamfit.kafka import publisher
+from streamfit.runtime.commits import next_interval
 from streamfit.runtime.group import assignment
 from streamfit.state import folder
 from tests.support.commands import ANY_PORT, Service, sales, streamfit
@@ -13,6 +15,22 @@ from tests.support.groups import Group
 from tests.support.kafka_topics import wait_until
 
 TOO_SMALL, USUAL = ("max.message.bytes", "100"), ("max.message.bytes", "1000000")
+
+
+@pytest.mark.parametrize(
+    ("durations", "intervals"),
+    [
+        ([0.05, 60, 0.05, 0.05], [1, 1, 1]),
+        ([0.05, 1, 1, 1, 0.05], [1, 2, 4, 1]),
+        ([3, 3, 3, 3, 3, 3], [6, 12, 24, 30, 30]),
+    ],
+    ids=["outage", "leaders move", "large state"],
+)
+def test_only_commits_that_stay_slow_come_ten_times_their_duration_apart(durations, intervals):
+    found = [1]
+    for last_two in itertools.pairwise(durations):
+        found.append(next_interval(1, found[-1], last_two))
+    assert found[1:] == intervals
 
 
 class Publishing:

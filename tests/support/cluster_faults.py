@@ -59,7 +59,7 @@ class LateLabels(threading.Thread):
         wait_until(have_moved, 3 * WAIT)
 
     def longest_wait(self, since):
-        return max(done - sent for _, sent, done in self.waits if done > since)
+        return max(done - max(sent, since) for _, sent, done in self.waits if done > since)
 
     def run(self):
         # By default this client would wait a minute for a frozen broker.
