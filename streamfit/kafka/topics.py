@@ -68,7 +68,8 @@ def find_or_create(
         return topic, settings
 
     try:
-        return retrying(attempt, ELECTION_MS)
+        # A broker passes the request on, and waits 30 s for a controller that has frozen.
+        return retrying(attempt, 2 * ELECTION_MS)
     except errors.KafkaError as error:
         raise StreamfitError(
             f"cannot make or use topic {name} ({error}): make it yourself, or check the ACLs"

@@ -152,6 +152,7 @@ def test_an_unclean_election_is_a_gap_for_those_who_read_what_it_lost(cluster):
     with Group(cluster, 1) as group, contextlib.ExitStack() as stack:
         topic = cluster.topic(config={"unclean.leader.election.enable": "true"}, on=[1, 2])
         in_group = ["--topic", topic, "--state-topic", cluster.topic(2, None, COMPACT, on=[3])]
+        in_group += ["--dead-letter-topic", cluster.topic(on=[3])]
 
         def send(node, start, stop):
             node.fill(topic, [Record({"x": n, "y": n}, b"key") for n in range(start, stop)])
