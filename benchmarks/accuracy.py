@@ -37,9 +37,9 @@ def real_streams():
         ours = cost(predictions.value, y)
         ratios.append(ours / accuracy.best_peer_cost(name))
         peers = (min(about["rmse"][key] for key in keys) for keys in PEERS.values())
-        others = (f"{value:,.4g}" for value in (*peers, about["rmse_repeat_last_label"]))
+        others = *(f"{value:,.4g}" for value in peers), rmse(accuracy.last_label_cost(y))
         row(name, rmse(ours), rmse(cost(without_level, y)), *others, f"{ratios[-1]:.3f}")
-    row("geometric mean (at most 0.35)", *[""] * 6, f"{np.exp(np.log(ratios).mean()):.3f}")
+    row("geometric mean", *[""] * 6, f"{np.exp(np.log(ratios).mean()):.3f}")
 
 
 def robustness():
@@ -56,6 +56,24 @@ def robustness():
             f"{coverage(predictions, y):.1%}",
             f"{accuracy.cost_after_outliers(x, y, seed=1):.3f}",
         )
+
+
+def dead_sensors():
+    heading("reads 0", "flagged within 5", "next day's RMSE, median", "worst", "next 1,000, worst")
+    for field in ("TEY", *accuracy.SENSORS):
+        delays, day, thousand = accuracy.dead_for_a_day(field)
+        ratios = (f"{ratio:.2f}" for ratio in (np.median(day), day.max(), thousand.max()))
+        row(field, f"{(delays <= 5).sum()} of {len(delays)}", *ratios)
+
+
+def intervals():
+    heading("stream", "coverage", "lowest hour", "highest hour")
+    for name in accuracy.HOURS:
+        overall, by_hour = accuracy.coverage_by_hour(name)
+        row(name, *(f"{share:.1%}" for share in (overall, by_hour.min(), by_hour.max())))
+    shares = [accuracy.share_of_true_widths(seed) for seed in SEEDS]
+    heading("steady stream", "all seeds", "worst seed")
+    row("widths within 10% of the true one", f"{np.mean(shares):.1%}", f"{min(shares):.1%}")
 
 
 def recent_least_squares(x, y, half_life):
@@ -77,7 +95,7 @@ def held_out():
         x, y = stream(name, target)
         predictions = with_late_labels(x, y, 1)[0]
         ridge = min(cost(recent_least_squares(x, y, life), y) for life in (20, 100, 1000))
-        costs = cost(predictions.value, y), ridge, cost(np.r_[0, y[:-1]], y)
+        costs = cost(predictions.value, y), ridge, accuracy.last_label_cost(y)
         checks = f"{accuracy.median_gap(x, y):.2f}", f"{coverage(predictions, y):.1%}"
         row(f"{name}: {target}", *map(rmse, costs), *checks)
 
@@ -92,5 +110,7 @@ def steady():
 if __name__ == "__main__":
     real_streams()
     robustness()
+    dead_sensors()
+    intervals()
     held_out()
     steady()

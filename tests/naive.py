@@ -53,8 +53,9 @@ def cost(predictions, y, weights=None):
     return np.average((predictions - y) ** 2, 0, weights) / 2
 
 
-# The default optimizer, defined. It takes no constant from the kernels, and leaves out only their
-# guards against overflow and subnormal numbers. `steps` counts the events learned with some weight.
+# The default optimizer, defined. It takes no constant from the kernels. It leaves out their guards
+# against overflow and subnormal numbers, and the screen for wild values that stands before it.
+# `steps` counts the events learned with some weight.
 
 
 def clip(values, bound):
@@ -71,6 +72,7 @@ class Preconditioner:
         self.epoch, self.last_epoch = [], []  # Rows of (weight, label, features...).
         self.epoch_end = self.next_refresh = 0
         self.recent_outliers = 0.0
+        self.first, self.is_constant = None, np.ones(width, bool)
 
     def robust_weight(self, x, steps):
         """1 within six standard deviations of the centre, and less beyond, unless that persists."""
@@ -86,7 +88,10 @@ class Preconditioner:
 
     def learn(self, x, y, weight, steps):
         self.epoch.append([weight, y, *x])
-        if steps <= self.next_refresh:
+        self.first = x if steps == 1 else self.first
+        starts_to_vary = self.is_constant & (x != self.first)
+        self.is_constant &= ~starts_to_vary
+        if steps <= self.next_refresh and not starts_to_vary.any():
             return
         rows, columns = np.array(self.last_epoch + self.epoch), len(x) + 1
         if steps >= self.epoch_end:
@@ -128,39 +133,71 @@ class Preconditioner:
 
 
 class Level:
-    """A forecast of θ's next error: a ridge regression on seven moving averages of its last."""
+    """A forecast of θ's next error: a ridge regression on seven moving averages of its last.
+
+    The errors are those that are left once a share of θ·x's swing from its average is held back.
+    """
 
     GAINS = np.array([1.4, 1.0, 0.65, 0.35, 0.15, 0.05, 0.007])
 
     def __init__(self):
-        self.averages, self.weights = np.zeros(7), np.zeros(7)
+        self.averages, self.swings, self.weights = np.zeros(7), np.zeros(7), np.zeros(7)
         self.products = np.zeros((8, 8))  # Of (what was to be forecast, averages...).
-        self.mean_square = self.evidence = 0.0
+        self.mean_square = self.evidence = self.damping = 0.0
+        self.anchor = None
+        self.older_sums, self.latest_sums = np.zeros(2), np.zeros(2)  # Of the damping's fit.
 
     @property
     def value(self):
         return self.averages @ self.weights
 
-    def learn(self, error, y, issued, weight, delay, steps):
-        """`error` is that of today's θ, and `issued` the prediction made `delay` labels ago."""
+    def swing(self, fitted):
+        return 0.0 if self.anchor is None else fitted - self.anchor
+
+    def learn(self, fitted, y, issued, weight, delay, steps):
+        """`fitted` is today's θ·x, and `issued` the prediction made `delay` labels ago."""
+        self.anchor = fitted if self.anchor is None else self.anchor
+        swing = self.swing(fitted)
         bound = 20 * np.sqrt(self.mean_square) or np.inf
-        surprise = clip(y - issued.value, bound)
-        scale = max(self.mean_square, (surprise / 20) ** 2) + np.sum(issued.averages**2) / 1000
+        surprise, change = clip(y - issued.value, bound), issued.change
+        miss = y - issued.value
+        scale = self.mean_square + miss**2 / 100
         self.mean_square += (surprise**2 - self.mean_square) * weight / min(1 + steps / 4, 200)
 
         sample = np.r_[issued.level + surprise, issued.averages]
-        self.products += np.outer(sample, sample) * weight / scale
+        self.products += np.outer(sample, sample) * weight / (scale + sum(issued.averages**2) / 1e3)
         self.evidence += weight / np.sqrt(delay)
+        undamped, size = miss + self.damping * change, scale + change**2 / 100
+        self.latest_sums += np.array([undamped, change]) * change * weight / size
 
+        error = y - fitted + self.damping * swing
         followed = self.value + clip(error - self.value, 0.35 * bound)
         self.averages = self.averages + (followed - self.averages) * self.GAINS * weight
-
+        self.swings = self.swings + (swing - self.swings) * self.GAINS * weight
+        self.anchor += swing * self.GAINS[-1] * weight
         if steps % (8 if steps < 256 else 128) == 0:
-            ridge = 5 * self.products[0, 0] / (self.evidence + 1) + 1e-9
-            normal = self.products[1:, 1:] + ridge * np.eye(7)
-            self.weights = np.linalg.solve(normal, self.products[1:, 0])
-            kept = 1 - 128 / min(4000, 1024 + steps)
-            self.products, self.evidence = self.products * kept, self.evidence * kept
+            self.refit(kept=1 - 128 / min(4000, 1024 + steps))
+        elif steps % 16 == 0 and self.is_overdamped():
+            self.refit_damping(kept=1)
+
+    def refit(self, kept):
+        ridge = 5 * self.products[0, 0] / (self.evidence + 1) + 1e-9
+        normal = self.products[1:, 1:] + ridge * np.eye(7)
+        self.weights = np.linalg.solve(normal, self.products[1:, 0])
+        self.products, self.evidence = self.products * kept, self.evidence * kept
+        self.refit_damping(kept)
+
+    def is_overdamped(self):
+        products, squares = self.latest_sums
+        excess = self.damping * squares - products
+        return self.damping and excess > max(0.25 * squares, 4 * np.sqrt(squares))
+
+    def refit_damping(self, kept):
+        products, squares = sums = self.latest_sums + self.older_sums * (not self.is_overdamped())
+        is_clear = products > max(0.1 * squares, 4 * np.sqrt(squares))
+        damping = min(products / squares, 1) if is_clear else 0.0
+        self.averages = self.averages + self.swings * (damping - self.damping)
+        self.damping, self.older_sums, self.latest_sums = damping, sums * kept, np.zeros(2)
 
 
 class Prediction(NamedTuple):
@@ -168,6 +205,8 @@ class Prediction(NamedTuple):
     by_rate: np.ndarray
     level: float
     averages: np.ndarray
+    change: float
+    """What full damping would add to a prediction without any."""
     labels_seen: int
 
 
@@ -184,7 +223,7 @@ class AutoSgd:
         self.thetas = np.zeros((8, 1 + width))  # A row for each rate, with the intercept first.
         self.shares, self.costs = np.full(8, 1 / 8), np.zeros(8)
         self.labels_seen = self.steps = 0
-        self.mean_weight = self.mean_square = self.mean_absolute = 0.0
+        self.mean_weight = self.mean_square = self.mean_absolute = self.uncertainty = 0.0
 
     @property
     def theta(self):
@@ -201,11 +240,14 @@ class AutoSgd:
 
     def predict(self, x):
         by_rate, level = self.thetas @ np.r_[1, x], self.level
-        value = self.shares @ by_rate + level.value
-        return Prediction(value, by_rate, level.value, level.averages, self.labels_seen)
+        swing = level.swing(self.shares @ by_rate)
+        value = self.shares @ by_rate - level.damping * swing + level.value
+        change = level.swings @ level.weights - swing
+        return Prediction(value, by_rate, level.value, level.averages, change, self.labels_seen)
 
     def learn(self, x, y, weight, issued):
         """Learn a label, for which `issued` was the prediction."""
+        issued = issued if issued.labels_seen else self.predict(x)
         self.labels_seen += 1
         if weight == 0:
             return
@@ -217,12 +259,17 @@ class AutoSgd:
         error = self.shares @ errors
 
         self.step(x, errors, relative)
-        self.update_costs(y - issued.by_rate, error, robust * relative)
-        if self.steps % 16 == 0:
-            self.blend()
-            self.penalise()
-        delay = self.labels_seen - issued.labels_seen
-        self.level.learn(error, y, issued, min(robust * relative, 1), delay, self.steps)
+        if self.steps > 1:
+            self.update_costs(y - issued.by_rate, error, robust * relative)
+            if self.steps % 16 == 0:
+                self.blend()
+                self.penalise()
+            delay = self.labels_seen - issued.labels_seen
+            if robust < 1:
+                deviation = x - self.preconditioner.centre
+                distance = deviation @ self.preconditioner.inverse @ deviation
+                relative /= 1 + self.uncertainty * distance
+            self.level.learn(y - error, y, issued, min(relative, 1), delay, self.steps)
         self.preconditioner.learn(x, y, robust * weight, self.steps)
 
     def move(self, at_centre, slopes):
@@ -259,6 +306,7 @@ class AutoSgd:
         best = self.costs.min()
         likelihoods = np.maximum(best / self.costs, 0.1) ** 128
         self.shares = likelihoods / likelihoods.sum()
+        self.uncertainty = self.shares @ self.rates / 2
         lagging = self.costs > 1.5 * best
         self.thetas[lagging], self.costs[lagging] = self.theta, 1.1 * best
 

@@ -62,6 +62,7 @@ class KernelContext:
             self.work = Workspace.from_buffer(self._buffer.data)
             self.work.unpenalised = self.shared.settings
             self.work.unpenalised.l2 = 0.0
+            self.scratch("is_field")[: 1 + len(self.features)] = 1.0
             self.shared.work = address(self._buffer)
 
     def scratch(self, path: str) -> Floats:

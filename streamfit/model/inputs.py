@@ -2,11 +2,12 @@
 
 import math
 
+from streamfit.model import unseen
 from streamfit.model.shapes import PANEL
 from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
-from streamfit.native.lanes import LANES, Doubles, load, repeat, store
+from streamfit.native.lanes import LANES, Doubles, any_above, equal, load, repeat, store
 from streamfit.native.structs import FixedInt, Flags, Integers, Struct, struct, viewer
 
 
@@ -35,6 +36,8 @@ class Job(Struct):
     """The category that the loop stopped for."""
     full_category: int
     """At the next event, categories before this one get no new column."""
+    is_predicted: int
+    """Whether the next event had its prediction before the loop stopped for it."""
     level_overflows: int
     learned: int
     signal: int
@@ -74,13 +77,16 @@ def fetch(job: Job, shared: Shared, work: Workspace) -> bool:
     """
     features, columns, holed = shared.settings.features, shared.columns, False
     stride = (features + LANES) & -LANES
-    for r in range(min(PANEL, job.count - job.next)):
+    count = min(PANEL, job.count - job.next)
+    for r in range(count):
         row, x = work.incoming + r * stride, job.x + (job.next + r) * job.row_step
         store(row, stride - LANES, repeat(0.0))
         row[0] = 0.0 if math.isnan(job.y[job.next + r]) else job.y[job.next + r]
         for j in range(features):
-            value = row[j + 1] = x[columns[j] * job.column_step]
-            holed |= math.isnan(value)
+            row[j + 1] = x[columns[j] * job.column_step]
+    for j in range(0, stride * count, LANES):
+        values = load(work.incoming, j)
+        holed |= any_above(1.0 - equal(values, values), 0.0)
     return holed
 
 
@@ -98,9 +104,10 @@ def read_features(
 
 
 @step
-def read_levels(model: Model, job: Job, learns: bool, settings: Settings, row: Doubles) -> bool:
-    """Set the column of each category's level, or return False if one has to be added first."""
-    first, overflows = settings.features + 1, 0
+def read_levels(model: Model, job: Job, learns: bool, settings: Settings, work: Workspace) -> bool:
+    """Set the column of each category's level. Say if one has to be added to learn the event."""
+    first, overflows, row = settings.features + 1, 0, work.row
+    work.has_unseen, needs_column = False, False
     for j in range(first, model.stride):
         row[j] = 0.0
     for category in range(settings.categories):
@@ -111,13 +118,15 @@ def read_levels(model: Model, job: Job, learns: bool, settings: Settings, row: D
             overflow = j if model.level_ids[j] == -1 - category else overflow
         if own or overflow:
             row[own if own else overflow] = 1.0
-        elif learns and category >= job.full_category:
-            job.category = category
-            return False
+        else:
+            unseen.stand_in(model, first, category, work)
+            if learns and category >= job.full_category and not needs_column:
+                job.category, needs_column = category, True
         overflows += learns and not own
-    job.level_overflows += overflows
-    job.full_category = 0
-    return True
+    if not needs_column:
+        job.level_overflows += overflows
+        job.full_category = 0
+    return needs_column
 
 
 @step

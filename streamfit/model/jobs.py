@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfit.events import Coded, Events, Floats, Ints, Predictions
+from streamfit.events import NO_TIME, Coded, Events, Floats, Ints, Predictions
 from streamfit.model.categories import level_id
 from streamfit.model.context import KernelContext
 from streamfit.model.inputs import Job
@@ -69,6 +69,9 @@ class KernelCall:
         self.job.has_records = True
         self._attach("records", records)
         self._column("slots", slots, np.int64)
+
+    def time_of(self, row: int) -> int | None:
+        return None if self.times is None or self.times[row] == NO_TIME else int(self.times[row])
 
     def _column(self, field: str, values: NDArray[Any], dtype: type) -> NDArray[Any]:
         if values.shape != (self.job.count,):

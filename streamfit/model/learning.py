@@ -8,17 +8,30 @@ growth happens at the same event however the stream was cut into batches.
 import math
 
 from streamfit.events import NO_MODEL, NO_TIME
-from streamfit.model import inputs, level, pending, preconditioner, score, sgd, state, window
+from streamfit.model import (
+    inputs,
+    interval,
+    level,
+    pending,
+    preconditioner,
+    prediction,
+    score,
+    screening,
+    sgd,
+    state,
+    window,
+)
 from streamfit.model.drift.detector import detect
 from streamfit.model.inputs import Job, Shared, as_job, as_shared
 from streamfit.model.normal_equations import solve
+from streamfit.model.screen import restart
+from streamfit.model.screen.state import GOOD, IMPUTED
 from streamfit.model.shapes import PANEL
 from streamfit.model.state import Model, PredictionRecord, Settings, as_model, as_record
 from streamfit.model.workspace import Workspace, as_workspace
 from streamfit.native.jit import step, stepped_kernel
-from streamfit.native.lanes import total
 
-DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, DIVERGED, ALARM = range(6)
+DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, DIVERGED, ALARM, BURST, RESTART = range(8)
 """Why the loop stopped."""
 UNKNOWN, REFUSED = -1, -2
 """In place of a model's index: a key that has not been looked at, and one that gets no model."""
@@ -54,16 +67,20 @@ def run(shared_address: int, job_address: int) -> int:
         if learns and model.window.length == model.window.room < settings.window_blocks:
             return FULL_QUEUE
         inputs.read_features(model, i - fetched, has_missing, settings, work)
-        if settings.categories and not inputs.read_levels(model, job, learns, settings, work.row):
-            return NEW_LEVEL
+        needs_column = settings.categories and inputs.read_levels(
+            model, job, learns, settings, work
+        )
         if slot >= 0 and learns and issued.model_events == NO_MODEL:
             issued = work.record  # The earlier prediction was not this model's.
-        _predict(model, work.record if learns else issued, work)
-        job.values[i], job.model_events[i] = issued.value, int(issued.model_events)
-        job.lowers[i] = issued.value - issued.half_width
-        job.uppers[i] = issued.value + issued.half_width
-        job.surprises[i] = score.surprise(job.y[i], issued)
-        preconditioner.mark_outliers(model, job, shared, work)
+        prediction.predict(model, work.record if learns else issued, job, shared, work)
+        if not job.is_predicted:
+            job.values[i], job.model_events[i] = issued.value, int(issued.model_events)
+            job.lowers[i] = issued.value - issued.half_width
+            job.uppers[i] = issued.value + issued.half_width
+            job.surprises[i] = interval.surprise(job.y[i], issued)
+        job.is_predicted = needs_column
+        if needs_column:
+            return NEW_LEVEL
         if learns:
             shared.changed[index] = 1
             job.learned += 1
@@ -76,20 +93,6 @@ def run(shared_address: int, job_address: int) -> int:
 
 
 @step
-def _predict(model: Model, record: PredictionRecord, work: Workspace) -> None:
-    record.lanes = sgd.predict(model, work)
-    record.averages = model.level.averages
-    record.without_level = total(record.lanes * model.sgd.shares)
-    record.level = model.level.value
-    record.value = record.without_level + record.level
-    record.error_scale = model.score.error_scale
-    old_enough = model.events >= score.INTERVAL_FROM
-    record.half_width = model.score.quantile * record.error_scale if old_enough else math.nan
-    record.mean_label, record.last_label = model.fit.mean_label, model.score.last_label
-    record.model_events = model.events
-
-
-@step
 def _learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared) -> int:
     """Learn `work.row`. `work.record` is its prediction now, and `issued` the one that was made."""
     settings, work = shared.settings, as_workspace(shared.work)
@@ -99,14 +102,30 @@ def _learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared) -> 
         window.advance_to(model, job.times[job.next], settings, work)
     model.events += 1
     score.record(model, label, weight, issued)
-    robust_weight = 1.0
-    if settings.optimizer == state.PLAIN:
+    if not issued.model_events:
+        issued = work.record  # An untrained model's error says nothing of later ones.
+    verdict, stop, robust_weight = GOOD, DONE, 1.0
+    is_usual = not work.suspects.blamed
+    is_auto = settings.optimizer == state.AUTO
+    if is_auto and weight > 0.0:
+        verdict, is_burst = screening.screen(model, job, shared, work)
+        stop = BURST if is_burst else DONE
+    is_usual &= not verdict and model.screen.outliers.huge_at != model.events
+    if weight > 0.0 and issued.model_events and is_usual:
+        interval.learn(model, issued, work)
+    elif verdict and model.screen.run.is_followed:
+        interval.calibrate(model, abs(label - issued.value), issued)
+    if not is_auto:
         model.largest_label = max(model.largest_label, abs(label))
         if not abs(work.record.value) <= DIVERGENCE * model.largest_label:
             return DIVERGED
         sgd.plain_step(model, weight, settings, work)
-    elif weight > 0.0:
+    elif weight > 0.0 and verdict <= IMPUTED:
         robust_weight = _learn_auto(model, issued, weight, shared)
+        if model.events <= restart.LAST_EVENT and restart.is_due(model, work):
+            stop = RESTART
+    if verdict:
+        robust_weight = 0.0
     if settings.fill_with_mean and weight > 0.0:
         inputs.track_means(model, job, shared, robust_weight)
     pending.append(model, weight, robust_weight, work)
@@ -114,6 +133,8 @@ def _learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared) -> 
         preconditioner.refresh(model, settings, work)
     if model.events == model.window.next_refit:
         _refit(model, settings, work)
+    if verdict or stop:
+        return stop
     job.signal = detect(model, weight, settings, work)
     return ALARM if job.signal else DONE
 
@@ -128,13 +149,18 @@ def _learn_auto(model: Model, issued: PredictionRecord, weight: float, shared: S
         relative = weight / model.mean_weight
     robust_weight = preconditioner.robust_weight(model, work)
     sgd.auto_step(model, relative, settings, work)
+    if model.steps == 1:
+        return robust_weight
     errors = work.row[0] - issued.lanes
     sgd.update_costs(model, errors, robust_weight * relative, settings.huber, work)
     if model.steps % sgd.BLEND_EVERY == 0:
         sgd.blend(model)
         if settings.l2:
             sgd.apply_penalty(model, settings.l2, work)
-    level.learn(model, issued, min(robust_weight * relative, 1.0), work)
+    if robust_weight < 1.0:
+        # Far from the data, θ's error is mostly its own, and says little of the next.
+        relative /= 1.0 + model.sgd.uncertainty * abs(work.distance)
+    level.learn(model, issued, min(relative, 1.0), work)
     return robust_weight
 
 

@@ -4,21 +4,27 @@ Seven averages of the error are kept, from the last error alone to the last few 
 is a weighted sum of them, with weights fitted by ridge regression on how earlier forecasts would
 have done. The weights may be negative, which lets it follow a trend. Where errors do not persist,
 or labels come too late to help, the weights go to 0, and so does the level.
+
+The errors are those of θ·x with its swings damped: see `damping`. A swing is θ·x less the anchor,
+which is its long average.
 """
 
 import math
 
 from streamfit.events import LARGEST_VALUE
+from streamfit.model import damping
 from streamfit.model.state import Level, Model, PredictionRecord
 from streamfit.model.sweep import sweep
 from streamfit.model.workspace import Workspace
 from streamfit.native import lanes
-from streamfit.native.jit import step
+from streamfit.native.jit import inlined_step, step
 from streamfit.native.lanes import LANES, Lanes, load, repeat, store, total
 
 GAINS = (0.0, 1.4, 1.0, 0.65, 0.35, 0.15, 0.05, 0.007)
 """Lane 0 is no average: the regression keeps its target there. A gain above 1 overshoots,
 and so brings out the last difference."""
+_LATEST = GAINS.index(1.0)
+_SHORT_GAINS = (*GAINS[:-1], 0.0)
 SURPRISE_BOUND = 20.0
 """An error counts up to this many root mean squares from its forecast. A tighter bound would take
 the rare large values of a target for outliers, and forecast its median in place of its mean."""
@@ -32,38 +38,104 @@ RIDGE = 5.0
 """In events: the prior weighs as much as this many that showed no persistence."""
 
 
+@inlined_step
+def predict(model: Model, record: PredictionRecord) -> None:
+    """Go from θ·x, which `record` has, to the prediction."""
+    level = model.level
+    swing = 0.0 if math.isnan(level.anchor) else record.without_level - level.anchor
+    record.averages = lanes.replaced(level.averages, 0, level.expected_swing - swing)
+    record.level = level.value
+    record.value = record.without_level - level.damping.value * swing + level.value
+    if model.screen.run.is_label_dead:
+        record.value = model.score.last_label
+
+
 @step
-def learn(model: Model, issued: PredictionRecord, weight: float, work: Workspace) -> None:
-    """Learn from θ's present error on `work.row`, and from the forecast that was issued for it."""
-    level, error = model.level, work.row[0] - work.record.without_level
-    bound = min(SURPRISE_BOUND * math.sqrt(level.surprise_scale), LARGEST_VALUE)
-    bound = bound if bound else LARGEST_VALUE  # There is no error yet to measure one by.
-    surprise = max(-bound, min(bound, work.row[0] - issued.value))
-    scale_before = max(level.surprise_scale, (surprise / SURPRISE_BOUND) ** 2)
-    gain = weight / min(1.0 + model.steps / 4, SCALE_MEMORY)
-    level.surprise_scale += (surprise * surprise - level.surprise_scale) * gain
-    if level.surprise_scale < 1e-280:
-        level.surprise_scale = 0.0
-        level.averages = repeat(0.0)
-    else:
-        target = issued.level + surprise
-        _add_sample(level, issued.averages, target, weight, scale_before)
-        # Forecasts from far back overlap, so each is less evidence against the prior.
-        delay = model.events - issued.model_events
-        level.mass += weight if delay <= 1.0 else weight / math.sqrt(delay)
-        followed = level.value + max(-FOLLOWED * bound, min(FOLLOWED * bound, error - level.value))
-        moves = (followed - level.averages) * lanes.from_tuple(GAINS) * weight
-        level.averages = lanes.clipped(level.averages + moves, LARGEST_VALUE)
-    if model.steps % REFIT_EVERY == 0 or (model.steps < 2 * REFIT_EVERY and model.steps % 8 == 0):
-        _refit(level, model.steps, work)
+def shown(model: Model) -> tuple[float, float, float]:
+    """The level, the damping and the anchor of θ·x + level - damping·(θ·x - anchor).
+
+    This anchor is the latest θ·x, so that θ·x + level alone is right for events like the latest.
+    """
+    level = model.level
+    if model.screen.run.is_label_dead:
+        return 0.0, 1.0, model.score.last_label
+    if not model.events:
+        return math.nan, math.nan, math.nan
+    swing = level.swings[_LATEST]
+    anchor = level.anchor + swing if level.damping.value else math.nan
+    return level.value - level.damping.value * swing, level.damping.value, anchor
+
+
+@step
+def forget(model: Model) -> None:
+    """The last few errors were those of bad values, so fall back on the longest average."""
+    level = model.level
+    level.averages = lanes.replaced(repeat(level.averages[LANES - 1]), 0, 0.0)
     level.value = total(level.averages * level.weights)
 
 
 @step
+def follow(model: Model, work: Workspace) -> None:
+    """Move the averages to a label, and learn nothing else from it."""
+    level, fitted = model.level, work.record.without_level
+    error = work.row[0] - fitted + level.damping.value * (fitted - level.anchor)
+    level.averages += (error - level.averages) * lanes.from_tuple(_SHORT_GAINS)
+    level.swings += (fitted - level.anchor - level.swings) * lanes.from_tuple(_SHORT_GAINS)
+    level.value = total(level.averages * level.weights)
+    level.expected_swing = total(level.swings * level.weights)
+
+
+@step
+def learn(model: Model, issued: PredictionRecord, weight: float, work: Workspace) -> None:
+    """Learn from θ's present error on `work.row`, and from the forecast that was issued for it."""
+    level, fitted = model.level, work.record.without_level
+    if math.isnan(level.anchor):
+        level.anchor = fitted
+    swing = max(-LARGEST_VALUE, min(fitted - level.anchor, LARGEST_VALUE))
+    error = work.row[0] - fitted + level.damping.value * swing
+    scale, miss = level.surprise_scale, _bounded(work.row[0] - issued.value, 0.0)
+    surprise = _bounded(miss, SURPRISE_BOUND**2 * scale)
+    gain = weight / min(1.0 + model.steps / 4, SCALE_MEMORY)
+    level.surprise_scale += (surprise * surprise - scale) * gain
+    if level.surprise_scale < 1e-280:
+        level.surprise_scale = 0.0
+        level.averages = repeat(0.0)
+    else:
+        followed = _bounded(error - level.value, (FOLLOWED * SURPRISE_BOUND) ** 2 * scale)
+        # Samples are measured against the errors of their time, or large errors at the start would
+        # outweigh all the small ones that follow.
+        # No event counts for more than a hundred ordinary ones.
+        scale += miss * miss * 1e-2
+        _add_sample(level, issued.averages, issued.level + surprise, weight, scale)
+        damping.learn(level.damping, issued.averages[0], miss, weight, scale)
+        # Forecasts from far back overlap, so each is less evidence against the prior.
+        delay = model.events - issued.model_events
+        level.mass += weight if delay <= 1.0 else weight / math.sqrt(delay)
+        gains = lanes.from_tuple(GAINS) * weight
+        moves = (followed + (level.value - level.averages)) * gains
+        level.averages = lanes.clipped(level.averages + moves, LARGEST_VALUE)
+        level.swings += (swing - level.swings) * gains
+        level.anchor += swing * GAINS[-1] * weight
+    if model.steps % REFIT_EVERY == 0 or (model.steps < 2 * REFIT_EVERY and model.steps % 8 == 0):
+        _refit(level, model.steps, work)
+    elif model.steps % damping.CHECK_EVERY == 0 and damping.is_contradicted(level.damping):
+        _refit_damping(level, 1.0)
+    level.value = total(level.averages * level.weights)
+    level.expected_swing = total(level.swings * level.weights)
+
+
+@step
+def _bounded(error: float, largest_square: float) -> float:
+    """The bound is 0 until there has been an error to measure one by."""
+    largest_square = min(largest_square, LARGEST_VALUE**2) if largest_square else LARGEST_VALUE**2
+    if error * error <= largest_square:
+        return error
+    return math.copysign(math.sqrt(largest_square), error)
+
+
+@step
 def _add_sample(level: Level, averages: Lanes, target: float, weight: float, scale: float) -> None:
-    # Samples are measured against the errors of their time, or large errors at the start would
-    # outweigh all the small ones that follow.
-    sample = lanes.replaced(averages, 0, target)
+    sample, averages = lanes.replaced(averages, 0, target), lanes.replaced(averages, 0, 0.0)
     scaled = sample * (weight / (scale + total(averages * averages) * 1e-3))
     products = level.products
     for i in range(LANES):
@@ -85,3 +157,11 @@ def _refit(level: Level, events: int, work: Workspace) -> None:
         sweep(matrix, i, LANES, LANES, work.spare)
     for i in range(1, LANES):
         level.weights = lanes.replaced(level.weights, i, matrix[i * LANES])
+    _refit_damping(level, kept)
+
+
+@step
+def _refit_damping(level: Level, kept: float) -> None:
+    before = level.damping.value
+    damping.refit(level.damping, kept)
+    level.averages += level.swings * (level.damping.value - before)

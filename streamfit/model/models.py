@@ -8,12 +8,13 @@ import numpy as np
 
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.events import Events, Floats, Ints, Predictions, Schema
-from streamfit.model import buffers, learning, queries, summary
+from streamfit.model import buffers, learning, queries, summary, unseen
 from streamfit.model.alarms import INTERCEPT, Alarm
 from streamfit.model.categories import CategoryLevel, admitted, level_id
 from streamfit.model.drift import reports
 from streamfit.model.entry import ModelEntry
 from streamfit.model.jobs import KernelCall
+from streamfit.model.screen import bursts, restart
 from streamfit.model.table import Key, ModelTable
 from streamfit.native.structs import address
 
@@ -78,9 +79,15 @@ class Models(ModelTable):
             elif stop == learning.FULL_QUEUE:
                 self._lengthen_queue(key)
             elif stop == learning.ALARM:
-                time = None if call.times is None else int(call.times[row])
+                time = call.time_of(row)
                 if alarm := reports.read(self._entry(key), job.signal, self.context.features, time):
                     (alarms if job.signal > 0 else corrections).append((key, alarm))
+                    bursts.withdraw_lasting(self._entry(key), self.target)
+            elif stop == learning.BURST:
+                burst = bursts.read(self._entry(key), self.context, self.target, call.time_of(row))
+                alarms.append((key, reports.add(self._entry(key), burst)))
+            elif stop == learning.RESTART:
+                restart.restart(self._entry(key).buffer, self.options.intercept)
             elif stop == learning.DIVERGED:
                 job.next = 0
                 raise DivergedError(
@@ -108,6 +115,7 @@ class Models(ModelTable):
         known = [level.name for level in entry.levels if level.category == category]
         name = admitted(column.names[column.codes[job.next]], known, self.options.max_levels)
         buffer = buffers.with_level(entry.buffer, job.category, level_id(job.category, name))
+        unseen.start_at_average(address(buffer), self._smallest, job.category)
         levels = [*entry.levels, CategoryLevel(category, name)]
         self._put(key, ModelEntry(buffer, levels, entry.alarms))
 

@@ -44,11 +44,11 @@ def summarise(model: Model, weights: Doubles, work: Workspace) -> None:
     """Write the moments of the pending events to `work.comoments`."""
     comoments, stride = work.comoments, model.stride
     rows, count = model.pending.rows, model.pending.count
-    mass, counted, heaviest = 0.0, 0, 0
+    mass, counted, heaviest, most = 0.0, 0, 0, 0.0
     for r in range(count):
         mass += weights[r]
         counted += weights[r] > 0.0
-        heaviest = r if weights[r] > weights[heaviest] else heaviest
+        heaviest, most = r if weights[r] > most else heaviest, max(most, weights[r])
     clear(comoments, (model.size + 3) * stride)
     comoments[WEIGHT], comoments[EVENTS], comoments[COUNTED] = mass, count, counted
     if not counted:

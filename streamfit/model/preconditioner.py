@@ -12,7 +12,6 @@ fitted to the jitter that is left, and be absurd by the time that the feature mo
 
 import math
 
-from streamfit.model.inputs import Job, Shared
 from streamfit.model.moments import add_products, clear, dot, merge_packed, pack, start_of
 from streamfit.model.pending import flush
 from streamfit.model.shapes import PANEL
@@ -20,7 +19,7 @@ from streamfit.model.state import WEIGHT, Model, Settings
 from streamfit.model.sweep import correlate, current_column, defer_sweep
 from streamfit.model.workspace import Workspace
 from streamfit.native import lanes
-from streamfit.native.jit import step
+from streamfit.native.jit import inlined_step, step
 from streamfit.native.lanes import LANES, load, repeat, store, total
 
 OUTLIER_DISTANCE = 6.0**2
@@ -53,44 +52,45 @@ def robust_weight(model: Model, work: Workspace) -> float:
     for j in range(0, model.stride, LANES):
         scaled = load(work.deviation, j) * load(state.precision, j)
         distances = lanes.at_least(distances, scaled * scaled)
-    distance = min(lanes.largest(distances), 1e280)
     state.recent_outliers *= 1.0 - 1.0 / OUTLIER_MEMORY
-    if distance <= OUTLIER_DISTANCE:
+    if not lanes.any_above(distances, OUTLIER_DISTANCE):
         # Left to decay, the count would end among the subnormal numbers, which are slow.
         state.recent_outliers = max(state.recent_outliers, 1e-9)
         return 1.0
     state.recent_outliers += 1.0
     if state.recent_outliers > OUTLIER_ALLOWANCE:
         state.next_refresh = min(state.next_refresh, model.steps + PANEL + model.size)
+    distance = min(lanes.largest(distances), 1e280)
     doublings = max(state.recent_outliers - OUTLIER_ALLOWANCE, 0.0)
     return min(1.0, OUTLIER_DISTANCE * math.exp2(doublings) / distance)
 
 
-@step
-def mark_outliers(model: Model, job: Job, shared: Shared, work: Workspace) -> None:
-    """Tell the job which of the event's features are far from the centre."""
-    features = shared.settings.features
-    for j in range(1, features + 1):
-        if (work.deviation[j] * model.preconditioner.precision[j]) ** 2 > OUTLIER_DISTANCE:
-            job.unusual[job.next * (features + 1) + 1 + shared.columns[j - 1]] = 1
-
-
-@step
+@inlined_step
 def precondition(model: Model, work: Workspace) -> float:
     """Multiply the deviation by the inverse covariance, into `direction`. Return their product."""
+    if model.size > CACHED_SIZE:
+        return _precondition_wide(model, work)
     size, stride, deviation, products = model.size, model.stride, work.deviation, repeat(0.0)
-    for j in range(0, stride, LANES):
-        product, other, inverse = repeat(0.0), repeat(0.0), model.preconditioner.inverse + j
+    for j in range(0, stride, 2 * LANES):
+        # Four sums at once, so that none waits for another. An odd last `Lanes` is done twice.
+        k, inverse = min(j + LANES, stride - LANES), model.preconditioner.inverse
+        first = second = third = fourth = repeat(0.0)
         for i in range(size & 1, size, 2):
-            product += load(inverse, i * stride) * deviation[i]
-            other += load(inverse, (i + 1) * stride) * deviation[i + 1]
-        store(work.direction, j, product + other)
-        products += (product + other) * load(deviation, j)
+            row, next_row = inverse + i * stride, inverse + (i + 1) * stride
+            first += load(row, j) * deviation[i]
+            second += load(next_row, j) * deviation[i + 1]
+            third += load(row, k) * deviation[i]
+            fourth += load(next_row, k) * deviation[i + 1]
+        store(work.direction, j, first + second)
+        store(work.direction, k, third + fourth)
+        products += (first + second) * load(deviation, j)
+        if k > j:
+            products += (third + fourth) * load(deviation, k)
     return total(products)
 
 
 @step
-def precondition_wide(model: Model, work: Workspace) -> float:
+def _precondition_wide(model: Model, work: Workspace) -> float:
     """`precondition` for an inverse that outgrows the cache: it reads only the lower half."""
     stride, deviation, direction = model.stride, work.deviation, work.direction
     for i in range(0, model.size, 4):
@@ -152,7 +152,7 @@ def _invert(model: Model, settings: Settings, work: Workspace) -> None:
     state, size, stride = model.preconditioner, model.size, model.stride
     matrix, scales, inverse = work.matrix, work.scales, state.inverse
     correlate(size, stride, settings, work)
-    scales[0] = 0.0
+    state.label_precision, scales[0] = scales[0], 0.0
     # A covariance of few events is mostly noise, and is shrunk towards its diagonal.
     shrinkage = size / model.steps
     for j in range(1, size):

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from streamfit.events import Floats, Ints
-from streamfit.model import score, sgd
+from streamfit.model import level, score, sgd
 from streamfit.model.alarms import ACTIVE_EVENTS, KINDS
 from streamfit.model.inputs import as_shared
 from streamfit.model.moments import merge_packed
@@ -33,6 +33,8 @@ class Figures(Struct):
     sgd_window_cost: float
     gap: float
     level: float
+    damping: float
+    anchor: float
     alarm_count: int
     alarm_active: int
     """Bit i is set while an alarm of `KINDS[i]` is active."""
@@ -53,7 +55,7 @@ def figures(addresses: Ints, rows: NDArray[Any]) -> None:
         row.last_label_baseline_cost = recent[score.LAST_LABEL]
         row.window_cost, row.sgd_window_cost = model.fit.cost, model.fit.sgd_cost
         row.gap = model.fit.gap
-        row.level = model.level.value if model.events else math.nan
+        row.level, row.damping, row.anchor = level.shown(model)
         for kind in range(len(KINDS)):
             if 0 < model.last_alarms[kind] > model.events - ACTIVE_EVENTS:
                 row.alarm_active |= 1 << kind

@@ -15,11 +15,10 @@ same algorithm in plain NumPy.
 import math
 
 from streamfit.model.moments import clear
-from streamfit.model.preconditioner import CACHED_SIZE, precondition, precondition_wide
 from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
 from streamfit.native import lanes
-from streamfit.native.jit import step
+from streamfit.native.jit import inlined_step, step
 from streamfit.native.lanes import LANES, Doubles, Lanes, load, repeat, store, total
 
 RATES = (1e-4, 2e-4, 3.5e-4, 6e-4, 1.1e-3, 2e-3, 4e-3, 7e-3)
@@ -43,12 +42,19 @@ LARGEST_ERROR = 1e110
 """No label is near this, and squares and slopes that are made from it stay finite."""
 
 
-@step
-def predict(model: Model, work: Workspace) -> Lanes:
-    """Each lane's θ·x for `work.row`. This leaves its distance from the centre in `deviation`."""
-    deviation, slopes = work.deviation, model.sgd.slopes
+@inlined_step
+def deviate(model: Model, work: Workspace) -> None:
+    """Write `work.row` less the centre to `work.deviation`."""
     for j in range(0, model.stride, LANES):
-        store(deviation, j, load(work.row, j) - load(model.preconditioner.centre, j))
+        store(work.deviation, j, load(work.row, j) - load(model.preconditioner.centre, j))
+    for j in range(model.size if work.has_unseen else 0):
+        work.deviation[j] += work.stand_ins[j]
+
+
+@inlined_step
+def predict(model: Model, work: Workspace) -> Lanes:
+    """Each lane's θ·x for `work.deviation`."""
+    deviation, slopes = work.deviation, model.sgd.slopes
     # Two sums, so that neither waits for the other. Row 0, the target's, is all zeros.
     predictions, others = model.sgd.intercepts, repeat(0.0)
     for j in range(0, model.size - 1, 2):
@@ -77,8 +83,7 @@ def plain_step(model: Model, weight: float, settings: Settings, work: Workspace)
 def auto_step(model: Model, weight: float, settings: Settings, work: Workspace) -> None:
     """Take one preconditioned, implicit SGD step in each lane, on that lane's own error."""
     sgd, size, slopes, direction = model.sgd, model.size, model.sgd.slopes, work.direction
-    distance = precondition(model, work) if size <= CACHED_SIZE else precondition_wide(model, work)
-    leverage = abs(distance) + settings.intercept
+    leverage = abs(work.distance) + settings.intercept
     if not 0.0 < leverage < LARGEST_ERROR**2:
         return
     errors = work.row[0] - work.record.lanes
@@ -89,7 +94,7 @@ def auto_step(model: Model, weight: float, settings: Settings, work: Workspace) 
     # A lane jitters by about √rate errors, measured in the features' standard deviations. A few
     # times that can undo a slope that was only noise, but lets no outlier spoil a true one.
     limit = (STEP_BOUND * max(weight, 1.0)) ** 2 * sgd.error_scale
-    if limit and lanes.largest(scaled * scaled) * leverage > limit:
+    if limit and lanes.any_above(scaled * scaled * leverage, limit):
         scaled = lanes.clipped(scaled, math.sqrt(limit / leverage))
     moves = scaled * roots
     sgd.intercepts += moves * float(settings.intercept)
@@ -162,6 +167,8 @@ def blend(model: Model) -> None:
     for _ in range(7):
         shares *= shares
     sgd.shares = shares / total(shares)
+    roots = _root_rates(model)
+    sgd.uncertainty = total(roots * roots * sgd.shares) / 2
     for lane in range(LANES):
         if sgd.costs[lane] > LAGGING * best:
             sgd.costs = lanes.replaced(sgd.costs, lane, best * 1.1)

@@ -12,7 +12,10 @@ import ctypes
 import math
 from typing import Annotated
 
+import numpy as np
+
 from streamfit.model.drift.state import Drift
+from streamfit.model.screen.state import Screen
 from streamfit.model.shapes import HEADER, PANEL, Comoments, Moments, Panel, PerColumn, Vector
 from streamfit.native.lanes import LANES, Doubles, Lanes
 from streamfit.native.layouts import HOT, LAST, Migration, each
@@ -64,6 +67,8 @@ class Sgd(Struct):
     costs: Lanes
     error_scale: float
     typical_error: float
+    uncertainty: float
+    """The variance of θ·x for each unit of leverage, as a share of the noise's."""
     slopes: Annotated[Doubles, ("size", LANES), HOT]
 
 
@@ -72,6 +77,7 @@ class Preconditioner(Struct):
     recent_outliers: float
     next_refresh: int
     epoch_end: int
+    label_precision: float
     centre: Vector
     precision: Vector
     floors: PerColumn
@@ -83,11 +89,26 @@ class Preconditioner(Struct):
 
 
 @struct
+class Damping(Struct):
+    value: float
+    squares: float
+    products: float
+    latest_squares: float
+    latest_products: float
+    """The sums of its regression: up to the last refit, and since."""
+
+
+@struct
 class Level(Struct):
     value: float
     surprise_scale: float
     mass: float
+    damping: Damping
+    anchor: float = math.nan
+    expected_swing: float
     averages: Lanes
+    swings: Lanes
+    """The same averages, of θ·x less the anchor."""
     weights: Lanes
     products: Annotated[Doubles, (LANES, LANES), HOT]
 
@@ -95,11 +116,26 @@ class Level(Struct):
 @struct
 class Score(Struct):
     last_label: float
-    error_scale: float
-    quantile: float = 2.0
     lifetime: Lanes
     bucket: Lanes
     buckets: Annotated[Doubles, (COST_BUCKETS, LANES)]
+
+
+@struct
+class Interval(Struct):
+    events: int
+    quantile: float = 2.0
+    prediction_slope: float
+    recent: float
+    even_scale: float
+    uneven_scale: float
+    """The blended scales of the lanes that do not use the ratio, and of those that do."""
+    scales: Lanes
+    shares: Lanes = each(1 / LANES)
+    costs: Lanes
+    slopes: Annotated[Vector, HOT]
+    bends: Annotated[Vector, HOT]
+    """The slopes on the features' distances from the centre."""
 
 
 @struct
@@ -150,6 +186,8 @@ class Model(Struct):
     preconditioner: Preconditioner
     level: Level
     score: Score
+    interval: Interval
+    screen: Screen
     fit: Fit
     drift: Drift
     level_ids: PerColumn
@@ -159,7 +197,17 @@ class Model(Struct):
     fill_counts: Annotated[PerColumn, HOT]
     window: Window
 
-    migrations = (Migration({"chunk": "pending", "spread": "preconditioner"}),)
+    migrations = (
+        Migration({"chunk": "pending", "spread": "preconditioner"}),
+        Migration(
+            computed={
+                "interval.events": lambda old: np.minimum(old("events"), 100),
+                "interval.quantile": lambda old: old("score.quantile"),
+                "interval.even_scale": lambda old: old("score.error_scale"),
+                "interval.scales": lambda old: old("score.error_scale").repeat(LANES, -1),
+            }
+        ),
+    )
 
 
 @struct

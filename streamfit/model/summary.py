@@ -80,6 +80,8 @@ def describe(context: KernelContext, entry: ModelEntry, names: list[str], final:
             "intercept": number(intercept),
             "coefficients": by_name(names[1:], slopes),
             "level": number(own.level),
+            "damping": number(own.damping),
+            "anchor": number(own.anchor),
         },
         "window": window,
         "cost": {

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from streamfit.model.screen.state import Suspects
 from streamfit.model.shapes import Moments, Panel, PerColumn, Vector
 from streamfit.model.state import Fit, PredictionRecord, Settings
 from streamfit.native.lanes import Doubles
@@ -14,8 +15,22 @@ class Workspace(Struct):
     fit: Fit
     unpenalised: Settings
     """The settings without a ridge penalty, for alarms."""
+    is_field: Vector
+    """1 for the target and each feature, and 0 beyond. This never changes either."""
     time: float
     """The event's time in milliseconds since 1970, or NaN."""
+    distance: float
+    """The event's squared Mahalanobis distance from the centre."""
+    suspects: Suspects
+    has_unseen: int
+    unseen_variance: float
+    stand_ins: Vector
+    """For a level that has no column, the shares of its category's levels."""
+    standard_prediction: float
+    ratio: float
+    allowance: float
+    distances: Vector
+    """What the interval's regression saw of the event."""
     row: Vector
     """The event: its target, its features and its levels."""
     incoming: Panel

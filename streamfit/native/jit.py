@@ -66,7 +66,16 @@ def subroutine(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """Compile a subroutine that allocates nothing, and whose loops are short or use `Lanes`."""
-    options = {"_nrt": False, "pipeline_class": _pipeline(_StepLibrary), **_OPTIONS}
+    return _step(function, _StepLibrary)
+
+
+def inlined_step(function: Function) -> Function:
+    """A `step` that is copied into each caller. Others are copied only if small or called once."""
+    return _step(function, _InlinedLibrary)
+
+
+def _step(function: Function, library: type) -> Function:
+    options = {"_nrt": False, "pipeline_class": _pipeline(library), **_OPTIONS}
     return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
 
 
@@ -108,6 +117,14 @@ class _StepLibrary(_KernelLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _InlinedLibrary(_StepLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration:
+                function.attributes.add("alwaysinline")
+        super().add_ir_module(module)
 
 
 @functools.cache

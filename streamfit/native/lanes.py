@@ -48,6 +48,7 @@ class LanesType(types.Type):  # type: ignore[misc]
 LANES_TYPE = LanesType("Lanes")
 DOUBLES_TYPE = PointerType(types.float64)
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_MASK = ir.IntType(LANES)
 
 register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 
@@ -134,6 +135,22 @@ at_least: Callable[[Lanes, Lanes], Lanes] = _operation(LANES_TYPE, LANES_TYPE, L
 at_most: Callable[[Lanes, Lanes], Lanes] = _operation(LANES_TYPE, LANES_TYPE, LANES_TYPE)(
     lambda builder, lanes, ceiling: _chosen(builder, "<")(lanes, ceiling)
 )
+
+equal: Callable[[Lanes, Lanes], Lanes] = _operation(LANES_TYPE, LANES_TYPE, LANES_TYPE)(
+    lambda builder, a, b: builder.select(
+        builder.fcmp_ordered("==", a, b), VECTOR([1.0] * LANES), VECTOR([0.0] * LANES)
+    )
+)
+"""1 in each lane in which the two are equal, and 0 in the others."""
+
+any_above: Callable[[Lanes, float], bool] = _operation(types.boolean, LANES_TYPE, types.float64)(
+    lambda builder, lanes, bound: builder.icmp_unsigned(
+        "!=",
+        builder.bitcast(builder.fcmp_ordered(">", lanes, _repeated(builder, bound)), _MASK),
+        _MASK(0),
+    )
+)
+"""Quicker than to compare the `largest`."""
 
 clipped: Callable[[Lanes, float], Lanes] = _operation(LANES_TYPE, LANES_TYPE, types.float64)(
     lambda builder, lanes, bound: _chosen(builder, ">")(

@@ -16,7 +16,44 @@ def test_the_default_beats_the_best_peer_on_every_stream():
         for name in STREAMS
     ]
     assert max(ratios) < 1
-    assert np.exp(np.log(ratios).mean()) <= 0.35
+    assert np.exp(np.log(ratios).mean()) <= 0.33
+
+
+@needs_shared
+@pytest.mark.parametrize("name", STREAMS)
+def test_no_stream_is_predicted_worse_than_by_repeating_its_last_label(name):
+    x, y = stream(name)
+    assert cost(trained(x, y)[1], y) < accuracy.last_label_cost(y)
+
+
+@needs_shared
+def test_one_wild_rain_reading_costs_the_traffic_model_nothing():
+    x, y = stream("metro")
+    tame = x[:, 1] < 9000
+    assert (~tame).sum() == 1
+    assert cost(trained(x, y)[1], y) < 1.01 * cost(trained(x[tame], y[tame])[1], y[tame])
+
+
+@needs_shared
+def test_huge_delays_are_real_and_keep_their_linear_prediction():
+    assert accuracy.flights_rmse() < 17.5
+
+
+@needs_shared
+@pytest.mark.parametrize("name", accuracy.HOURS)
+def test_intervals_cover_at_every_hour_of_the_day(name):
+    overall, by_hour = accuracy.coverage_by_hour(name)
+    assert 0.88 <= overall <= 0.92
+    assert 0.83 <= by_hour.min() <= by_hour.max() <= 0.96
+
+
+@needs_shared
+@pytest.mark.parametrize("field", ["TEY", *accuracy.SENSORS])
+def test_a_sensor_that_is_dead_for_a_day_is_named_and_leaves_the_model_sound(field):
+    delays, next_day, next_thousand = accuracy.dead_for_a_day(field)
+    assert (delays <= 5).sum() >= 19
+    assert (next_day <= 1.5).sum() >= 19
+    assert next_thousand.max() <= 1.25
 
 
 @needs_shared

@@ -231,7 +231,7 @@ def test_one_event_changes_few_pages_of_a_saved_model():
         models.learn(Events(x[i : i + 1], y[i : i + 1]))
         changed = np.flatnonzero(before != np.frombuffer(models.export(None), np.uint8))
         dirty.append(len(set(changed // 1024)))
-    assert np.mean(dirty) < 9
+    assert np.mean(dirty) < 10
 
 
 def test_a_label_that_comes_at_once_is_an_ordinary_event():

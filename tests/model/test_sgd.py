@@ -211,7 +211,8 @@ def test_missing_features_are_filled(fill):
 
 def test_an_untrained_model_shows_no_false_zero():
     summary = models_for(np.zeros((0, 1))).summary(None)
-    assert summary["sgd"] == {"intercept": None, "coefficients": {"x1": None}, "level": None}
+    unknown = dict.fromkeys(("intercept", "level", "damping", "anchor"))
+    assert summary["sgd"] == {**unknown, "coefficients": {"x1": None}}
     assert summary["cost"]["running"] is summary["window"]["cost"] is summary["gap"] is None
 
 

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from streamfit.events import Events
 from streamfit.model.preconditioner import CACHED_SIZE
 from tests import naive
 from tests.support import scenarios
 from tests.support.accuracy import with_late_labels
-from tests.support.models import linear, theta, trained
+from tests.support.models import linear, models_for, theta
 
-TOLERANCE = 1e-9
-"""Relative, or in standard deviations of the label. The two differ only in how they round."""
+TOLERANCE = 1e-8
+"""Relative, or in standard deviations of the label. The two differ only in how they round,
+which a feature that jumps by a thousand standard deviations magnifies."""
 OPTIONS = [
     {},
     {"loss": "huber"},
@@ -21,10 +23,21 @@ OPTIONS = [
 ]
 
 
+def unscreened(x, **options):
+    """Models that learn every event as it is, as they do just after a lasting change."""
+    models = models_for(x, **options)
+    models._add_model(None)
+    models._entry(None).model.screen.run.graced_until = len(x)
+    return models
+
+
 def assert_agree(x, y, weights=None, **options):
-    models, predictions = trained(x, y, weights, **options)
+    models = unscreened(x, **options)
+    predictions = models.learn(Events(x, y, weights)).predictions
     expected, last = naive.auto_sgd(x, y, weights, **options)
-    assert_allclose(predictions, expected, rtol=TOLERANCE, atol=TOLERANCE * y.std())
+    usual = ~predictions.unusual.any(1)  # The others may be predicted from imputed features.
+    assert usual.mean() > 0.95
+    assert_allclose(predictions.value[usual], expected[usual], TOLERANCE, TOLERANCE * y.std())
     found = theta(models.summary(None)["sgd"])
     units = np.r_[1, x.std(0)][-len(found) :]
     assert_allclose(found * units, last[-len(found) :] * units, TOLERANCE, TOLERANCE * y.std())
@@ -73,7 +86,8 @@ def test_long_streams_in_any_units_agree(name):
 
 @pytest.mark.parametrize("delay", [2, 100])
 def test_late_labels_agree(delay):
-    x, y = eventful()
+    x, y = linear(3000)
+    y += 8 * x[:, 2] * (np.arange(3000) > 1700) + 3 * np.sin(np.arange(3000) / 40)
     expected = naive.auto_sgd(x, y, delay=delay)[0]
     found = with_late_labels(x, y, delay)[0].value
     assert_allclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE * y.std())

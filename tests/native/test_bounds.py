@@ -16,10 +16,15 @@ CHECKED = [
     "tests/model/test_models.py",
     "tests/model/test_window.py",
     "tests/model/test_sgd.py",
+    "tests/model/test_unseen.py",
+    "tests/model/screen",
     "tests/model/drift/test_alarms.py",
     "tests/transforms/test_join.py",
     "tests/state/test_deleting.py",
     "tests/state/test_loading.py",
+    # Checked pointers are three times as large, and these two measure a model's bytes.
+    "--deselect=tests/model/test_models.py::test_a_young_model_does_not_pay_for_a_full_window",
+    "--deselect=tests/model/test_models.py::test_one_event_changes_few_pages_of_a_saved_model",
 ]
 
 

@@ -76,7 +76,7 @@ def test_waiting_events_of_a_deleted_model_teach_a_new_one(key):
     saved |= state.parts(state.models.take_changed())
     state = State.from_parts(part for part in saved.items() if part[1])
     assert_array_equal(send(state, key, ids, labelled=True).model_events, range(100))
-    alone.models.learn(Events(X[100:], Y[100:]))
+    alone.models.learn(Events(X[100:], Y[100:], time=np.zeros(100, np.int64)))
     assert state.models.export(key) == alone.models.export(None)
 
 

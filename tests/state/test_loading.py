@@ -176,7 +176,7 @@ def test_no_saved_field_is_dropped_by_accident(version):
 
     If one is removed on purpose, name it in `retired`.
     """
-    retired = {"drift.test.decided"}
+    retired = {"drift.test.decided", "score.quantile", "score.error_scale"}
     saved = json.loads(bytes(fixture(version)["head"])).get("layouts")
     models, join = readers(saved and json.dumps(saved).encode())
     for cls, reader in zip(

@@ -44,7 +44,7 @@ def calibrate(model: Model, settings: Settings) -> None:
 @step
 def _discounted(memory: float) -> float:
     """A very long memory is mostly drift itself. Counted in full, it would hide any change."""
-    return min(memory, math.sqrt(LONG_MEMORY * memory))
+    return LONG_MEMORY * math.pow(memory / LONG_MEMORY, 0.3) if memory > LONG_MEMORY else memory
 
 
 @step

@@ -92,6 +92,17 @@ def was_quiet(model: Model, c: int, began: int) -> bool:
 
 
 @step
+def include_withheld(model: Model, onset: Onset) -> None:
+    """A change whose first events the screen withheld began with those."""
+    run = model.screen.run
+    if (
+        0 < run.began_at <= min(run.released_at, onset.event)
+        and onset.event <= run.released_at + BLOCK
+    ):
+        onset.event, onset.time = run.began_at, run.began_time
+
+
+@step
 def _weigh(model: Model, lead: int, weights: Doubles) -> None:
     """Weigh the statistics of the lead's group by how far they clearly moved in the test."""
     test, first = model.drift.test, lead - lead % model.stride
@@ -137,4 +148,5 @@ def date(model: Model, lead: int, work: Workspace) -> Onset:
         clock, event, time = taken[CLOCK], taken[EVENT], taken[TIME]
         later_sum += own_sum
         row = _next_older(model, clock)
+    include_withheld(model, onset)
     return onset

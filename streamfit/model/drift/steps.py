@@ -10,7 +10,7 @@ and any other takes from it. A run that keeps a high score for long enough is a 
 
 import math
 
-from streamfit.model.drift import confirmation
+from streamfit.model.drift import confirmation, history
 from streamfit.model.drift.state import BLOCK
 from streamfit.model.state import WEIGHT, Model, Settings
 from streamfit.model.workspace import Workspace
@@ -40,6 +40,7 @@ def add_event(model: Model, work: Workspace) -> None:
             model.events,
             work.time,
         )
+        history.include_withheld(model, steps.onset)
     # One that is out of bounds on the other side speaks for more noise, and against a step.
     points = 1.0 if steps.sign * distance > steps.bound else -1.0
     points = -3.0 if steps.sign * distance < -steps.bound else points

@@ -1,0 +1,180 @@
+"""The 90% interval: the expected size of this event's error, times a calibrated factor.
+
+The size has three parts.
+
+1. A scale, which is a moving average of past errors.
+2. A ratio for this event, from a regression of the errors' log size on the features, on their
+   distances from the centre, and on the prediction.
+3. An allowance for the leverage, since θ is less sure far from the data.
+
+Eight such models run side by side, with long and short memories and with and without the ratio.
+They are blended by their recent cost, so on a steady stream with even noise the width stands still.
+
+The factor rises on each miss and falls on each hit. It settles where one event in ten misses,
+whatever the errors' distribution.
+"""
+
+import math
+
+from streamfit.model.state import Model, PredictionRecord
+from streamfit.model.workspace import Workspace
+from streamfit.native import lanes
+from streamfit.native.jit import inlined_step, step
+from streamfit.native.lanes import LANES, load, repeat, store, total
+
+FIRST = 10
+"""A model that has learned fewer events gives no interval."""
+MISSES = 0.1
+STANDARD_DEVIATIONS = 1.645
+"""In the half-width, if errors are normal."""
+
+GAINS = (1 / 2000, 1 / 200, 1 / 20, 1 / 2000, 1 / 200, 1 / 50, 1 / 15, 1 / 5)
+USES_RATIO = (0.0, 0.0, 0.0, 1.0, 1.0, 1.0, 1.0, 1.0)
+TEACHER = 4
+"""The lane by whose misses the regression learns."""
+RATE = 3e-3
+LARGEST_LOG_RATIO = 3.0
+ERROR_BOUND = 10.0
+"""An error counts up to this many half-widths."""
+COST_MEMORY = 1000
+BLEND_EVERY = 16
+PROMPT_GAIN, LATE_GAIN = 0.002, 0.005
+"""Of the factor, for prompt labels and for late ones."""
+FARTHEST = 3.0
+"""The regression's inputs count up to this many standard deviations."""
+TINY = 1e-140
+
+IS_STEADY = (1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+STEADY_FROM, STEADY_SHARE = 2000, 0.7
+"""If those lanes have this share, they get all of it."""
+STEADY_SAMPLING = 11
+RECENT_GAIN, STEADY_WITHIN = 1 / 50, 0.25
+"""The lanes then learn from one event in so many, unless recent errors stray by this share."""
+
+
+@inlined_step
+def predict(model: Model, record: PredictionRecord, work: Workspace) -> None:
+    """Give an interval to the prediction in `record`, of the event in `work.deviation`."""
+    state, variance = model.interval, model.sgd.uncertainty * work.distance
+    allowance = 1.0 + variance / 2
+    if not 0.0 <= variance < 0.1:
+        allowance = math.sqrt(1.0 + min(abs(variance), 1e4))
+    size = state.even_scale
+    if state.uneven_scale:
+        size += state.uneven_scale * _ratio(model, record.value, work)
+    record.error_scale, work.allowance = size * allowance, allowance
+    is_known = model.events >= FIRST and state.events >= FIRST // 2
+    record.half_width = state.quantile * record.error_scale if is_known else math.nan
+
+
+@step
+def _ratio(model: Model, prediction: float, work: Workspace) -> float:
+    state, scaling, sums = model.interval, model.preconditioner, repeat(0.0)
+    for j in range(0, model.stride, LANES):
+        deviations = load(work.deviation, j)
+        scaled = deviations * load(scaling.precision, j)
+        distances = lanes.at_most(lanes.at_least(scaled, 0.0 - scaled), repeat(FARTHEST))
+        store(work.distances, j, distances)
+        sums += deviations * load(state.slopes, j) + distances * load(state.bends, j)
+    standard = (prediction - scaling.centre[0]) * scaling.label_precision
+    work.standard_prediction = standard = max(-FARTHEST, min(standard, FARTHEST))
+    log_ratio = total(sums) + state.prediction_slope * standard
+    root = 1.0 + max(-LARGEST_LOG_RATIO, min(log_ratio, LARGEST_LOG_RATIO)) / 8
+    work.ratio = ((root * root) ** 2) ** 2  # The exponential, nearly.
+    return work.ratio
+
+
+@step
+def widen(record: PredictionRecord, doubt: float) -> None:
+    """Allow for one more unknown, of about this size."""
+    record.half_width = math.hypot(record.half_width, doubt)
+
+
+@step
+def surprise(label: float, issued: PredictionRecord) -> float:
+    return (label - issued.value) * STANDARD_DEVIATIONS / (issued.half_width + TINY)
+
+
+@step
+def learn(model: Model, issued: PredictionRecord, work: Workspace) -> None:
+    """Learn the error of `issued`. The last call of `predict` was for the same event."""
+    state, error = model.interval, min(abs(work.row[0] - issued.value), 1e100)
+    calibrate(model, error, issued)
+    if not state.uneven_scale:
+        state.recent += (min(error, ERROR_BOUND * state.even_scale) - state.recent) * RECENT_GAIN
+        is_as_before = abs(state.recent - state.even_scale) < STEADY_WITHIN * state.even_scale
+        if is_as_before and model.events % STEADY_SAMPLING:
+            return
+        _ratio(model, work.record.value, work)
+    _learn_size(model, error / work.allowance, model.events - issued.model_events, work)
+
+
+@step
+def calibrate(model: Model, error: float, issued: PredictionRecord) -> None:
+    if math.isnan(issued.half_width):
+        return
+    # A late label is judged by today's factor. Judged by the one of its prediction, the factor
+    # would get the effect of each correction late, and oscillate.
+    state, delay = model.interval, model.events - issued.model_events
+    gain = PROMPT_GAIN if delay <= 1.0 else LATE_GAIN
+    if state.events * gain < 2.0:
+        gain = max(gain, 2.0 / (state.events + 10.0 * delay))
+    missed = error > state.quantile * issued.error_scale
+    state.quantile = max(0.01, min(state.quantile * (1.0 + gain * (missed - MISSES)), 100.0))
+
+
+@step
+def _learn_size(model: Model, error: float, delay: float, work: Workspace) -> None:
+    state, uses_ratio = model.interval, lanes.from_tuple(USES_RATIO)
+    state.events += 1
+    early, size = 1.0 / (state.events + 10), state.even_scale + state.uneven_scale * work.ratio
+    if size > 10.0 * TINY:
+        error = min(error, ERROR_BOUND * max(state.quantile, 1.0) * size)
+        misses = (error - state.scales * (1.0 + uses_ratio * (work.ratio - 1.0))) * (1.0 / size)
+        misses = lanes.at_most(misses * misses, repeat(ERROR_BOUND**2))
+        state.costs += (misses - state.costs) * max(1.0 / COST_MEMORY, 4.0 * early)
+        missed = error > state.quantile * state.scales[TEACHER] * work.ratio
+        _learn_ratio(model, missed - MISSES, max(RATE, 1.5 * early), work)
+    # A young model's errors shrink fast, so its first ones are soon forgotten.
+    gains = lanes.at_least(lanes.from_tuple(GAINS), repeat(min(2.0 + 400.0 * early, 6.0) * early))
+    errors = error * (1.0 + uses_ratio * (1.0 / work.ratio - 1.0))
+    state.scales += (errors + TINY - state.scales) * gains
+    if state.events % BLEND_EVERY == 0:
+        _blend(model, delay)
+    scales = state.scales * state.shares
+    if state.uneven_scale:
+        state.recent = state.even_scale + state.uneven_scale
+    state.uneven_scale = total(scales * uses_ratio)
+    state.even_scale = total(scales * (1.0 - uses_ratio))
+
+
+@step
+def _learn_ratio(model: Model, gradient: float, rate: float, work: Workspace) -> None:
+    """One preconditioned SGD step on the quantile loss, which no outlier can lengthen."""
+    state = model.interval
+    move = gradient * rate / (1.0 + rate * abs(work.distance))
+    state.prediction_slope += move * work.standard_prediction
+    for j in range(0, model.stride, LANES):
+        distances = load(work.distances, j)
+        # A normal feature's mean distance is 0.8. Constants and levels have none.
+        centred = distances - lanes.at_most(distances * 1e100, repeat(0.8))
+        store(state.slopes, j, load(state.slopes, j) + load(work.direction, j) * move)
+        store(state.bends, j, load(state.bends, j) + centred * move)
+
+
+@step
+def _blend(model: Model, delay: float) -> None:
+    """Give each lane a share by its likelihood over about `COST_MEMORY` events."""
+    state = model.interval
+    # The costs are those of scales that are up to date. Those of predictions are `delay` behind.
+    lag = lanes.from_tuple(GAINS) * (delay - 1.0)
+    costs = lanes.at_least(state.costs, repeat(1e-9)) * (
+        1.0 + lanes.at_most(lag * lag, repeat(1.0))
+    )
+    shares = lanes.at_least(-lanes.largest(0.0 - costs) / costs, repeat(0.7))
+    for _ in range(8):
+        shares *= shares
+    steady = shares * lanes.from_tuple(IS_STEADY)
+    if state.events > STEADY_FROM and total(steady) > STEADY_SHARE * total(shares):
+        shares = steady
+    state.shares = shares / total(shares)

@@ -1,0 +1,81 @@
+"""One event's prediction: θ·x, the level and the interval, with unusual features imputed."""
+
+import math
+
+from streamfit.model import interval, level, sgd
+from streamfit.model.inputs import Job, Shared
+from streamfit.model.preconditioner import precondition
+from streamfit.model.screen import evidence, features, ranges
+from streamfit.model.state import AUTO, Model, PredictionRecord
+from streamfit.model.workspace import Workspace
+from streamfit.native.jit import inlined_step, step
+from streamfit.native.lanes import total
+
+FARTHEST_GUESS = 0.25
+"""An imputed prediction stays within this many widths of the labels' range."""
+LEAST_DOUBT = 1.75
+"""In half-widths. It doubles the interval of an event with an unusual feature."""
+
+
+@step
+def predict(
+    model: Model, record: PredictionRecord, job: Job, shared: Shared, work: Workspace
+) -> None:
+    """Predict `work.row`, and leave its unusual features in `work.suspects`."""
+    count = shared.settings.features
+    record.mean_label, record.last_label = model.fit.mean_label, model.score.last_label
+    record.model_events, work.suspects.blamed = model.events, 0
+    sgd.deviate(model, work)
+    _from_deviation(model, record, work)
+    work.suspects.linear = record.value
+    is_suspect = shared.settings.optimizer == AUTO and features.may_be_unusual(model, count, work)
+    if is_suspect and features.find(model, job, shared, False, work):
+        features.report(job, shared, work)
+        _choose(model, record, count, work)
+    if work.has_unseen:
+        interval.widen(record, interval.STANDARD_DEVIATIONS * math.sqrt(work.unseen_variance))
+
+
+@step
+def evaluate(
+    model: Model, record: PredictionRecord, imputes: bool, count: int, work: Workspace
+) -> None:
+    """Predict from the features as they are, or with the unusual ones imputed."""
+    sgd.deviate(model, work)
+    if imputes:
+        features.impute(model, count, work)
+    _from_deviation(model, record, work)
+
+
+@inlined_step
+def _from_deviation(model: Model, record: PredictionRecord, work: Workspace) -> None:
+    work.distance = precondition(model, work)
+    record.lanes = sgd.predict(model, work)
+    record.without_level = total(record.lanes * model.sgd.shares)
+    level.predict(model, record)
+    interval.predict(model, record, work)
+
+
+@step
+def compare(model: Model, record: PredictionRecord, count: int, work: Workspace) -> None:
+    """Go from the linear prediction to the imputed one, and note both."""
+    found = work.suspects
+    found.linear, found.linear_theta = record.value, record.without_level
+    found.linear_variance = model.sgd.uncertainty * model.sgd.error_scale * work.distance
+    evaluate(model, record, True, count, work)
+    found.imputed, found.imputed_theta = record.value, record.without_level
+
+
+@step
+def _choose(model: Model, record: PredictionRecord, count: int, work: Workspace) -> None:
+    """Give the more believable prediction, with an interval that allows for the other."""
+    found = work.suspects
+    compare(model, record, count, work)
+    doubt, is_believed = LEAST_DOUBT * record.half_width, evidence.is_believed(model, work)
+    if is_believed:
+        evaluate(model, record, False, count, work)
+    elif not model.screen.run.is_label_dead:
+        record.value = ranges.clipped(model, 0, record.value, FARTHEST_GUESS)
+    if found.has_conflict or not is_believed:
+        doubt = max(doubt, min(abs(found.linear - found.imputed), ranges.width(model, 0)))
+    interval.widen(record, doubt)

@@ -1,0 +1,1 @@
+"""Wild values: finding them, predicting in spite of them, and not learning them."""

@@ -1,0 +1,56 @@
+"""Starting afresh after a wild first label.
+
+A new model has nothing to judge a label by, and learns it. That shows a few events later: the
+labels since then lie close together, and θ·x is nowhere near them.
+"""
+
+from streamfit.events import Floats
+from streamfit.model import buffers
+from streamfit.model.state import Model
+from streamfit.model.workspace import Workspace
+from streamfit.native import lanes
+from streamfit.native.jit import step
+from streamfit.native.lanes import LANES
+from streamfit.native.layouts import arrangement
+
+LAST_STEP = 32
+LAST_EVENT = 128
+"""A model may start again this soon after its latest start, and after its first."""
+CHANCE = 1e-6
+"""About how often labels lie that close together by chance."""
+_FORGOTTEN = (
+    "sgd.",
+    "preconditioner.",
+    "level.",
+    "interval.",
+    "screen.ranges.",
+    "drift.",
+    "steps",
+    "mean_weight",
+)
+
+
+@step
+def is_due(model: Model, work: Workspace) -> bool:
+    label, steps = work.row[0], model.steps
+    model.screen.first_labels = lanes.replaced(model.screen.first_labels, steps % LANES, label)
+    error, low, high = abs(label - work.record.without_level), label, label
+    for earlier in range(1, min(steps - 1, LANES) if steps <= LAST_STEP else 0):
+        other = model.screen.first_labels[(steps - earlier) % LANES]
+        low, high = min(low, other), max(high, other)
+        if 0.0 < high - low < error * CHANCE ** (1.0 / earlier):
+            return True
+    return False
+
+
+def restart(buffer: Floats, has_intercept: bool) -> None:
+    """Forget all but the window, the costs and the categories' levels."""
+    shape = buffers.dimensions_of(buffer)
+    plan, model = arrangement(Model, shape), Model.from_buffer(buffer.data)
+    blank, label = plan.blank(), model.score.last_label
+    for path, place in plan.places.items():
+        if path.startswith(_FORGOTTEN):
+            place(buffer)[...] = place(blank)
+    buffers.array(buffer, "pending.robust_weights")[...] = 0.0
+    buffers.array(buffer, "sgd.intercepts")[...] = label * has_intercept
+    model.pending.has_outliers = 1
