@@ -159,12 +159,12 @@ class Level:
         self.anchor = fitted if self.anchor is None else self.anchor
         swing = self.swing(fitted)
         bound = 20 * np.sqrt(self.mean_square) or np.inf
-        surprise, change = clip(y - issued.value, bound), issued.change
+        bounded, change = clip(y - issued.value, bound), issued.change
         miss = y - issued.value
         scale = self.mean_square + miss**2 / 100
-        self.mean_square += (surprise**2 - self.mean_square) * weight / min(1 + steps / 4, 200)
+        self.mean_square += (bounded**2 - self.mean_square) * weight / min(1 + steps / 4, 200)
 
-        sample = np.r_[issued.level + surprise, issued.averages]
+        sample = np.r_[issued.level + bounded, issued.averages]
         self.products += np.outer(sample, sample) * weight / (scale + sum(issued.averages**2) / 1e3)
         self.evidence += weight / np.sqrt(delay)
         undamped, size = miss + self.damping * change, scale + change**2 / 100

@@ -2,6 +2,7 @@
 
 import math
 
+from streamfit.events import NO_TIME
 from streamfit.model import unseen
 from streamfit.model.shapes import PANEL
 from streamfit.model.state import Model, Settings
@@ -9,6 +10,11 @@ from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, any_above, equal, load, repeat, store
 from streamfit.native.structs import FixedInt, Flags, Integers, Struct, struct, viewer
+
+DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, DIVERGED, ALARM, BURST, RESTART = range(8)
+"""Why the loop stopped. From `DIVERGED` on, it was after an event and not before."""
+UNKNOWN, REFUSED = -1, -2
+"""In place of a model's index: a key that has not been looked at, and one that gets no model."""
 
 
 @struct
@@ -104,8 +110,16 @@ def read_features(
 
 
 @step
+def read_time(job: Job) -> float:
+    has_time = job.timed and job.times[job.next] != NO_TIME
+    return job.times[job.next] if has_time else math.nan
+
+
+@step
 def read_levels(model: Model, job: Job, learns: bool, settings: Settings, work: Workspace) -> bool:
     """Set the column of each category's level. Say if one has to be added to learn the event."""
+    if not settings.categories:
+        return False
     first, overflows, row = settings.features + 1, 0, work.row
     work.has_unseen, needs_column = False, False
     for j in range(first, model.stride):

@@ -9,6 +9,7 @@ The size has three parts.
 
 Eight such models run side by side, with long and short memories and with and without the ratio.
 They are blended by their recent cost, so on a steady stream with even noise the width stands still.
+While that is so, a sample of the events is enough for them, which saves most of their time.
 
 The factor rises on each miss and falls on each hit. It settles where one event in ten misses,
 whatever the errors' distribution.
@@ -111,6 +112,7 @@ def learn(model: Model, issued: PredictionRecord, work: Workspace) -> None:
 
 @step
 def calibrate(model: Model, error: float, issued: PredictionRecord) -> None:
+    """Move the factor, by whether an error of this size was a miss."""
     if math.isnan(issued.half_width):
         return
     # A late label is judged by today's factor. Judged by the one of its prediction, the factor
@@ -168,9 +170,8 @@ def _blend(model: Model, delay: float) -> None:
     state = model.interval
     # The costs are those of scales that are up to date. Those of predictions are `delay` behind.
     lag = lanes.from_tuple(GAINS) * (delay - 1.0)
-    costs = lanes.at_least(state.costs, repeat(1e-9)) * (
-        1.0 + lanes.at_most(lag * lag, repeat(1.0))
-    )
+    penalties = 1.0 + lanes.at_most(lag * lag, repeat(1.0))
+    costs = lanes.at_least(state.costs, repeat(1e-9)) * penalties
     shares = lanes.at_least(-lanes.largest(0.0 - costs) / costs, repeat(0.7))
     for _ in range(8):
         shares *= shares

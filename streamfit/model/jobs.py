@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from streamfit.events import NO_TIME, Coded, Events, Floats, Ints, Predictions
 from streamfit.model.categories import level_id
 from streamfit.model.context import KernelContext
-from streamfit.model.inputs import Job
-from streamfit.model.learning import UNKNOWN
+from streamfit.model.inputs import UNKNOWN, Job
 from streamfit.model.state import RECORD_SIZE
 
 

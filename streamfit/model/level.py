@@ -21,11 +21,11 @@ from streamfit.native.jit import inlined_step, step
 from streamfit.native.lanes import LANES, Lanes, load, repeat, store, total
 
 GAINS = (0.0, 1.4, 1.0, 0.65, 0.35, 0.15, 0.05, 0.007)
-"""Lane 0 is no average: the regression keeps its target there. A gain above 1 overshoots,
-and so brings out the last difference."""
+"""A gain above 1 overshoots, and so brings out the last difference. Lane 0 is no average: the
+regression keeps its target there, and a prediction record what the damping learns from."""
 _LATEST = GAINS.index(1.0)
 _SHORT_GAINS = (*GAINS[:-1], 0.0)
-SURPRISE_BOUND = 20.0
+MISS_BOUND = 20.0
 """An error counts up to this many root mean squares from its forecast. A tighter bound would take
 the rare large values of a target for outliers, and forecast its median in place of its mean."""
 FOLLOWED = 0.35
@@ -93,20 +93,19 @@ def learn(model: Model, issued: PredictionRecord, weight: float, work: Workspace
         level.anchor = fitted
     swing = max(-LARGEST_VALUE, min(fitted - level.anchor, LARGEST_VALUE))
     error = work.row[0] - fitted + level.damping.value * swing
-    scale, miss = level.surprise_scale, _bounded(work.row[0] - issued.value, 0.0)
-    surprise = _bounded(miss, SURPRISE_BOUND**2 * scale)
+    scale, miss = level.mean_square, _bounded(work.row[0] - issued.value, 0.0)
+    bounded = _bounded(miss, MISS_BOUND**2 * scale)
     gain = weight / min(1.0 + model.steps / 4, SCALE_MEMORY)
-    level.surprise_scale += (surprise * surprise - scale) * gain
-    if level.surprise_scale < 1e-280:
-        level.surprise_scale = 0.0
+    level.mean_square += (bounded * bounded - scale) * gain
+    if level.mean_square < 1e-280:
+        level.mean_square = 0.0
         level.averages = repeat(0.0)
     else:
-        followed = _bounded(error - level.value, (FOLLOWED * SURPRISE_BOUND) ** 2 * scale)
+        followed = _bounded(error - level.value, (FOLLOWED * MISS_BOUND) ** 2 * scale)
         # Samples are measured against the errors of their time, or large errors at the start would
-        # outweigh all the small ones that follow.
-        # No event counts for more than a hundred ordinary ones.
+        # outweigh all the small ones that follow. None counts for over a hundred ordinary ones.
         scale += miss * miss * 1e-2
-        _add_sample(level, issued.averages, issued.level + surprise, weight, scale)
+        _add_sample(level, issued.averages, issued.level + bounded, weight, scale)
         damping.learn(level.damping, issued.averages[0], miss, weight, scale)
         # Forecasts from far back overlap, so each is less evidence against the prior.
         delay = model.events - issued.model_events

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.events import Events, Floats, Ints, Predictions, Schema
-from streamfit.model import buffers, learning, queries, summary, unseen
+from streamfit.model import buffers, inputs, learning, queries, summary, unseen
 from streamfit.model.alarms import INTERCEPT, Alarm
 from streamfit.model.categories import CategoryLevel, admitted, level_id
 from streamfit.model.drift import reports
@@ -68,27 +68,27 @@ class Models(ModelTable):
         job = call.job
         alarms: Alarms = []
         corrections: Alarms = []
-        while stop != learning.DONE:
-            row = job.next - (stop >= learning.DIVERGED)
+        while stop != inputs.DONE:
+            row = job.next - (stop >= inputs.DIVERGED)
             code = 0 if call.key_codes is None else call.key_codes[row]
             key = call.keys[code]
-            if stop == learning.NEW_MODEL:
+            if stop == inputs.NEW_MODEL:
                 call.models[code] = self._add_model(key)
-            elif stop == learning.NEW_LEVEL:
+            elif stop == inputs.NEW_LEVEL:
                 self._add_level(call, key)
-            elif stop == learning.FULL_QUEUE:
+            elif stop == inputs.FULL_QUEUE:
                 self._lengthen_queue(key)
-            elif stop == learning.ALARM:
+            elif stop == inputs.ALARM:
                 time = call.time_of(row)
                 if alarm := reports.read(self._entry(key), job.signal, self.context.features, time):
                     (alarms if job.signal > 0 else corrections).append((key, alarm))
                     bursts.withdraw_lasting(self._entry(key), self.target)
-            elif stop == learning.BURST:
+            elif stop == inputs.BURST:
                 burst = bursts.read(self._entry(key), self.context, self.target, call.time_of(row))
                 alarms.append((key, reports.add(self._entry(key), burst)))
-            elif stop == learning.RESTART:
+            elif stop == inputs.RESTART:
                 restart.restart(self._entry(key).buffer, self.options.intercept)
-            elif stop == learning.DIVERGED:
+            elif stop == inputs.DIVERGED:
                 job.next = 0
                 raise DivergedError(
                     f"plain SGD diverged with a learning rate of {self.options.learning_rate:g}: "
@@ -99,7 +99,7 @@ class Models(ModelTable):
 
     def _add_model(self, key: Key) -> int:
         if not self._has_room(1, self._full_bytes(0)):
-            return learning.REFUSED
+            return inputs.REFUSED
         index = self._put(key, ModelEntry(buffers.new_model(self._smallest)))
         self._changed[index] = True
         return index

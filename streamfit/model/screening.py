@@ -29,7 +29,7 @@ def screen(model: Model, job: Job, shared: Shared, work: Workspace) -> tuple[int
         runs.end_stuck_label(model)
         prediction.evaluate(model, work.record, False, settings.features, work)
     error = work.row[0] - work.record.value
-    is_off = error * error > labels.CODE_ERROR * model.level.surprise_scale
+    is_off = error * error > labels.CODE_ERROR * model.level.mean_square
     if is_off or work.suspects.blamed or state.repeats.may_be_stuck:
         verdict = _judge(model, job, shared, work)
     if verdict == GOOD:
@@ -61,14 +61,14 @@ def _judge(model: Model, job: Job, shared: Shared, work: Workspace) -> int:
         return GOOD
     features.report(job, shared, work)
     guesswork = found.imputed_variance * (1.0 - model.level.damping.value) ** 2
-    return IMPUTED if guesswork < GUESSWORK * model.level.surprise_scale else BAD_FEATURES
+    return IMPUTED if guesswork < GUESSWORK * model.level.mean_square else BAD_FEATURES
 
 
 @step
 def _has_bad_features(model: Model, job: Job, shared: Shared, work: Workspace) -> bool:
     """If it has, `work.record` becomes the imputed prediction, and otherwise the linear one."""
     found, count, label = work.suspects, shared.settings.features, work.row[0]
-    ordinary, is_suspect = evidence.ORDINARY_ERROR * model.level.surprise_scale, found.blamed > 0
+    ordinary, is_suspect = evidence.ORDINARY_ERROR * model.level.mean_square, found.blamed > 0
     # A label that is far off may be the sign of a bad feature that did not stand out by itself.
     is_off = (label - work.record.value) ** 2 > ordinary
     if is_off and not is_suspect and features.find(model, job, shared, True, work):

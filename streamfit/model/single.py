@@ -9,7 +9,8 @@ import numpy as np
 
 from streamfit.events import LARGEST_VALUE, Coded, Events
 from streamfit.model.categories import level_id
-from streamfit.model.learning import UNKNOWN, run
+from streamfit.model.inputs import UNKNOWN
+from streamfit.model.learning import run
 from streamfit.model.models import Models
 
 

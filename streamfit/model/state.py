@@ -101,7 +101,8 @@ class Damping(Struct):
 @struct
 class Level(Struct):
     value: float
-    surprise_scale: float
+    mean_square: float
+    """Of the predictions' recent errors."""
     mass: float
     damping: Damping
     anchor: float = math.nan
@@ -111,6 +112,8 @@ class Level(Struct):
     """The same averages, of θ·x less the anchor."""
     weights: Lanes
     products: Annotated[Doubles, (LANES, LANES), HOT]
+
+    migrations = (Migration({"surprise_scale": "mean_square"}),)
 
 
 @struct
@@ -127,6 +130,7 @@ class Interval(Struct):
     quantile: float = 2.0
     prediction_slope: float
     recent: float
+    """A short average of the errors, kept while the ratio is not in use."""
     even_scale: float
     uneven_scale: float
     """The blended scales of the lanes that do not use the ratio, and of those that do."""

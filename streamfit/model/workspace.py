@@ -27,10 +27,10 @@ class Workspace(Struct):
     stand_ins: Vector
     """For a level that has no column, the shares of its category's levels."""
     standard_prediction: float
+    distances: Vector
     ratio: float
     allowance: float
-    distances: Vector
-    """What the interval's regression saw of the event."""
+    """What the interval's regression saw of the event, and the two factors that it gave."""
     row: Vector
     """The event: its target, its features and its levels."""
     incoming: Panel

@@ -55,7 +55,7 @@ def _so_far(model: Model, work: Workspace) -> float:
 def is_real(model: Model, features: int, work: Workspace) -> bool:
     """Take the label's evidence, and say whether to learn the features as they are."""
     state, found, label = model.screen.evidence, work.suspects, work.row[0]
-    noise, linear, imputed = model.level.surprise_scale, label - found.linear, label - found.imputed
+    noise, linear, imputed = model.level.mean_square, label - found.linear, label - found.imputed
     if found.is_stuck:
         # The level has followed the first of a stuck feature's values, so θ alone must judge them.
         noise, linear = model.sgd.error_scale, label - found.linear_theta

@@ -1,8 +1,8 @@
 """Finding unusual features, and imputing them.
 
-A feature is unusual if it is far outside its range, far from what the other features imply, stuck,
-or so far out that its slope is too unsure to use. Each of these says how believable the value is,
-as log-odds. To impute a feature is to take its conditional mean given the others, as for a hole.
+A feature is unusual if it is far outside its range, far from what the other features imply, or
+stuck. So is an outlier that takes the prediction far beyond the labels. Each gets log-odds that its
+value is real. To impute a feature is to take its conditional mean given the others.
 """
 
 import math
@@ -23,66 +23,86 @@ DOUBTED_DISTANCE = 2.5**2
 EVENTS_PER_COLUMN = 10
 """The correlations of fewer events are too unsure to find a conflict by."""
 SHARED_BLAME = 0.8
+"""Features that conflict only with each other are about equally far out, and all are named."""
 
 BELIEVED_EXCESS = 2.0
 """With no evidence, a value is believed up to this many widths outside its range."""
 ODDS_PER_DOUBLING = 4.0
 DOUBTFUL = -3.0
+"""The log-odds of a value that is suspect for more than its distance."""
 
 
 @step
 def may_be_unusual(model: Model, features: int, work: Workspace) -> bool:
     """A quick test that most events fail. No feature's own distance exceeds that of them all."""
     is_outside = work.suspects.is_outside = ranges.is_outside(model, features, work)
-    is_far = work.distance > 0.8 * OUTLIER_DISTANCE
-    return is_outside | is_far | (model.screen.repeats.may_be_stuck | model.screen.run.length > 0)
+    is_watched = (model.screen.repeats.may_be_stuck > 0) | (model.screen.run.length > 0)
+    return is_outside | is_watched | (work.distance > 0.8 * OUTLIER_DISTANCE)
 
 
 @step
 def find(model: Model, job: Job, shared: Shared, is_label_off: bool, work: Workspace) -> bool:
     """Fill in `work.suspects`, and say whether any feature is unusual."""
-    features, found, conflicts = shared.settings.features, work.suspects, work.spare
-    knows_correlations = model.steps > EVENTS_PER_COLUMN * model.size
-    beyond_labels = ranges.excess(model, 0, found.linear) - 1.0 - ranges.margin(model)
-    worst, farthest = DOUBTED_DISTANCE if is_label_off else OUTLIER_DISTANCE, 0
+    features, found = shared.settings.features, work.suspects
     clear(found.flags, features + 1)
     found.log_odds, found.has_conflict, found.excess = math.inf, False, 0.0
+    is_absurd = ranges.excess(model, 0, found.linear) > 1.0 + ranges.margin(model)
     for j in range(1, features + 1):
-        excess = ranges.excess(model, j, work.row[j])
-        alone = (work.deviation[j] * model.preconditioner.precision[j]) ** 2
-        jointly = work.direction[j] ** 2 / (
-            model.preconditioner.inverse[j * model.stride + j] + 1e-300
-        )
-        has_conflict = knows_correlations and jointly > max(CONFLICT * alone, OUTLIER_DISTANCE)
-        is_candidate = knows_correlations and (has_conflict or is_label_off or excess > 0.0)
-        conflicts[j] = jointly if is_candidate else 0.0
-        is_outlier = alone > OUTLIER_DISTANCE
-        is_far = excess > (0.0 if is_outlier else 1.0 + ranges.margin(model))
-        is_unsure = is_outlier and beyond_labels > 0.0
-        is_stuck = repeats.is_stuck(model, j, work.row[j]) and not _is_filled(j, job, shared)
-        goes_on = model.screen.run.length > 0 and work.row[j] == model.screen.evidence.last_bad[j]
-        is_dead = is_label_off and repeats.is_rare_zero(model, j, work.row[j])
-        if is_far or is_unsure or is_stuck or goes_on or is_dead:
+        value, excess = work.row[j], ranges.excess(model, j, work.row[j])
+        is_outlier = _alone(model, j, work) > OUTLIER_DISTANCE
+        is_far = (excess > 0.0 or is_absurd) if is_outlier else excess > 1.0 + ranges.margin(model)
+        is_stuck = repeats.is_stuck(model, j, value) and not _is_filled(j, job, shared)
+        goes_on = model.screen.run.length > 0 and value == model.screen.evidence.last_bad[j]
+        is_dead = is_label_off and repeats.is_rare_zero(model, j, value)
+        if is_far or is_stuck or goes_on or is_dead:
             # Far values that are not outliers are those that a young model was fitted to.
             log_odds = _log_odds(model, excess if is_outlier else min(excess, 1.0))
-            log_odds = min(log_odds, 0.0) if is_dead else log_odds
             if is_stuck or goes_on:
-                log_odds = min(
-                    log_odds, DOUBTFUL - alone / (alone + 1.0)
-                )  # The farthest is blamed.
-            _add(j, log_odds, is_stuck, work)
-            found.has_conflict |= has_conflict
+                # Of several such, the farthest is blamed.
+                log_odds = min(log_odds, DOUBTFUL - 1.0 + 1.0 / (1.0 + _alone(model, j, work)))
+            _add(model, j, min(log_odds, 0.0) if is_dead else log_odds, is_stuck, work)
             found.excess = max(found.excess, excess)
-        elif jointly > worst:
-            farthest, worst = j * is_candidate, jointly
-    if farthest and not found.blamed:
-        for j in range(1, features + 1):
-            found.flags[j] = 0.5 * (conflicts[j] > SHARED_BLAME * worst)
-        excess = ranges.excess(model, farthest, work.row[farthest])
-        _add(farthest, _log_odds(model, excess), False, work)
-        alone = (work.deviation[farthest] * model.preconditioner.precision[farthest]) ** 2
-        found.has_conflict = worst > CONFLICT * alone
+    if not found.blamed and _knows_correlations(model):
+        _find_conflict(model, features, is_label_off, work)
     return found.blamed > 0
+
+
+@step
+def _find_conflict(model: Model, features: int, is_label_off: bool, work: Workspace) -> None:
+    """Look at the feature that is farthest from what the others imply."""
+    farthest, worst = 0, DOUBTED_DISTANCE if is_label_off else OUTLIER_DISTANCE
+    for j in range(1, features + 1):
+        if _given_others(model, j, work) > worst:
+            farthest, worst = j, _given_others(model, j, work)
+    excess = ranges.excess(model, farthest, work.row[farthest])
+    if farthest and (is_label_off or excess > 0.0 or _has_conflict(model, farthest, work)):
+        for j in range(1, features + 1):
+            work.suspects.flags[j] = 0.5 * (_given_others(model, j, work) > SHARED_BLAME * worst)
+        _add(model, farthest, _log_odds(model, excess), False, work)
+
+
+@step
+def _alone(model: Model, column: int, work: Workspace) -> float:
+    """A feature's squared distance from its mean, in standard deviations."""
+    return (work.deviation[column] * model.preconditioner.precision[column]) ** 2
+
+
+@step
+def _given_others(model: Model, column: int, work: Workspace) -> float:
+    """The same from its conditional mean, in conditional standard deviations."""
+    precision = model.preconditioner.inverse[column * model.stride + column]
+    return work.direction[column] ** 2 / (precision + 1e-300)
+
+
+@step
+def _has_conflict(model: Model, column: int, work: Workspace) -> bool:
+    least = max(CONFLICT * _alone(model, column, work), OUTLIER_DISTANCE)
+    return _knows_correlations(model) and _given_others(model, column, work) > least
+
+
+@step
+def _knows_correlations(model: Model) -> bool:
+    return model.steps > EVENTS_PER_COLUMN * model.size
 
 
 @step
@@ -97,9 +117,10 @@ def _log_odds(model: Model, excess: float) -> float:
 
 
 @step
-def _add(column: int, log_odds: float, is_stuck: bool, work: Workspace) -> None:
+def _add(model: Model, column: int, log_odds: float, is_stuck: bool, work: Workspace) -> None:
     found = work.suspects
     found.flags[column] = 1.0
+    found.has_conflict |= _has_conflict(model, column, work)
     if log_odds < found.log_odds:
         found.log_odds, found.blamed, found.is_stuck = log_odds, column, is_stuck
 

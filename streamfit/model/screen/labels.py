@@ -21,7 +21,7 @@ def is_bad(model: Model, error: float, features: int, work: Workspace) -> bool:
     state, run, label = model.screen.outliers, model.screen.run, work.row[0]
     if repeats.is_stuck(model, 0, label):
         return True
-    scale = max(model.level.surprise_scale, ranges.least_noise(model))
+    scale = max(model.level.mean_square, ranges.least_noise(model))
     is_code = label == model.screen.evidence.last_bad[0]
     is_far = error * error > (CODE_ERROR if is_code else FAR_ERROR) * scale
     if is_far and run.pressure > 1.0 and state.last_at > model.events - 3:

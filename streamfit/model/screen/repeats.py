@@ -9,10 +9,11 @@ from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, load, repeat, store
 
 FEWEST = 4
-"""The repeats in a row from which a field may be stuck."""
+"""The repeats in a row from which a field may be stuck. A rare 0 needs fewer."""
 DISCRETE = 0.05
 """A field that repeats itself in this share of events is never taken to be stuck."""
 CHANCE = 1e-9
+"""A streak that is less likely than this is a fault."""
 RARE_ZERO = 1e-3
 
 
@@ -75,9 +76,8 @@ def is_discrete(model: Model, column: int) -> bool:
 def is_stuck(model: Model, column: int, value: float) -> bool:
     """Whether this value, coming next, would be one repeat too many."""
     state = model.screen.repeats
-    return value == state.previous[column] and _is_too_long(
-        model, column, state.streaks[column] + 1
-    )
+    is_repeat = value == state.previous[column]
+    return is_repeat and _is_too_long(model, column, state.streaks[column] + 1)
 
 
 @step

@@ -15,7 +15,7 @@ from streamfit.native.layouts import arrangement
 
 LAST_STEP = 32
 LAST_EVENT = 128
-"""A model may start again this soon after its latest start, and after its first."""
+"""A model may start again up to that long after its latest start, and this long after its first."""
 CHANCE = 1e-6
 """About how often labels lie that close together by chance."""
 _FORGOTTEN = (
@@ -33,9 +33,11 @@ _FORGOTTEN = (
 @step
 def is_due(model: Model, work: Workspace) -> bool:
     label, steps = work.row[0], model.steps
+    if steps > LAST_STEP or model.events > LAST_EVENT:
+        return False
     model.screen.first_labels = lanes.replaced(model.screen.first_labels, steps % LANES, label)
     error, low, high = abs(label - work.record.without_level), label, label
-    for earlier in range(1, min(steps - 1, LANES) if steps <= LAST_STEP else 0):
+    for earlier in range(1, min(steps - 1, LANES)):
         other = model.screen.first_labels[(steps - earlier) % LANES]
         low, high = min(low, other), max(high, other)
         if 0.0 < high - low < error * CHANCE ** (1.0 / earlier):

@@ -8,7 +8,7 @@ import math
 
 from streamfit.model import level
 from streamfit.model.screen import evidence, features, labels, repeats
-from streamfit.model.screen.state import BAD_LABEL
+from streamfit.model.screen.state import BAD_LABEL, Run
 from streamfit.model.sgd import LARGEST_ERROR
 from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
@@ -33,39 +33,48 @@ def note_good(model: Model) -> None:
 @step
 def note_bad(model: Model, verdict: int, settings: Settings, work: Workspace) -> bool:
     """Count a bad event, and say whether it makes a burst that deserves an alarm."""
-    run, label, column = model.screen.run, work.row[0], work.suspects.blamed
-    is_stuck = repeats.is_stuck(model, column, work.row[column])
-    is_code = work.row[column] == model.screen.evidence.last_bad[column]
+    run, state, column = model.screen.run, model.screen.evidence, work.suspects.blamed
+    is_stuck = work.suspects.is_stuck = repeats.is_stuck(model, column, work.row[column])
+    may_be_real = state.log_odds[column] > 0.0 if column else work.row[0] != state.last_bad[0]
     if verdict == BAD_LABEL:
-        labels.note_outlier(model, label)
+        labels.note_outlier(model, work.row[0])
     if not run.length:
         _begin(model, column, is_stuck)
+    _count(run, work.row[0] - work.record.value if verdict == BAD_LABEL else 0.0)
+
+    is_lasting = run.pressure >= min(LASTING, model.steps)
+    run.is_label_dead = False
+    if verdict == BAD_LABEL and repeats.is_stuck(model, 0, work.row[0]):
+        _wait_for_label(model, is_lasting, work)
+    is_news = run.burst_column < 0 or (is_stuck and run.burst_column != column)
+    is_burst = run.length >= BURST and is_news
+    if is_burst:
+        run.burst_column = column
+        state.bursts[column] += 1.0
+    is_chronic = is_burst and state.bursts[column] >= CHRONIC
+    if (is_lasting and not run.is_label_dead) or (is_chronic and may_be_real):
+        _give_way(model, verdict, is_lasting, settings, work)
+    # A model that has learned so little may well be wrong about what is bad.
+    return is_burst and not is_chronic and model.steps >= LASTING
+
+
+@step
+def _count(run: Run, error: float) -> None:
     run.length += 1
     run.pressure = min(run.pressure + 1.0, LASTING)
-    error = label - work.record.value if verdict == BAD_LABEL else 0.0
     error = max(-LARGEST_ERROR, min(error, LARGEST_ERROR))
     run.mean_error += (error - run.mean_error) / run.pressure
     run.mean_square += (error * error - run.mean_square) / run.pressure
 
-    is_label_stuck = verdict == BAD_LABEL and repeats.is_stuck(model, 0, label)
-    is_dead = is_label_stuck and labels.is_impossible(model, label)
-    if is_label_stuck and not is_dead and not column:
-        level.follow(model, work)  # Such a label is the best guess at the next.
-        run.is_followed = True
-    is_lasting = run.pressure >= min(LASTING, model.steps)
-    run.is_label_dead = is_dead and is_lasting
-    is_burst = (
-        run.length >= BURST and run.burst_column != column and (is_stuck or run.burst_column < 0)
-    )
-    run.burst_column = column if is_burst else run.burst_column
-    bursts = model.screen.evidence.bursts
-    bursts[column] += is_burst
-    is_chronic = is_burst and bursts[column] >= CHRONIC
-    is_natural = model.screen.evidence.log_odds[column] > 0.0 if column else not is_code
-    if (is_lasting and not run.is_label_dead) or (is_chronic and is_natural):
-        _give_way(model, verdict, is_lasting, settings, work)
-    # A model that knows so little may well be wrong about what is bad.
-    return is_burst and not is_chronic and model.steps >= LASTING
+
+@step
+def _wait_for_label(model: Model, is_lasting: bool, work: Workspace) -> None:
+    """A stuck label is the best guess at the next: at once if it is possible, or else in time."""
+    if labels.is_impossible(model, work.row[0]):
+        model.screen.run.is_label_dead = is_lasting
+    elif not work.suspects.blamed:
+        level.follow(model, work)
+        model.screen.run.is_followed = True
 
 
 @step
@@ -115,5 +124,5 @@ def _give_way(
         if is_lasting and settings.intercept and run.mean_error**2 > 0.9 * left:
             model.sgd.intercepts += run.mean_error
             left -= run.mean_error**2
-        model.level.surprise_scale = max(model.level.surprise_scale, left)
+        model.level.mean_square = max(model.level.mean_square, left)
         model.sgd.error_scale = max(model.sgd.error_scale, left)

@@ -10,7 +10,7 @@ from streamfit.native.layouts import HOT, each
 from streamfit.native.structs import Struct, struct
 
 GOOD, IMPUTED, BAD_FEATURES, BAD_LABEL = range(4)
-"""The verdicts on an event."""
+"""The verdicts on an event. `IMPUTED` is for bad features that the others can stand in for."""
 
 
 @struct
@@ -27,6 +27,7 @@ class Ranges(Struct):
 class Repeats(Struct):
     events: int
     has_streaks: int
+    """Whether any field of the last event was a repeat or 0."""
     may_be_stuck: int
     previous: Annotated[Vector, HOT]
     streaks: Vector
@@ -74,12 +75,16 @@ class Run(Struct):
     is_followed: int
     """Whether the level is following a stuck label."""
     is_label_dead: int
+    """Whether the label has stayed at an impossible value for so long that it is predicted."""
     released_at: int
     """The event at which a run was last found to be a lasting change."""
     graced_until: int
+    """Up to this event, all is learned."""
     pressure: float
+    """Recent bad events, less half the good ones."""
     mean_error: float
     mean_square: float
+    """Of the labels in those events."""
     times: Annotated[Doubles, (1, LANES), HOT]
     """Of the last few events, by their number."""
 

@@ -1,0 +1,113 @@
+"""Learning one labelled event: the score, the screen, SGD, the window and the drift detector."""
+
+from streamfit.model import inputs, interval, level, pending, preconditioner, score, sgd, window
+from streamfit.model.drift.detector import detect
+from streamfit.model.inputs import ALARM, BURST, DIVERGED, DONE, RESTART, Job, Shared
+from streamfit.model.normal_equations import solve
+from streamfit.model.screen import restart
+from streamfit.model.screen.state import GOOD, IMPUTED
+from streamfit.model.screening import screen
+from streamfit.model.state import AUTO, Model, PredictionRecord, Settings
+from streamfit.model.workspace import Workspace
+from streamfit.native.jit import step
+
+WEIGHT_MEMORY = 1000
+"""SGD takes a weight relative to the mean of about this many."""
+DIVERGENCE = 1e6
+"""The plain rule has diverged when its prediction is this many times the largest label."""
+
+
+@step
+def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work: Workspace) -> int:
+    """Learn `work.row`, and give any reason to stop.
+
+    `work.record` is the event's prediction now, and `issued` the one that was made for it.
+    """
+    settings, weight = shared.settings, job.weights[job.next] if job.weighted else 1.0
+    work.time = inputs.read_time(job)
+    if settings.block_ms:
+        window.advance_to(model, job.times[job.next], settings, work)
+    model.events += 1
+    score.record(model, work.row[0], weight, issued)
+    if not issued.model_events:
+        issued = work.record  # An untrained model's error says nothing of later ones.
+
+    verdict, stop, robust_weight, was_usual = GOOD, DONE, 1.0, not work.suspects.blamed
+    if settings.optimizer == AUTO and weight > 0.0:
+        verdict, is_burst = screen(model, job, shared, work)
+        stop = BURST if is_burst else DONE
+    if weight > 0.0 and issued.model_events:
+        _learn_interval(model, issued, was_usual and verdict == GOOD, work)
+    if settings.optimizer != AUTO:
+        model.largest_label = max(model.largest_label, abs(work.row[0]))
+        if not abs(work.record.value) <= DIVERGENCE * model.largest_label:
+            return DIVERGED
+        sgd.plain_step(model, weight, settings, work)
+    elif weight > 0.0 and verdict <= IMPUTED:
+        robust_weight = _learn_auto(model, issued, weight, settings, work)
+        stop = RESTART if restart.is_due(model, work) else stop
+
+    robust_weight = robust_weight if verdict == GOOD else 0.0
+    if settings.fill_with_mean and weight > 0.0:
+        inputs.track_means(model, job, shared, robust_weight)
+    pending.append(model, weight, robust_weight, work)
+    if model.steps > model.preconditioner.next_refresh:
+        preconditioner.refresh(model, settings, work)
+    if model.events == model.window.next_refit:
+        _refit(model, settings, work)
+    if verdict != GOOD or stop != DONE:
+        return stop
+    job.signal = detect(model, weight, settings, work)
+    return ALARM if job.signal else DONE
+
+
+@step
+def _learn_interval(
+    model: Model, issued: PredictionRecord, is_usual: bool, work: Workspace
+) -> None:
+    if is_usual and model.screen.outliers.huge_at != model.events:
+        interval.learn(model, issued, work)
+    elif model.screen.run.is_followed:
+        # A stuck label that is possible may well be true, so it counts towards the coverage.
+        interval.calibrate(model, abs(work.row[0] - issued.value), issued)
+
+
+@step
+def _learn_auto(
+    model: Model, issued: PredictionRecord, weight: float, settings: Settings, work: Workspace
+) -> float:
+    """Take the default optimizer's SGD step, and return the event's robust weight."""
+    relative = 1.0
+    model.steps += 1
+    if weight != model.mean_weight:
+        model.mean_weight += (weight - model.mean_weight) / min(model.steps, WEIGHT_MEMORY)
+        relative = weight / model.mean_weight
+    robust_weight = preconditioner.robust_weight(model, work)
+    sgd.auto_step(model, relative, settings, work)
+    if model.steps == 1:
+        return robust_weight
+    errors = work.row[0] - issued.lanes
+    sgd.update_costs(model, errors, robust_weight * relative, settings.huber, work)
+    if model.steps % sgd.BLEND_EVERY == 0:
+        sgd.blend(model)
+        if settings.l2:
+            sgd.apply_penalty(model, settings.l2, work)
+    if robust_weight < 1.0:
+        # Far from the data, θ's error is mostly its own, and says little of the next.
+        relative /= 1.0 + model.sgd.uncertainty * abs(work.distance)
+    level.learn(model, issued, min(relative, 1.0), work)
+    return robust_weight
+
+
+@step
+def _refit(model: Model, settings: Settings, work: Workspace) -> None:
+    """Solve the normal equations on the window as it stands, and compare SGD with them."""
+    in_block = model.events % settings.refit_every
+    if not in_block and not settings.block_ms:
+        window.close_block(model, work)
+    window.gather(model, work)
+    sgd.coefficients(model, work.theta)
+    solve(model.fit, model.size, model.stride, settings, work)
+    regular = model.events - in_block + settings.refit_every
+    is_early = model.events < settings.refit_every
+    model.window.next_refit = min(2 * model.events, regular) if is_early else regular
