@@ -1,5 +1,6 @@
 """An alarm as users see it: when a change began, when it was noticed, and what moved how far."""
 
+import math
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self
@@ -9,7 +10,7 @@ import msgspec
 Kind = Literal["coefficients", "noise", "inputs", "burst"]
 KINDS: tuple[Kind, ...] = ("coefficients", "noise", "inputs", "burst")
 
-Measure = Literal["coefficient", "mean", "spread", "value"]
+Measure = Literal["coefficient", "mean", "spread", "value", "stuck"]
 
 INTERCEPT = "(intercept)"
 NOISE = "(noise)"
@@ -31,10 +32,14 @@ class Move:
 
     def sentence(self) -> str:
         subject = {INTERCEPT: "the intercept", NOISE: "the noise"}.get(self.feature, self.feature)
-        if self.measure == "value":
+        if self.measure in ("value", "stuck"):
             expected, _ = _rounded_apart(self.before, self.after)
             read = repr(float(self.after)).removesuffix(".0")
-            return f"{subject} read {read} where about {expected} was expected"
+            if self.measure == "value":
+                return f"{subject} read {read} where about {expected} was expected"
+            is_far = not math.isclose(self.before, self.after, rel_tol=0.05)
+            remark = f", where about {expected} was expected" if is_far else ""
+            return f"{subject} is stuck at {read}{remark}"
         if self.measure != "coefficient":
             subject = f"the {self.measure} of {subject}"
         verb = "rose" if self.after > self.before else "fell"

@@ -283,6 +283,8 @@ def test_each_key_has_its_own_alarms_with_the_time_of_the_event(x, noise):
         ([Move("age", 3.0, 1.0, "mean")], "the mean of age fell from 3.0 to 1.0"),
         ([Move("y", 60.123, 65535.0, "value")], "y read 65535 where about 60.1 was expected"),
         ([Move("a", 20.04, 0.0, "value")], "a read 0 where about 20.0 was expected"),
+        ([Move("a", 548.1, 549.87, "stuck")], "a is stuck at 549.87"),
+        ([Move("a", 58.52, 0.0, "stuck")], "a is stuck at 0, where about 58.5 was expected"),
         ([Move("a", 0.0, 1.0)] * 5, "a rose from 0.0 to 1.0; " * 3 + "2 more moved"),
     ],
 )
