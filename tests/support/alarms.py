@@ -61,11 +61,8 @@ def turbine_steps(size=5, offset=0, after=1500):
     """
     x, y = accuracy.stream("turbine", "TEY", SENSORS)
     for place in np.linspace(2000, 35_000, 20).astype(int) + offset:
-        raised, refined = watch(
-            x[: place + after],
-            y[: place + after] + size * (np.arange(place + after) >= place),
-            names=SENSORS,
-        )
+        stepped = y + size * (np.arange(len(y)) >= place)
+        raised, refined = watch(x[: place + after], stepped[: place + after], names=SENSORS)
         own = (a.event > place and a.kind == "coefficients" for a in raised)
         yield (
             int(place),

@@ -4,8 +4,8 @@ Every stream starts as the same regression: eight standard normal features, any 
 correlate at 0.3, random slopes, an intercept of 5 and noise of variance 1. A scenario then disturbs
 one part of it, and the features are given arbitrary units and offsets.
 
-In a `STEADY` scenario the coefficients never move, so an alarm about them is false. In a `DRIFTING`
-one they move once, from the middle event on.
+In a `STEADY` or `SKEWED` scenario the coefficients never move, so an alarm about them is false. In
+a `DRIFTING` one they move once, from the middle event on.
 
 The published figures name their seeds, so the order in which numbers are drawn must not change.
 """

@@ -13,7 +13,7 @@ from streamfit.native.jit import step
 
 LONG_MEMORY = 25.0
 _NEVER = 1e100
-_TRENDING = 0.9  # standard deviations
+_TRENDING = 0.6  # standard deviations
 
 
 @step

@@ -81,7 +81,7 @@ def is_time_to_look(model: Model) -> bool:
         return test.age % 4 == 0
     if test.age < test.next_look or model.drift.clock % BLOCK:
         return False
-    test.next_look = int(1.1 * test.age)
+    test.next_look = int((1.1 if model.drift.moving.wandering else 1.05) * test.age)
     return True
 
 

@@ -19,6 +19,7 @@ from streamfit.model.drift.significance import NOTHING, shift_evidence
 from streamfit.model.drift.state import (
     BLOCK,
     COEFFICIENTS,
+    EAGER,
     INPUTS,
     MEAN,
     NOISE,
@@ -57,7 +58,7 @@ def conclude(model: Model, lead: int, is_step: bool, settings: Settings, work: W
     is_new = _begins_episode(model, lead, is_step, settings, work)
     episode.restarted_at, episode.refine_at, episode.publish_at = drift.clock, FIRST_REFINED, 0
     drift.test.running = 0
-    drift.reference.eager_until = drift.clock + reference.EAGER
+    drift.reference.eager_until = drift.clock + EAGER
     if kind == COEFFICIENTS:
         if is_step:
             steps.measure_from_before(model)
@@ -139,14 +140,15 @@ def _continued(model: Model, lead: int, began: int) -> int:
     That need not be the lead. A feature's moving mean also changes its spread, and a slope that was
     already on its way carries those that are correlated with it along.
     """
-    stride, least = model.stride, 0.4 * abs(confirmation.total(model, lead))
+    stride, leading = model.stride, abs(confirmation.total(model, lead))
     for c in range(3 * stride):
         move = confirmation.total(model, c)
         if kind_of(c, stride) != kind_of(lead, stride) or _last_move(model, c) * move <= 0.0:
             continue
         if c % stride == lead % stride:
             return c
-        if 0 < c < stride and abs(move) > least and not history.was_quiet(model, c, began):
+        share = abs(move) / leading if 0 < c < stride else 0.0
+        if share > 0.75 or (share > 0.4 and not history.was_quiet(model, c, began)):
             return c
     return NOTHING
 

@@ -79,6 +79,19 @@ def recent_mean(model: Model, c: int, events: int) -> float:
 
 
 @step
+def evidence(model: Model, c: int, longest: int) -> float:
+    """The most squared standard errors by which a statistic is off, over a stretch up to now."""
+    strongest = 0.0
+    for row in range(SNAPSHOTS):
+        taken = model.drift.history.taken[3 * row + CLOCK]
+        events = model.drift.clock - taken
+        if taken and BLOCK <= events <= longest:
+            variance = events * inflation(model, c, events)
+            strongest = max(strongest, _sum_since(model, c, row) ** 2 / variance)
+    return strongest
+
+
+@step
 def was_quiet(model: Model, c: int, began: int) -> bool:
     """Whether a statistic had not yet moved towards its present side, before a change began."""
     later = _next_older(model, float(began - BLOCK))

@@ -13,7 +13,7 @@ import math
 
 from streamfit.model.drift.baseline import clipped_residual, restart_noise
 from streamfit.model.drift.leverage import keep_row, leverage_of
-from streamfit.model.drift.state import CLIP
+from streamfit.model.drift.state import CLIP, EAGER
 from streamfit.model.moments import add_row, clear, pack, start_of
 from streamfit.model.normal_equations import solve
 from streamfit.model.state import COUNTED, Model, Settings
@@ -23,8 +23,6 @@ from streamfit.native.lanes import LANES, Doubles, load, repeat, store, total
 
 DRAFTS = 3
 """The last is not thrown away, but grows on."""
-EAGER = 4096
-"""After anything new, this many events are all learned. From then on a sample is enough."""
 _SAMPLE_EVERY = 11  # A prime, so as not to fall in step with a daily or weekly cycle.
 _OUTLIER_LEVERAGE = 0.25
 _HUGE = 1e101

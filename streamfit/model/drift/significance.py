@@ -7,12 +7,12 @@ them. Only if they are not significant are the inputs tested, and then the noise
 
 import math
 
-from streamfit.model.drift import attribution, confirmation
+from streamfit.model.drift import attribution, confirmation, history
 from streamfit.model.drift.baseline import WARM_UP
 from streamfit.model.drift.calibration import inflation
 from streamfit.model.drift.confirmation import FIRST_STAGE, effective_events
 from streamfit.model.drift.leverage import reference_error, reference_error_of
-from streamfit.model.drift.state import BLOCK, CLIP, MEAN, SPREAD
+from streamfit.model.drift.state import BLOCK, CLIP, EAGER, MEAN, SPREAD
 from streamfit.model.moments import pack, start_of
 from streamfit.model.state import Model, Settings
 from streamfit.model.sweep import correlate
@@ -21,7 +21,11 @@ from streamfit.native.jit import step
 
 NOTHING = -1
 _CRITICAL = 27.0
-_CRITICAL_TRIGGER = 17.0  # For the statistic that began the test: it is not the best of many.
+_CRITICAL_TRIGGER = 17.0
+_CRITICAL_YOUNG = 22.0
+_WITH_HISTORY = 52.0
+_LEAST_ADDED = 15.0
+_TRIGGERING = 1000  # events before a test that may have begun it
 
 
 @step
@@ -50,12 +54,23 @@ def _floored(model: Model, variance: float) -> float:
 
 
 @step
+def _needed(model: Model, j: int) -> float:
+    """The evidence that a test must give for one coefficient."""
+    drift, usual = model.drift, _CRITICAL + attribution.multiplicity(model)
+    if drift.moving.wandering:
+        # The one that began the test is not the best of many. A short test only repeats it, though.
+        is_trigger = j == confirmation.recalled(model, drift.test.trigger)
+        return _CRITICAL_TRIGGER if is_trigger and effective_events(model) > FIRST_STAGE else usual
+    # The stronger the whole case, the events that began the test included, the less it must add.
+    whole = history.evidence(model, j, drift.test.age + _TRIGGERING)
+    # But a young reference errs alike before the test and during it.
+    least = _LEAST_ADDED if drift.reference.age > EAGER else _CRITICAL_YOUNG
+    return min(max(_WITH_HISTORY + attribution.multiplicity(model) - whole, least), usual)
+
+
+@step
 def _is_significant_alone(model: Model, j: int, evidence: float) -> bool:
-    test, events = model.drift.test, effective_events(model)
-    # Over a short stretch of wandering residuals, a test would only repeat what began it.
-    is_fresh = events > FIRST_STAGE or not model.drift.moving.wandering
-    is_trigger = is_fresh and j == confirmation.recalled(model, test.trigger)
-    needed = _CRITICAL_TRIGGER if is_trigger else _CRITICAL + attribution.multiplicity(model)
+    test, events, needed = model.drift.test, effective_events(model), _needed(model, j)
     # A likelihood ratio can be swayed by a few events, or by noise that has turned uneven.
     squares = test.squares[j] + model.drift.moving.squares[j]
     widespread = confirmation.total(model, j) ** 2 > min(0.7 * needed, events / 5.0) * squares
@@ -74,7 +89,7 @@ def _moved_coefficient(model: Model, settings: Settings, work: Workspace) -> int
         evidence = _likelihood_ratio(model, alone, variance - by_slope, events - 3.0) / inflated
         if evidence > attribution.CLEAR:
             evidence /= reference_error_of(model, j, work)
-        significant |= _is_significant_alone(model, j, evidence)
+            significant |= _is_significant_alone(model, j, evidence)
         has_slope |= j > 0 and evidence > attribution.CLEAR
         worst = max(worst, inflated)
         if evidence > strongest:
@@ -93,7 +108,9 @@ def _moved_coefficient(model: Model, settings: Settings, work: Workspace) -> int
     error = math.sqrt(_floored(model, left) * inflation(model, lead, events) / events)
     squared_error = max(drift.baseline.squared_error, drift.baseline.noise**2)
     least = math.sqrt(squared_error * settings.min_change)
-    matters = explained - swept * left / events > (least + 1.5 * error) ** 2
+    # A change that is too small is tested again and again, so a higher minimum needs more margin.
+    margin = (1.3 + 2.0 * math.sqrt(min(settings.min_change, 0.5))) * error
+    matters = explained - swept * left / events > (least + margin) ** 2
     # A shift of the level may come from a slope, which takes longer to show.
     long_enough = events >= BLOCK and (has_slope or drift.test.age >= 5 * BLOCK)
     return lead if significant and matters and long_enough else NOTHING

@@ -26,6 +26,8 @@ BLOCK = 16
 """Events between looks at the statistics."""
 CLIP = 4.0
 """Standard deviations beyond which a value counts for no more."""
+EAGER = 4096
+"""After anything new, the reference learns this many events. From then on a sample is enough."""
 RECENT = 8
 SCALES = 4
 GAIN = 0.25
