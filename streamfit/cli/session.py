@@ -27,7 +27,7 @@ from streamfit.sinks.sink import Sink
 from streamfit.sources.order import JoinOrder
 from streamfit.sources.source import Source
 from streamfit.state import folder
-from streamfit.state.state import Metadata, RequestedOptions, State
+from streamfit.state.state import Metadata, RequestedOptions, State, summarise_ended
 from streamfit.transforms.join import JoinLimits
 
 log = logging.getLogger(__name__)
@@ -153,7 +153,8 @@ def session(options: SessionOptions, title: str, report: bool = False) -> Iterat
             log.info("dashboard at %s/ and metrics at %s/metrics", url, url)
         yield Session(options, service, store, stack)
     models = service.model_summaries()
-    terminal.print_summary(service.summary(models=False), models, options.printing.json)
+    summary = summarise_ended(service.summary(models=False), (t.state for t in service.tasks))
+    terminal.print_summary(summary, models, options.printing.json)
     topic = service.dead_letter_topic
     kept = _dead_letter_file(options) or (topic and f"topic {topic}")
     _account_for_rejects(service, f"see {kept}" if kept else "--dead-letters FILE keeps them")

@@ -247,6 +247,19 @@ def summarise(states: Sequence[State], models: bool = True) -> dict[str, Any]:
     }
 
 
+def summarise_ended(summary: dict[str, Any], states: Iterable[State]) -> dict[str, Any]:
+    """A summary as it stands if no more input comes: overdue events have expired, or are orphans.
+
+    The states keep those events, so a later run can still pair them.
+    """
+    outcomes = Counter(summary["events"])
+    for state in states:
+        if state.join is not None:
+            outcomes.update(overdue := state.join.overdue())
+            outcomes["waiting"] -= sum(overdue.values())
+    return summary | {"events": dict(outcomes)}
+
+
 def model_summaries(states: Iterable[State]) -> Iterator[dict[str, Any]]:
     """Made one at a time, since those of many keys would take much memory."""
     for state in states:

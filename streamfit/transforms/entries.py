@@ -17,7 +17,15 @@ from streamfit.events import Bools, Ints
 from streamfit.native.jit import kernel, subroutine
 from streamfit.native.structs import Struct, struct
 from streamfit.transforms.slots import PAGE, Slots
-from streamfit.transforms.watermarks import BEGINNING, FEATURES, LABEL, Progress, latest, watermark
+from streamfit.transforms.watermarks import (
+    BEGINNING,
+    BLOCK,
+    FEATURES,
+    LABEL,
+    Progress,
+    latest,
+    watermark,
+)
 
 
 @struct
@@ -41,8 +49,9 @@ FINISHED, ABSENT = 2, 3
 SCHEDULE = np.dtype(
     [(name, np.int64) for name in ("messages", "swept", "next_sweep", "next_search", "inherited")]
 )
-"""`swept` is a time, and the two that follow it are counts of messages. `inherited` says that the
-deadlines come from the single clock of earlier releases, which could be stuck far ahead."""
+"""`swept` is a time, and the two that follow it are values of `messages`, which counts them as
+blocks do. `inherited` says that the deadlines come from the single clock of earlier releases, which
+could be stuck far ahead."""
 
 _SWEEPS_PER_TIMEOUT = 64
 _SLOTS_PER_MESSAGE = 64
@@ -100,8 +109,7 @@ def drop(index: Index, state: JoinState, place: int, now: int) -> None:
 def sweep(index: Index, state: JoinState, progress: Progress) -> None:
     """Drop the entries that the watermark has passed, if it has got to another round time."""
     schedule, used = state.schedule[0], state.entry_slots.used
-    if schedule.messages < schedule.next_sweep:
-        return
+    schedule.next_sweep = schedule.messages + BLOCK
     until, has_labels = watermark(progress, FEATURES), progress.inputs[LABEL].messages > 0
     if has_labels:
         until = min(until, watermark(progress, LABEL))
@@ -122,7 +130,7 @@ def sweep(index: Index, state: JoinState, progress: Progress) -> None:
             elif schedule.inherited and entry.deadline > furthest:
                 entry.deadline = furthest
                 mark(state.entry_slots, place, True)
-    schedule.next_sweep = schedule.messages + len(index) // _SLOTS_PER_MESSAGE
+    schedule.next_sweep += len(index) // _SLOTS_PER_MESSAGE
     schedule.inherited = 0
 
 

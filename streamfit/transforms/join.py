@@ -91,6 +91,13 @@ class Join:
     def __len__(self) -> int:
         return int(self._counts[FEATURES] + self._counts[LABEL])
 
+    def overdue(self) -> dict[str, int]:
+        """The waiting events that one input has left behind, by their outcome if no pair comes."""
+        entries = self._entries.columns["entry"]
+        is_overdue = self._entries.slots.used & (entries["deadline"] < self._watermarks.clock)
+        counts = np.bincount(entries["kind"][is_overdue], minlength=2).tolist()
+        return {OUTCOMES[kind]: counts[kind] for kind in (FEATURES, LABEL) if counts[kind]}
+
     def pair(
         self,
         events: Events,

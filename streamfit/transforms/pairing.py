@@ -18,7 +18,6 @@ from streamfit.transforms.entries import (
 )
 from streamfit.transforms.watermarks import (
     BEGINNING,
-    BLOCK,
     END,
     FEATURES,
     LABEL,
@@ -59,8 +58,7 @@ def pair(index: Index, state: JoinState, progress: Progress, inputs: Inputs, ste
     schedule, sides, partitions = state.schedule[0], progress.inputs, progress.partitions
     step_count = entries_taken = slots_taken = 0
     for row in range(len(inputs.y)):
-        schedule.messages += 1
-        if schedule.messages % BLOCK == 0:
+        if schedule.messages >= schedule.next_sweep:
             sweep(index, state, progress)
         name, time = (inputs.hashes[row, 0], inputs.hashes[row, 1]), inputs.times[row]
         y, label_only = inputs.y[row], inputs.label_only[row]
@@ -68,18 +66,17 @@ def pair(index: Index, state: JoinState, progress: Progress, inputs: Inputs, ste
         place = index[name] if name in index else -1  # noqa: SIM401 (numba's get is Optional)
         kind = entries[place].kind if place >= 0 else ABSENT
 
-        earliest = BEGINNING
+        earliest, count = BEGINNING, 1
         if time == NO_TIME:
             # Labels have come at least as far as the features that they answer.
             if kind == FEATURES:
-                advance(
-                    sides[LABEL], partitions[partition, LABEL], entries[place].deadline - timeout
-                )
+                asked = entries[place].deadline - timeout
+                count = advance(sides[LABEL], partitions[partition, LABEL], asked, timeout)
             arrival = inputs.times[row] = sides[FEATURES].clock
         else:
-            advance(sides[side], partitions[partition, side], time)
+            count = advance(sides[side], partitions[partition, side], time, timeout)
             if kind == FEATURES and not (label_only or math.isnan(y)):
-                advance(sides[LABEL], partitions[partition, LABEL], time)
+                advance(sides[LABEL], partitions[partition, LABEL], time, timeout)
             arrival, now = max(time, sides[side].clock), time
             if kind == 1 - side:
                 # A wrong time parts no pair: both inputs must bear it out.
@@ -90,6 +87,7 @@ def pair(index: Index, state: JoinState, progress: Progress, inputs: Inputs, ste
             ):
                 drop(index, state, place, now)
                 kind, earliest = ABSENT, time - timeout
+        schedule.messages += count
 
         if (
             kind == FINISHED

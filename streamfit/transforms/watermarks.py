@@ -8,6 +8,10 @@ of each input keeps its latest few times, and three figures come from them:
   ahead only by filling a whole block in all of them, and one right time brings it back.
 - The *latest* time is the greatest recent time.
 
+Messages are counted in blocks, and a partition's recent times are those of its unfinished block and
+the one before. In a slow stream that would reach back for days, so a message counts as several if
+it is well after all the recent ones. In a burst of wrong times only the first is.
+
 A partition is idle, and counts for nothing, once its input has brought many messages without it.
 An input as a whole is never idle: while it is silent, the watermark stays.
 """
@@ -24,12 +28,14 @@ from streamfit.native.jit import subroutine
 FEATURES, LABEL = range(2)
 BEGINNING, END = -(2**62), 2**62
 BLOCK = 32
-"""A partition's recent times are those of its unfinished block of messages, and the one before."""
 
+_BLOCKS_PER_TIMEOUT = 8
+_SHORTEST_BLOCK = 4
+"""A block of rising times ends after that share of the timeout, but has about so many messages."""
 _MOST_PARTITIONS = 2**14
 """Higher numbers, which only a dump can hold, share a row with lower ones."""
 _INPUT = np.dtype([("messages", np.int64), ("clock", np.int64)])
-_FIELDS = "messages", "heard", "last", "before_last", "low", "low_before", "high", "high_before"
+_FIELDS = "counted", "heard", "last", "before_last", "low", "low_before", "high", "high_before"
 _PARTITION = np.dtype([(name, np.int64) for name in _FIELDS])
 """`heard` is the input's count of messages at the partition's last one."""
 
@@ -72,6 +78,11 @@ class Watermarks:
         progress = Progress(self._inputs, self._partitions, exists, idle_after)
         return progress, self._numbers.searchsorted(numbers)
 
+    @property
+    def clock(self) -> int:
+        """That of the input which is further on."""
+        return int(self._inputs["clock"].max())
+
     def _add(self, numbers: Ints) -> None:
         if new := sorted(set(numbers.tolist()).difference(self._numbers.tolist())):
             places = self._numbers.searchsorted(new)
@@ -79,7 +90,7 @@ class Watermarks:
             self._partitions = np.insert(self._partitions, places, np.zeros((), _PARTITION), axis=0)
 
     def saved(self) -> SavedWatermarks:
-        used = self._partitions["messages"].any(axis=1)
+        used = self._partitions["counted"].any(axis=1)
         rows = zip(self._numbers[used].tolist(), self._partitions[used].tolist(), strict=True)
         return SavedWatermarks(self._inputs.tolist(), dict(rows))
 
@@ -92,38 +103,44 @@ class Watermarks:
 
 
 @subroutine
-def advance(whole: Any, partition: Any, time: int) -> None:
-    """Note the time of a message, in the records of its input and of its partition."""
-    if not partition.messages:
+def advance(whole: Any, partition: Any, time: int, timeout: int) -> int:
+    """Note a message in the records of its input and its partition. Return what it counts as."""
+    if not partition.counted:
         partition.last = partition.before_last = partition.low = partition.high = time
-    if partition.messages % BLOCK == 0:
+        partition.high_before = time
+    gap, filled = time - max(partition.high, partition.high_before), partition.counted % BLOCK
+    step = max(1, timeout // (BLOCK * _BLOCKS_PER_TIMEOUT))
+    count = 1 if gap <= step else min(gap // step, BLOCK // _SHORTEST_BLOCK, BLOCK - filled)
+    if not filled:
         partition.low_before, partition.high_before = partition.low, partition.high
         partition.low = partition.high = time
     partition.low, partition.high = min(partition.low, time), max(partition.high, time)
     last, before_last = partition.last, partition.before_last
     whole.clock = max(min(last, before_last), min(max(last, before_last), time))
     partition.last, partition.before_last = time, last
-    partition.messages += 1
+    partition.counted += count
     whole.messages += 1
     partition.heard = whole.messages
+    return int(count)
 
 
 @subroutine
 def watermark(progress: Progress, side: int) -> int:
     """That of one input."""
-    messages, least = progress.inputs[side].messages, END
+    messages, least, counted = progress.inputs[side].messages, END, 0
     for row in range(len(progress.partitions)):
         partition = progress.partitions[row, side]
         if messages - partition.heard >= progress.idle_after:
             continue
-        if partition.messages:
+        if partition.counted:
             least = min(least, partition.low, partition.low_before)
+            counted += partition.counted
         elif progress.exists[row, side] and (
             # A partition that is empty in both topics is one that no key leads to.
-            progress.partitions[row, 1 - side].messages or not progress.exists[row, 1 - side]
+            progress.partitions[row, 1 - side].counted or not progress.exists[row, 1 - side]
         ):
             return BEGINNING
-    return least if messages >= BLOCK and least < END else BEGINNING
+    return least if counted >= BLOCK else BEGINNING
 
 
 @subroutine
@@ -133,6 +150,6 @@ def latest(progress: Progress) -> int:
         for side in (FEATURES, LABEL):
             partition = progress.partitions[row, side]
             silence = progress.inputs[side].messages - partition.heard
-            if partition.messages and silence < progress.idle_after:
+            if partition.counted and silence < progress.idle_after:
                 greatest = max(greatest, partition.high, partition.high_before)
     return greatest

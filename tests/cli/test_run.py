@@ -209,12 +209,10 @@ def test_late_labels_are_learned_once_across_a_kill(broker, tmp_path):
             lambda: state_folder.load(tmp_path / "s").metadata.outcomes.get("learned") == 201
         )
     send(labels, 2, {"id": "A", "y": 250}, {"id": "A", "y": 999}, {"id": "D", "y": 1})
-    # Both inputs must have moved on before anything expires.
-    send(orders, 200, *({"id": name, "x": {"size": 1, "rooms": 1}} for name in "EF" * 50))
-    send(labels, 201, *[{"id": "G", "y": 1}] * 100)
+    send(orders, 200, *({"id": name, "x": {"size": 1, "rooms": 1}} for name in "EF"))
     assert streamfit(*command, "--until-end").summary["events"] == {
         **{"learned": 202, "rejected": 0, "predicted": 205},
-        **{"repeat": 198, "orphan": 1, "expired": 1, "waiting": 3},
+        **{"repeat": 1, "orphan": 1, "expired": 1, "waiting": 2},
     }
     given = {
         m.key().decode(): json.loads(m.value())["prediction"] for m in broker.read(predictions)

@@ -85,6 +85,30 @@ def test_each_pair_is_learned_once_and_the_rest_is_counted():
     assert counts == {"repeat": 1, "orphan": 1, "expired": 1, "waiting": 2}
 
 
+def test_events_that_one_input_has_left_behind_are_overdue_but_can_still_be_paired():
+    join = Join(SCHEMA)
+    play([features("C", 2), label("D", 13), features("E", 500)], join=join)
+    assert join.overdue() == {}
+    assert play([features("F", 501)], join=join)[2] == {"waiting": 4}
+    assert join.overdue() == {"expired": 1, "orphan": 1}
+    assert learned(play([label("C", 20)], join=join)[0]) == ["C"]
+    assert join.overdue() == {"orphan": 1}
+
+
+@pytest.mark.parametrize("gap", [10, 30, 1000])
+def test_a_slow_stream_expires_within_a_few_messages(gap):
+    story = [features("lost", 0), label("stray", 0), *pairs(range(0, 100 + 13 * gap, gap))]
+    assert play(story)[2] == {"expired": 1, "orphan": 1}
+
+
+@pytest.mark.parametrize(("burst", "step"), [(4, 1000), (20, 0)])
+def test_a_few_wild_times_in_both_inputs_of_a_slow_stream_expire_nothing(burst, step):
+    for end in range(1000, 1400, 50):
+        story = [*pairs(range(0, end, 50)), features("kept", end)]
+        story += [*pairs(FUTURE + i * step + i for i in range(burst - 1)), label("kept", end)]
+        assert "kept" in learned(play(story)[0])
+
+
 def test_a_label_may_come_first_or_with_its_features():
     steps, _, _ = play([label("A", 0, 7), features("A", 1, 2), whole("B", 2, 3.0, 8.0)])
     assert steps == [("A", 2, None), ("A", 2, 7), ("B", 3, None), ("B", 3, 8)]

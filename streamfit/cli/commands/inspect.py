@@ -14,7 +14,7 @@ from streamfit.native.memory import release_free_memory
 from streamfit.runtime.split_keys import SplitKeys
 from streamfit.sinks.files import inert
 from streamfit.state import folder as state_folder
-from streamfit.state.state import State, summarise
+from streamfit.state.state import State, summarise, summarise_ended
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def main(
             raise StreamfitError(f"{path} has learned nothing yet, so there is nothing to pool")
         (terminal.print_json if printing.json else terminal.print_fit)(pooled(model_sets))
     else:
-        summary = summarise(states, models=False)
+        summary = summarise_ended(summarise(states, models=False), states)
         terminal.print_summary(summary, split.summaries(), printing.json)
 
 

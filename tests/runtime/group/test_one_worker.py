@@ -196,10 +196,9 @@ def test_labels_find_their_features_across_a_restart(broker):
         send(labels, 1, {"id": "B", "y": 4})
         assert group.run().summary["events"]["waiting"] == 4
         send(labels, 2, {"id": "A", "y": 2}, {"id": "A", "y": 9}, {"id": "D", "y": 9})
-        send(group.topic, 200, *({"id": name, "x": {"a": 1}} for name in "EF" * 50))
-        send(labels, 201, *[{"id": "G", "y": 1}] * 100)
+        send(group.topic, 200, {"id": "E", "x": {"a": 1}}, {"id": "F", "x": {"a": 1}})
         summary = group.run().summary
-    each = {"learned": 2, "predicted": 5, "repeat": 198, "orphan": 1, "expired": 1, "waiting": 3}
+    each = {"learned": 2, "predicted": 5, "repeat": 1, "orphan": 1, "expired": 1, "waiting": 2}
     assert summary["events"] == {"rejected": 0} | {name: 2 * count for name, count in each.items()}
     # A and B were both predicted by the untrained model, as 0.
     assert [model["cost"]["mean"] for model in summary["models"]] == [(4**2 + 2**2) / 4] * 2
