@@ -32,6 +32,7 @@ class Outgoing:
         self._key, self._time = options.key, options.time
         fields = FieldOptions(key=(options.key,) if options.key else (), time=options.time)
         self._plan = Plan(fields, {}, reads_target=False)
+        self._time_format = options.time_format
         self._clock = times.Times(self._plan.values, options.time_format, {})
         self._has_checked_names = False
         self._last_time = NULL
@@ -60,6 +61,8 @@ class Outgoing:
         return records
 
     def report(self) -> None:
+        if doubt := times.doubt_about_unit(self._time_format, self._clock.conventions):
+            log.warning("%s", doubt)
         if self._broken:
             log.warning("%d rows did not fit their header, and were left out", self._broken)
         if self._timeless:

@@ -7,7 +7,7 @@ from streamfit.config import duration_ms, option
 from streamfit.errors import StreamfitError
 
 MOST_FEATURES = 2_000
-TIME_FORMATS = ("day-first", "month-first", "s", "ms", "us", "ns", "excel")
+TIME_FORMATS = ("day-first", "month-first", "s", "ms", "us", "ns", "days", "excel")
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from streamfit.decoding.envelopes import Document
 from streamfit.decoding.faults import Cause, Fault
 from streamfit.decoding.paths import listed, no_such_field
 from streamfit.decoding.plan import Plan
+from streamfit.decoding.times import doubt_about_unit
 from streamfit.decoding.values import LONGEST_TEXT, printable, quoted
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints, natural_key
@@ -93,6 +94,10 @@ class Advisor:
         events, rows = decoded.events, decoded.rows
         accepted = rows if events.label_only is None else rows[~events.label_only]
         self._check_dates(accepted, cells.faults)
+        doubt = doubt_about_unit(plan.fields.time_format, decoded.conventions)
+        if doubt and doubt not in self._logged:
+            self._logged.add(doubt)
+            log.warning("%s", doubt)
         for name, category in zip(plan.fields.categorical, events.categories, strict=True):
             self._lookalikes[name].review(name, category.names)
         if self._is_proven:

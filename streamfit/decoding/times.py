@@ -2,6 +2,7 @@
 
 Two things cannot be told from one value: whether 01/02/2024 is in January or February, and whether
 20240201 is a date or a count of seconds. Each is settled once, from the data, and then holds.
+Whether 45123 counts days or seconds, no data can settle: it is read as seconds, with a warning.
 """
 
 import contextlib
@@ -29,7 +30,9 @@ _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _DAY = 86_400_000
 YEAR_1, YEAR_10_000 = -62_135_596_800_000, 253_402_300_800_000
-_SPREADSHEET_DAYS_TO_1970 = 25_569
+_DAYS_TO_1970 = {"days": 0, "excel": 25_569}
+_LIKELY_DAYS = 7_305, 73_051
+"""From 1990 in days since 1970, to 2100 in a spreadsheet's."""
 
 _UNITS = ("s", "ms", "us", "ns")
 _PER_SECOND = np.array([1, 1e3, 1e6, 1e9])
@@ -140,8 +143,8 @@ class Times:
         return result
 
     def _scaled(self, counts: Floats) -> Floats:
-        if self._format == "excel":
-            return np.rint((counts - _SPREADSHEET_DAYS_TO_1970) * _DAY)
+        if self._format in _DAYS_TO_1970:
+            return np.rint((counts - _DAYS_TO_1970[self._format]) * _DAY)
         unit: Any
         if self._format in _UNITS:
             unit = _UNITS.index(self._format)
@@ -155,9 +158,23 @@ class Times:
 
     def _digits_are_dates(self, counts: Floats) -> bool:
         if "digits" not in self.conventions and len(finite := counts[np.isfinite(counts)]):
-            is_date = not math.isnan(_from_digits(float(finite[0])))
+            is_date = not math.isnan(_from_digits(first := float(finite[0])))
             self.conventions = self.conventions | {"digits": "dates" if is_date else "counts"}
+            if _LIKELY_DAYS[0] <= first < _LIKELY_DAYS[1]:
+                self.conventions["may_be_days"] = first
         return self.conventions.get("digits") == "dates"
+
+
+def doubt_about_unit(time_format: str | None, conventions: dict[str, Any]) -> str | None:
+    """A warning, if the times that are read as seconds may well be counts of days."""
+    if (first := conventions.get("may_be_days")) is None or time_format:
+        return None
+    unit = "excel" if first >= _DAYS_TO_1970["excel"] else "days"
+    day = _EPOCH + timedelta(days=first - _DAYS_TO_1970[unit])
+    return (
+        f"times such as {first:.10g} are read as seconds: if that is the date {day:%Y-%m-%d}, add"
+        f" --time-format {unit}, or else --time-format s"
+    )
 
 
 def time_fault(mark: int, name: str, value: Any) -> Fault:

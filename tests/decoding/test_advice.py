@@ -34,6 +34,25 @@ def test_a_wrong_name_is_pointed_out_where_fields_may_be_missing(caplog):
     assert "no field 'order.sise': did you mean 'order.size'" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("first", "time_format", "words"),
+    [
+        (45123.5, None, "45123.5 are read as seconds: if that is the date 2023-07-16, add"),
+        ("45123", None, "--time-format excel"),
+        (19700, None, "2023-12-09, add --time-format days"),
+        (45123.5, "s", None),
+        (0, None, None),
+        (1_700_000_000, None, None),
+    ],
+)
+def test_seconds_that_may_be_days_are_pointed_out_once(first, time_format, words, caplog):
+    reader = decoder(time="at", time_format=time_format)
+    for at in (first, 45124):
+        events = reader.decode(messages([{"x": 1, "y": 1, "at": at}])).events
+        assert events.time.tolist() == [1000 * float(at)]
+    assert [words in message for message in caplog.messages] == [True] * bool(words)
+
+
 def test_levels_that_look_alike_are_pointed_out_once(caplog):
     reader = decoder(categorical=("zone",))
     for zone in ("north", "A+", "A-", "NORTH", "north.", "NORTH"):
