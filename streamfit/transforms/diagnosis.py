@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfit.events import Events, Floats, Ints
+from streamfit.events import NO_TIME, Events, Floats, Ints
 from streamfit.transforms import pairing
 from streamfit.transforms.join import Join, Joined
 
@@ -57,7 +57,8 @@ class _Sample:
         if not len(rows := (joined.hashes & self._mask == 0).nonzero()[0]):
             return
         partitions = np.zeros(len(events), np.int64) if partitions is None else partitions
-        columns = joined.hashes, joined.verdicts, events.label_only, joined.times, partitions
+        times = np.where(events.time == NO_TIME, NO_TIME, joined.times)
+        columns = joined.hashes, joined.verdicts, events.label_only, times, partitions
         for name, verdict, *seen in zip(
             *(column[rows].tolist() for column in columns), strict=True
         ):
@@ -68,6 +69,7 @@ class _Sample:
         old = self._followed.pop(name, None)
         if old and old.is_label != new.is_label:
             delay = (new.time - old.time) * (1 if new.is_label else -1)
+            delay = 0 if NO_TIME in (old.time, new.time) else delay
             is_apart = old.partition != new.partition and old.join != new.join
             self.meetings.append(_Meeting(delay, is_apart, is_learned))
         elif not is_learned:
@@ -94,7 +96,7 @@ class LabelMonitor:
         self.target, self.ignored = "", ""
         """For the messages: the target's name, and the fields that nothing reads."""
         self._sample, self._silence = _Sample(), _Silence()
-        self._timeout = self._labels = self._pairs = self._lacked_room = 0
+        self._timeout = self._labels = self._pairs = self._repeats = self._lacked_room = 0
         self._recent_pairs = self._recent_losses = 0
         self._silent_cause: str | None = None
         self._loss_cause: str | None = None
@@ -127,9 +129,10 @@ class LabelMonitor:
             2 * joined.verdicts + events.label_only, minlength=2 * pairing.VERDICTS
         )
         # For each verdict, the features and the labels that got it.
-        waiting, paired, whole, _, refused = counts.reshape(-1, 2).tolist()
+        waiting, paired, whole, repeats, refused = counts.reshape(-1, 2).tolist()
         features, labels = map(sum, zip(waiting, paired, refused, strict=True))
         self._labels += labels
+        self._repeats += repeats[1]
         self._pairs += sum(paired)
         self._lacked_room += joined.evicted + sum(refused)
         if any(paired) or any(whole):
@@ -140,11 +143,20 @@ class LabelMonitor:
 
     def closing_message(self, learned: int) -> str | None:
         """Why a run that has ended learned under half of its labels, if it did."""
-        if self._labels > 2 * self._pairs:
-            cause = self._advice(self._cause())
-            return f"only {self._pairs:,} of {self._labels:,} labels were learned: {cause}"
-        if self._silence.features and not learned:
-            return f"nothing was learned: {self._advice('no_labels')}"
+        if (labels := self._labels + self._repeats) > 2 * self._pairs:
+            if self._repeats > self._labels - self._pairs:
+                why = (
+                    f"{self._repeats:,} had an id that had just been used: unless they were sent"
+                    " again, check that --id is unique, across keys too"
+                )
+            else:
+                why = self._advice(self._cause())
+            return f"only {self._pairs:,} of {labels:,} labels were learned: {why}"
+        if self._silence.features > learned and (self._silent_cause or not learned):
+            symptom = (
+                f"learning stopped after {learned:,} events" if learned else "nothing was learned"
+            )
+            return f"{symptom}: {self._advice('no_labels')}"
         return None
 
     def _note_silence(self, features: int, labels: int, times: Ints) -> None:
@@ -219,7 +231,8 @@ _ADVICE = {
     "partitioning": "labels come in other partitions than their features: give both topics the"
     " same message keys and partitioner (Java's is murmur2, and librdkafka's default is not)",
     "full": "more events had to wait than there is room for: raise --max-waiting, and check"
-    " whether one input lags far behind the other",
+    " whether one input lags far behind the other; if it was loaded later, name the events' own"
+    " times with --time and --label-time",
     "unmatched": "their ids have not come with any features: unless those were sent before the"
     " point at which reading began, check that both inputs spell --id alike, that the producers'"
     " clocks agree and, in a group, that both topics have the same message keys and partitioner",

@@ -126,5 +126,6 @@ def test_a_renamed_target_is_named(broker, tmp_path):
     run += "--predictions-topic", unused_name()
     midway = streamfit(*run, "--state", tmp_path / "midway").stderr
     assert "had no 'y'" in midway and "fields are ignored: 'price'" in midway
+    assert "learning stopped after 50 events: the last 1,450" in midway.splitlines()[-1]
     closing = streamfit(*run, "--state", tmp_path / "never", "-y", "cost").stderr.splitlines()[-1]
     assert "nothing was learned: the last 1,500 events had no 'cost'" in closing

@@ -68,6 +68,25 @@ def test_an_input_that_is_missing_is_named(tmp_path, side, words):
     assert "nothing is being learned" in lines[-2] and words in lines[-2] and words in lines[-1]
 
 
+def test_an_id_that_is_not_unique_is_named(tmp_path):
+    shared = (
+        [r._replace(value=r.value | {"id": i % 7}) for i, r in enumerate(side[:2000])]
+        for side in (FEATURES, LABELS)
+    )
+    _, closing = replay(tmp_path, *shared)
+    assert "of 2,000 labels were learned" in closing and "--id is unique" in closing
+
+
+def test_labels_without_a_time_are_not_said_to_be_misdated(tmp_path):
+    files = [
+        write_lines(tmp_path / "f", [r.value for r in FEATURES[:5000]]),
+        write_lines(tmp_path / "l", [{"id": r.value["id"], "y": 1} for r in LABELS[:5000]]),
+    ]
+    result = streamfit("replay", *files, *JOINING, "--time=at", "--max-waiting=1000")
+    closing = result.stderr.splitlines()[-1]
+    assert "of 5,000 labels were learned" in closing and "raise --max-waiting" in closing
+
+
 def test_features_that_mostly_get_no_label_are_no_problem(tmp_path):
     files = write_recordings(tmp_path, (FEATURES, LABELS[::20]))
     result = streamfit("replay", *files, *JOINING)
