@@ -104,6 +104,8 @@ class Session:
             )
         if timeout and not metadata.fields.id:
             raise StreamfitError("--label-timeout needs --id, which pairs features with a label")
+        if metadata.fields.label_time and not (metadata.fields.id and metadata.fields.time):
+            raise StreamfitError("--label-time needs --id, and --time for the features' time")
         join = JoinLimits(timeout, self.options.labels.max_waiting) if timeout else None
         return Transforms(join=join, sampling=history.sampling if history else None)
 

@@ -42,6 +42,9 @@ class FieldOptions:
     label_timeout: str | None = option(
         None, metavar="DURATION", help="How long features wait for their label. Needed with --id."
     )
+    label_time: str | None = option(
+        None, metavar="NAME", help="The field with a late label's time, if it is not --time."
+    )
     na: tuple[str, ...] = option((), metavar="VALUE", help="One more spelling of 'missing'.")
 
     def __post_init__(self) -> None:
@@ -77,7 +80,8 @@ class FieldOptions:
     @property
     def context(self) -> tuple[str, ...]:
         """The fields that are about an event, and not inputs of the model."""
-        return tuple(n for n in (self.weight, self.time, self.id, *self.key) if n is not None)
+        names = self.weight, self.time, self.label_time, self.id, *self.key
+        return tuple(name for name in names if name is not None)
 
     @property
     def formulas(self) -> dict[str, str]:

@@ -70,12 +70,14 @@ class Advisor:
         has_only_labels = plan.of_labels.isdisjoint(absent) and plan.of_features <= {*absent}
         if table.are_labels or (fields.id and self._is_proven and has_only_labels):
             absent = [name for name in absent if name in plan.of_labels]
-        for name in absent:
+        # Another file may have the target, so any other name is the likelier mistake.
+        for name in sorted(absent, key=plan.of_target.__contains__) if fields.id else absent:
             is_feature = name in (*plan.features, *fields.categorical)
             may_lack = plan.fill if is_feature else name in plan.of_target and plan.requests
+            may_lack &= not table.are_labels
             if not (may_lack and (self._is_proven or (self.labels_come_apart and not is_feature))):
                 advice, _ = no_such_field(name, unused, document)
-                if fields.id and name in plan.of_target:
+                if fields.id and name in plan.of_target and not table.are_labels:
                     advice += "; or give a file that has some labels beside this one"
                 raise StreamfitError(f"{printable(table.source)}: {advice}")
         if plan.schema:
@@ -161,7 +163,7 @@ class Advisor:
     def _never_seen(self, plan: Plan, event: Document) -> str | None:
         absent = plan.absent(event)
         self._seen |= {name for name, _ in plan.wanted} - {*absent}
-        excused = {*self._seen, plan.fields.target} if plan.requests else self._seen
+        excused = self._seen | plan.of_target if plan.requests else self._seen
         return next((name for name in absent if name not in excused), None)
 
 

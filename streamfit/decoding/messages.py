@@ -87,7 +87,7 @@ class MessageReader:
 
     def _is_repeat(self, document: Document, earlier: Document) -> bool:
         """Whether an update changed nothing that is learned, so that the row would count twice."""
-        incidental = {self.plan.fields.time} - {*self.plan.matrix}
+        incidental = {self.plan.fields.time, self.plan.fields.label_time} - {*self.plan.matrix}
         return self.plan.reads_target and all(
             paths.find(document, routes) == paths.find(earlier, routes)
             for name, routes in self.plan.wanted

@@ -44,7 +44,7 @@ class Plan:
     @cached_property
     def for_requests(self) -> "Plan":
         """The plan for events that are only predicted, which need no target, weight, time or id."""
-        fields = replace(self.fields, weight=None, time=None, id=None)
+        fields = replace(self.fields, weight=None, time=None, label_time=None, id=None)
         formulas = self._formulas_for({*self.features, *fields.categorical, *fields.key})
         return Plan(fields, formulas, self.schema, self.fill, requests=True, reads_target=False)
 
@@ -58,7 +58,8 @@ class Plan:
     @cached_property
     def for_time(self) -> "Plan":
         """The plan that reads the time, and nothing else."""
-        fields = replace(self.for_target.fields, time=self.fields.time)
+        own = self.fields
+        fields = replace(self.for_target.fields, time=own.time, label_time=own.label_time)
         formulas = self._formulas_for(set(fields.context))
         return Plan(fields, formulas, Schema(()), requests=True, reads_target=False)
 
@@ -108,15 +109,19 @@ class Plan:
 
     @cached_property
     def of_target(self) -> frozenset[str]:
-        """The fields that are read only for the target's sake."""
-        others = self._sources({*self.features, *self.fields.categorical, *self.fields.context})
-        return (self._sources({self.fields.target}) - others) | {self.fields.target}
+        """The fields that are read only for the sake of the target, or of its time."""
+        fields = replace(self.fields, label_time=None)
+        others = self._sources({*self.features, *fields.categorical, *fields.context})
+        own = self._sources({fields.target, self.fields.label_time or fields.target})
+        return (own - others) | {fields.target}
 
     @cached_property
     def of_labels(self) -> frozenset[str]:
-        """The fields that a label must have. There are none without late labels."""
+        """The fields that a table of labels must have. There are none without late labels."""
         fields = self.fields
-        return frozenset() if fields.id is None else self._sources({fields.id, fields.target})
+        if fields.id is None:
+            return frozenset()
+        return self._sources({fields.id, fields.target, fields.label_time or fields.id})
 
     @cached_property
     def of_features(self) -> frozenset[str]:

@@ -66,6 +66,9 @@ def read_times(
     cells = _cells(reader, payload, {})
     clock = _derive(plan, conventions, cells)
     times = clock.read(cells.columns[plan.fields.time])
+    if plan.fields.label_time:
+        of_labels = clock.read(cells.columns[plan.fields.label_time])
+        times = np.where(of_labels == NO_TIME, times, of_labels)
     return np.where(times > AMBIGUOUS, times, NO_TIME), clock.conventions
 
 

@@ -141,14 +141,20 @@ class _Validation:
             detail = "the message has no timestamp: name the field with its time with --time"
             self._reject(lacks, lambda _: Fault("bad_time", detail, Cause.OPTIONS))
             return timestamps
-        column = self._cells.columns[name]
-        time = clock.read(column)
+        time = clock.read(self._cells.columns[name])
         self._reject((time == NO_TIME) & ~self._is_label, lambda _: field_fault("bad_time", name))
+        if label_name := self._plan.fields.label_time:
+            own = np.where(self._is_label, clock.read(self._cells.columns[label_name]), NO_TIME)
+            self._check_times(label_name, own)
+            time = np.where(own == NO_TIME, time, own)
+        self._check_times(name, time)
+        return time
+
+    def _check_times(self, name: str, time: Ints) -> None:
         self._reject(
             (time == times.UNREADABLE) | (time == times.AMBIGUOUS),
-            lambda row: times.time_fault(int(time[row]), name, column[row]),
+            lambda row: times.time_fault(int(time[row]), name, self._cells.columns[name][row]),
         )
-        return time
 
 
 def _shown(value: object) -> str:

@@ -30,7 +30,7 @@ METADATA = "head"
 Options = TypeVar("Options", ModelOptions, FieldOptions)
 
 _ADJUSTABLE = {
-    *("time", "time_format", "na", "id", "label_timeout"),
+    *("time", "time_format", "na", "id", "label_timeout", "label_time"),
     *("max_models", "max_memory", "min_change"),
 }
 """Options that may change between runs, since what a model has learned keeps its meaning."""

@@ -13,6 +13,7 @@ from tests.support.late_labels import (
     bulk_loaded,
     pairs,
     shifted,
+    with_own_time_field,
 )
 
 COUNT = 4000
@@ -26,6 +27,10 @@ MISHAPS = {
         ("--time=at",),
     ),
     "a bulk load": (bulk_loaded((FEATURES, LABELS)), ("--time=at",)),
+    "a bulk load with a time field for each input": (
+        bulk_loaded((FEATURES, with_own_time_field(LABELS))),
+        ("--time=at", "--label-time=done"),
+    ),
 }
 
 

@@ -44,6 +44,14 @@ def shifted(records, by, rows=None):
     ]
 
 
+def with_own_time_field(labels):
+    """With `done` in place of `at`."""
+    return [
+        r._replace(value={"done" if name == "at" else name: v for name, v in r.value.items()})
+        for r in labels
+    ]
+
+
 def bulk_loaded(inputs):
     """All the features and then all the labels, written within a second long afterwards."""
     return Inputs(

@@ -96,6 +96,11 @@ class FileSource:
                 decoder.advisor.labels_come_apart = True
         elif len(self._paths) > 1:  # A pipe may never end, so it cannot be looked through first.
             decoder.advisor.labels_come_apart = True
+        if found and not found.orders:
+            log.warning(
+                "a file has no times, so features and labels are read one after the other, and the"
+                " costs are not those of a live run: name the fields with --time and --label-time"
+            )
         if not (found and found.orders):
             yield from self._in_turn(stop, order, found.labels if found else ())
             return

@@ -17,6 +17,7 @@ from tests.support.late_labels import (
     bulk_loaded,
     pairs,
     shifted,
+    with_own_time_field,
     write_recording,
     write_recordings,
 )
@@ -107,7 +108,25 @@ def test_labels_without_times_are_read_in_turn(tmp_path):
     features = write(tmp_path / "f.csv", INPUTS.features)
     pl.DataFrame([r.value for r in INPUTS.labels]).drop("at").write_csv(tmp_path / "l.csv")
     for files in (features, tmp_path / "l.csv"), (tmp_path / "l.csv", features):
-        assert streamfit("replay", *files, *JOINING, "--time=at").model["events"] == COUNT
+        result = streamfit("replay", *files, *JOINING, "--time=at")
+        assert result.model["events"] == COUNT and "--label-time" in result.stderr
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_labels_may_have_their_own_time_field(tmp_path, live, kind):
+    labels = with_own_time_field(INPUTS.labels)
+    files = write(tmp_path / f"f.{kind}", INPUTS.features), write(tmp_path / f"l.{kind}", labels)
+    both = write(tmp_path / f"both.{kind}", one_stream(INPUTS.features, labels))
+    for paths in files, [both]:
+        assert streamfit("replay", *paths, *TIMED, "--label-time=done").summary == live
+
+
+def test_a_time_field_that_a_file_lacks_is_named(tmp_path):
+    labels = write(tmp_path / "l.csv", with_own_time_field(INPUTS.labels))
+    replay = "replay", write(tmp_path / "f.csv", INPUTS.features), labels, *JOINING
+    assert "no field 'done'" in streamfit(*replay, "--time=done").error
+    assert "did you mean 'done'" in streamfit(*replay, "--time=at", "--label-time=don").error
+    assert "--label-time needs" in streamfit(*replay, "--label-time=done").error
 
 
 def test_labels_may_come_through_a_pipe_or_in_a_later_run(tmp_path):
