@@ -5,7 +5,7 @@ events answers for the key, and the others are *outranked*. Adding partitions mo
 so most of the events from before that are *discounted*.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from streamfit.model.models import Models
@@ -26,16 +26,17 @@ class Rank(NamedTuple):
 
 
 class SplitKeys:
-    """The split keys of some states as they are now, or those `among` some keys.
+    """The split keys of some states as they are now.
 
-    `elsewhere` has the best rank of each key among the partitions that are not here.
+    `elsewhere` has the best rank of each key among the partitions that are not here. `among`
+    limits the search to some of each task's models, and gives the events that they have learned.
     """
 
     def __init__(
         self,
         states: Mapping[TaskId, State],
         elsewhere: Mapping[Key, Rank] | None = None,
-        among: Collection[Key] | None = None,
+        among: Mapping[TaskId, Mapping[Key, int]] | None = None,
     ) -> None:
         self._states, elsewhere = states, elsewhere or {}
         self.keys: set[Key] = set()
@@ -44,22 +45,21 @@ class SplitKeys:
         if len(states) < 2 and not elsewhere:
             return
         held = {task: state.models for task, state in states.items() if state.models}
-        own = {task: _keys_of(models, among) for task, models in held.items()}
+        own = {task: among[task] if among else models.keys() for task, models in held.items()}
         seen: set[Key] = set()
         for keys in own.values():
             self.keys |= seen.intersection(keys)
             seen.update(keys)
-        self.keys |= elsewhere.keys() & seen
         best = {key: elsewhere[key] for key in elsewhere.keys() & seen}
+        self.keys.update(best)
         ranks: list[tuple[TaskId, Key, Rank]] = []
         for task, models in held.items() if self.keys else ():
-            if split := self.keys.intersection(own[task]):
-                events, discounts = models.overview().events, states[task].metadata.discounts
-                for key in split:
-                    counted = int(events[models.index(key)]) - discounts.get(key or "", 0)
-                    ranks.append((task, key, Rank.of(task, counted)))
-        for _, key, rank in ranks:
-            best[key] = max(rank, best.get(key, rank))
+            events = among[task] if among else events_by_key(models)
+            discounts = states[task].metadata.discounts
+            for key in self.keys & events.keys():
+                rank = Rank.of(task, events[key] - discounts.get(key or "", 0))
+                best[key] = max(rank, best.get(key, rank))
+                ranks.append((task, key, rank))
         for task, key, rank in ranks:
             if rank < best[key]:
                 self.outranked[task].add(key)
@@ -68,7 +68,8 @@ class SplitKeys:
         """What to tell the user. `elsewhere` gives a key's partitions that are not here."""
         key, states = min(self.keys, key=str), self._states.items()
         here = (task or 0 for task, s in states if s.models and s.models.index(key) is not None)
-        places = " and ".join(map(str, sorted({*elsewhere(key), *here})))
+        *first, last = map(str, sorted({*elsewhere(key), *here}))
+        places = " and ".join(filter(None, (", ".join(first), last)))
         count = f"{len(self.keys):,} split key{'s' * (len(self.keys) > 1)}"
         return (
             f"{count}: {key!r} has models in partitions {places}, and the one with the most events"
@@ -83,5 +84,5 @@ class SplitKeys:
                 yield from (models.summary(k) for k in models.keys() if k not in hidden)  # noqa: SIM118
 
 
-def _keys_of(models: Models, among: Collection[Key] | None) -> list[Key]:
-    return models.keys() if among is None else [k for k in among if models.index(k) is not None]
+def events_by_key(models: Models) -> dict[Key, int]:
+    return dict(zip(models.keys(), models.overview().events.tolist(), strict=True))

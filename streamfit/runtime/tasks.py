@@ -1,11 +1,11 @@
 """The tasks that a process holds, and which of them answers for a key."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from streamfit.decoding.decoder import Decoder
-from streamfit.events import NO_MODEL, Events, Predictions
+from streamfit.events import NO_MODEL, Coded, Events, Predictions
 from streamfit.model.table import Key
 from streamfit.runtime.lock import FairLock
 from streamfit.runtime.split_keys import Rank, SplitKeys
@@ -34,7 +34,7 @@ class Tasks:
         with self.lock:
             self.by_id = dict(sorted(tasks.items()))
 
-    def split_keys(self, among: Collection[Key] | None = None) -> SplitKeys:
+    def split_keys(self, among: Mapping[TaskId, Mapping[Key, int]] | None = None) -> SplitKeys:
         states = {name: task.state for name, task in self.by_id.items()}
         return SplitKeys(states, self.ranks_elsewhere, among)
 
@@ -52,16 +52,30 @@ class Tasks:
 
     def predict(self, events: Events) -> Predictions | None:
         """Ask the model that each event belongs to. None while there is no model at all."""
-        keys, answers = events.key, []
-        outranked = self.split_keys(keys.names if keys else ()).outranked
-        for name, task in self.by_id.items():
-            if task.state.models is not None:
-                answers.append(answer := task.state.models.predict(events))
-                if keys and outranked[name]:
-                    is_outranked = np.array([key in outranked[name] for key in keys.names])
-                    answer.model_events[is_outranked[keys.codes]] = NO_MODEL
-        for other in answers[1:]:
-            known = other.model_events != NO_MODEL
-            for field, column in vars(answers[0]).items():
-                column[known] = getattr(other, field)[known]
-        return answers[0] if answers else None
+        answers = {
+            name: task.state.models.predict(events)
+            for name, task in self.by_id.items()
+            if task.state.models is not None
+        }
+        if not answers:
+            return None
+        if events.key is not None and (len(answers) > 1 or self.ranks_elsewhere):
+            self._withdraw_outranked(events.key, answers)
+        first, *others = answers.values()
+        for other in others:
+            if (known := other.model_events != NO_MODEL).any():
+                for field, column in vars(first).items():
+                    column[known] = getattr(other, field)[known]
+        return first
+
+    def _withdraw_outranked(self, keys: Coded, answers: Mapping[TaskId, Predictions]) -> None:
+        """The answers have their models' events, so no other model needs to be looked at."""
+        among: dict[TaskId, dict[Key, int]] = {}
+        for name, answer in answers.items():
+            known = answer.model_events != NO_MODEL
+            asked = map(keys.names.__getitem__, keys.codes[known].tolist())
+            among[name] = dict(zip(asked, answer.model_events[known].tolist(), strict=True))
+        for name, outranked in self.split_keys(among).outranked.items():
+            if outranked:
+                is_outranked = np.array([key in outranked for key in keys.names])
+                answers[name].model_events[is_outranked[keys.codes]] = NO_MODEL

@@ -2,6 +2,7 @@
 
 import pytest
 
+from streamfit.model.models import Models
 from streamfit.runtime.split_keys import Rank
 from tests.support.web import FedService, Scrape
 
@@ -53,3 +54,11 @@ def test_a_model_that_another_worker_outranks_does_not_answer(service):
         codes = [http.post("/predict", json=HOUSE | {"k": key}).status_code for key in "ad"]
         assert codes == [200, 421]
         assert Scrape(http).labels("key") == set("abc")
+
+
+def test_a_prediction_follows_the_discounts_and_looks_at_no_other_model(service, monkeypatch):
+    service.state.metadata.discounts = {"a": 29}
+    monkeypatch.delattr(Models, "overview")
+    with service.serving() as http:
+        answers = http.post("/predict", json=[HOUSE | {"k": key} for key in "aca"]).json()
+    assert [answer["model_events"] for answer in answers] == [2, 7, 2]

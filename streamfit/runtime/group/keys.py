@@ -16,7 +16,7 @@ from streamfit.model.models import Models
 from streamfit.model.table import Key
 from streamfit.runtime.group.catalog import ENTRY, PAGE, Catalog, Entries, KeyIndex
 from streamfit.runtime.lock import FairLock
-from streamfit.runtime.split_keys import Rank, SplitKeys
+from streamfit.runtime.split_keys import Rank, SplitKeys, events_by_key
 from streamfit.runtime.tasks import Tasks
 from streamfit.sinks.sink import Changes, Sink
 from streamfit.state.state import Metadata, State
@@ -51,10 +51,8 @@ class PartitionKeys(Sink):
         self._stale_pages: list[int] = []
         self._outranked: set[Key] = set()
         self._to_publish: set[Key] = set()
-        self._counted: dict[Key, int] = {}
+        self._counted = events_by_key(state.models) if state.models else {}
         """The events of each model that were restored, or are already counted as outranked."""
-        if (models := state.models) is not None:
-            self._counted = dict(zip(models.keys(), models.overview().events.tolist(), strict=True))
 
     @property
     def has_news(self) -> bool:

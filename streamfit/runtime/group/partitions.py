@@ -14,6 +14,8 @@ from kafka import errors
 from streamfit.config.kafka import KafkaOptions
 from streamfit.errors import StreamfitError
 from streamfit.kafka.clients import connect, describe
+from streamfit.model.table import Key
+from streamfit.runtime.split_keys import events_by_key
 from streamfit.sources.kafka.source import KafkaSource
 from streamfit.sources.source import Position
 from streamfit.state.state import State
@@ -95,8 +97,7 @@ class Partitions:
         before = metadata.partitions or self.original
         metadata.partitions = max(before, count)
         if count > before and models is not None:
-            events = zip(models.keys(), models.overview().events.tolist(), strict=True)
-            metadata.discounts = {k or "": n - HEAD_START for k, n in events if n > HEAD_START}
+            metadata.discounts = _discounts(events_by_key(models), metadata.discounts)
 
     def _grow_state_topic(self, needed: int) -> int:
         name = self._state_topic
@@ -107,3 +108,14 @@ class Partitions:
                 admin.create_partitions({name: needed})
                 log.info("gave topic %s %d partitions", name, needed)
         return needed
+
+
+def _discounts(events: dict[Key, int], earlier: dict[str, int]) -> dict[str, int]:
+    """A model that an earlier addition left behind must not draw level with its successor."""
+    discounts = {}
+    for key, count in events.items():
+        if (name := key or "") in earlier:
+            discounts[name] = count - min(HEAD_START - 1, max(0, count - earlier[name]) // 2)
+        elif count > HEAD_START:
+            discounts[name] = count - HEAD_START
+    return discounts

@@ -59,6 +59,18 @@ def test_a_key_that_has_moved_is_answered_by_its_old_model_until_the_new_one_has
         assert result.summary["events"]["learned"] == 7 * HEAD_START + 3
 
 
+def test_a_model_that_was_left_behind_does_not_come_back_with_the_next_addition(broker):
+    with Group(broker, 1) as group:
+        for partition, sent in enumerate([3 * HEAD_START, 2 * HEAD_START]):
+            broker.fill(group.topic, [Record(EVENT, b"m0", partition)] * sent)
+            assert events_by_key(group.run().summary) == {"m0": sent}
+            grow(group, partition + 2)
+        broker.fill(group.topic, [Record(EVENT, b"m0", 2)])
+        for result in group.run(), group.inspect():
+            assert events_by_key(result.summary) == {"m0": 2 * HEAD_START}
+        assert "'m0' has models in partitions 0, 1 and 2," in result.stderr
+
+
 def test_a_new_partition_waits_for_that_of_the_labels_while_the_others_go_on(broker):
     labels = broker.topic(1)
     joining = "--id", "id", "--label-timeout", "1h", "--labels-topic", labels
@@ -116,4 +128,4 @@ def test_a_group_of_version_1_goes_on_past_a_stray_record_and_a_new_partition(br
     result = old.run(broker, "--skip-gaps")
     assert result.summary["events"]["learned"] == saved["events"]["learned"] + 2
     assert events_by_key(result.summary) == events_by_key(saved)
-    assert "'m0' has models in partitions 0 and" in result.stderr
+    assert "'m0' has models in partitions 0" in result.stderr
