@@ -63,10 +63,10 @@ class DeadLetterFile(Sink):
         """Undo what came after the checkpoint, and give the number of the last letter."""
         path, older = self._path, self._older
         if (mark := metadata.output_marks.get(self._name)) is None:
-            # Format version 1 has only a length.
+            # Format version 1 has only a length, and its letters have no numbers.
             if path.is_file() and metadata.output_sizes.get(self._name, math.inf) < size(path):
                 os.truncate(path, metadata.output_sizes[self._name])
-            return max(last_number(path), last_number(older))
+            return max(last_number(path), last_number(older)) or count_lines(path)
         number = mark.get("number", 0)
         if (first := first_number(older)) is not None:  # A rotation since may have deleted some.
             metadata.dead_letters_dropped += max(0, min(first, number + 1) - mark.get("oldest", 0))
@@ -155,7 +155,7 @@ class DeadLetterFile(Sink):
         mark = {"number": self._number, "oldest": self._number + 1}
         with contextlib.suppress(OSError):
             mark["inode"] = _inode(os.fstat(self._open().fileno()))
-            numbers = filter(None, map(first_number, (self._older, self._path)))
+            numbers = (first_number(path) or 1 for path in (self._older, self._path) if size(path))
             mark["oldest"] = next(numbers, mark["oldest"])
         metadata.output_marks[self._name] = mark
         metadata.output_sizes.pop(self._name, None)

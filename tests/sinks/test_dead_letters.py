@@ -144,6 +144,14 @@ def test_a_checkpoint_that_has_only_the_length_cuts_there(tmp_path):
     assert process.restart().reject(2).restart().reject(1).kept == [1, 2]
 
 
+def test_letters_without_numbers_are_counted_when_a_crash_follows_their_deletion(tmp_path):
+    process = Process(tmp_path, 20 * LETTER)
+    process.path.write_text('{"line": 1}\n{"line": 2}\n')
+    process.saved = Metadata(ModelOptions(), FieldOptions(), output_sizes={"letters": 24}), 2
+    process.restart().reject(25).restart().reject(3)
+    assert (process.kept, process.dropped) == ([3, 4, 5], 2)
+
+
 def test_a_folder_that_is_copied_goes_on_with_its_own_letters(tmp_path):
     (first := tmp_path / "first").mkdir()
     process = Process(first).reject(3).commit().reject(2)
