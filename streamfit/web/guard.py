@@ -7,6 +7,7 @@ token also serves as the password of HTTP Basic, for which the browser prompts.
 
 import base64
 import contextlib
+import functools
 import hmac
 import ipaddress
 
@@ -30,11 +31,10 @@ class Guard:
         await (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, headers: Headers) -> Response | None:
-        if self._own_host and not self._is_own(headers.get("host", self._own_host)):
+        if self._own_host and not _is_own(headers.get("host", self._own_host), self._own_host):
             error = "this server answers only to loopback names: start it with --allow-remote"
             return JSONResponse({"error": error}, 403)
-        offered = _offered_token(headers.get("authorization", ""))
-        if self._token and not hmac.compare_digest(offered, self._token.encode()):
+        if self._token and not hmac.compare_digest(_offered_token(headers), self._token.encode()):
             error = "send 'Authorization: Bearer TOKEN', or in a browser give it as the password"
             response = JSONResponse({"error": error}, 401)
             for scheme in ("Bearer", "Basic"):
@@ -42,15 +42,17 @@ class Guard:
             return response
         return None
 
-    def _is_own(self, header: str) -> bool:
-        name = header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
-        with contextlib.suppress(ValueError):
-            return ipaddress.ip_address(name).is_loopback
-        return name.lower() in ("localhost", self._own_host)
+
+@functools.lru_cache(maxsize=16)
+def _is_own(header: str, own_host: str) -> bool:
+    name = header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(name).is_loopback
+    return name.lower() in ("localhost", own_host)
 
 
-def _offered_token(authorization: str) -> bytes:
-    scheme, _, credentials = authorization.partition(" ")
+def _offered_token(headers: Headers) -> bytes:
+    scheme, _, credentials = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return credentials.strip().encode()
     if scheme.lower() == "basic":

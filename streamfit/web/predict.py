@@ -75,6 +75,5 @@ def _why_not(key: str | None, has_model: bool, shares_keys: bool) -> tuple[int, 
     if has_model:
         return 409, f"{_UNTRAINED} for key {key!r}"
     if shares_keys:
-        cure = "ask another"
-        return 421, f"this worker does not answer for key {key!r}: {cure}"
+        return 421, f"this worker does not answer for key {key!r}: ask another"
     return 404, f"there is no model for key {key!r}"
