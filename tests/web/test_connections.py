@@ -3,6 +3,7 @@
 import contextlib
 import json
 import resource
+import selectors
 import socket
 import subprocess
 import threading
@@ -95,20 +96,23 @@ def test_the_connection_that_was_idle_longest_makes_room(connect, monkeypatch):
         wait_until(lambda: [*map(is_closed, clients)] == [True, True, False, False, False])
 
 
-@pytest.mark.parametrize("path", ["/predict", "/api/models"])
+@pytest.mark.parametrize("route", ["POST /predict", "GET /api/models"])
 def test_requests_that_wait_for_the_lock_keep_their_turn_and_block_no_health_check(
-    monkeypatch, path
+    connect, monkeypatch, route
 ):
     monkeypatch.setattr(connections, "MOST_CONNECTIONS", 16)
-    service = FedService().learn(100)
-    with service.serving() as http, ThreadPoolExecutor(14) as pool:
-        method = "POST" if path == "/predict" else "GET"
-        assert http.request(method, path, json=HOUSE).is_success
+    service, body = FedService().learn(100), json.dumps(HOUSE)
+    # It is sent in one piece, since a request whose body is still to come counts as idle.
+    request = f"{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    with service.serving() as http, selectors.DefaultSelector() as answered:
+        assert http.request(*route.split(), json=HOUSE).is_success
         with service.tasks.lock:
-            answers = [pool.submit(http.request, method, path, json=HOUSE) for _ in range(14)]
-            wait_until(lambda: sum(answer.done() for answer in answers) == 2)
+            clients = [connect(http.base_url, request.encode()) for _ in range(14)]
+            for client in clients:
+                answered.register(client, selectors.EVENT_READ)
+            wait_until(lambda: len(answered.select(0)) == 2)
             assert http.get("/healthz").is_success and http.get("/readyz").is_success
-        statuses = sorted(answer.result().status_code for answer in answers)
+        statuses = sorted(int(client.recv(12).split()[1]) for client in clients)
     assert statuses == [200] * 12 + [503] * 2
 
 

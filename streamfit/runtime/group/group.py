@@ -103,9 +103,8 @@ class Group:
             if news := requested.to_record(catalog.outputs, self._fixes_outputs):
                 ensure_topics(publisher, requested.resolve(news))
                 catalog.record_outputs(publisher, news, requested.change)
-                requested.to_record(
-                    catalog.outputs, is_fixed=True
-                )  # Another may have been quicker.
+                # This raises if another worker has been quicker, with other topics.
+                requested.to_record(catalog.outputs, is_fixed=True)
             # From now on this worker follows the group.
             self._requested_outputs = replace(requested, topics=TopicOptions())
             self.outputs = requested.resolve(catalog.outputs)

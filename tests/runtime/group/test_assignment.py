@@ -144,9 +144,10 @@ def test_late_word_of_lost_records_in_a_partition_that_has_gone_is_ignored(group
     assert not faults
 
 
-def test_a_batch_costs_no_look_at_the_keys_of_every_partition(broker):
+def test_a_batch_costs_no_look_at_the_keys_of_every_partition(broker, monkeypatch):
+    monkeypatch.setattr("streamfit.runtime.group.keys._SECONDS", 1000)
     looks = []
     with Group(broker, 12) as group, after(PartitionKeys, "settle", lambda *_: looks.append(1)):
         group.send(240, keys=12)
-        assert group.run().summary["events"]["learned"] == 240
+        assert group.run("--checkpoint-every", 1000).summary["events"]["learned"] == 240
     assert len(looks) < 12 * 12

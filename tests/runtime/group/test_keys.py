@@ -68,10 +68,8 @@ def test_two_workers_agree_on_one_stray_key_among_many(broker):
             wait_until(lambda: (ask(leader, "m598"), ask(other, "m598")) == (events, 421))
             wait_until(lambda: latest_published(broker, models)["m598"] == events)
             wait_until(lambda: [metric(worker, "split_keys") for worker in workers] == [1, 1])
-            assert [w.get("/api/models?key=m598").json()["total"] for w in (leader, other)] == [
-                1,
-                0,
-            ]
+            pages = [worker.get("/api/models?key=m598").json() for worker in (leader, other)]
+            assert [page["total"] for page in pages] == [1, 0]
 
         broker.fill(group.topic, [Record(EVENT, b"m598", 1)])
         agree(first, second, 3)

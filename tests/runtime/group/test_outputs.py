@@ -4,7 +4,7 @@ import pytest
 
 from streamfit.config.group import topic_of
 from tests.support.groups import Group, published, settle
-from tests.support.kafka_topics import Record, unused_name, wait_until
+from tests.support.kafka_topics import WAIT, Record, unused_name, wait_until
 
 
 @pytest.fixture
@@ -22,11 +22,15 @@ def test_workers_that_name_no_outputs_publish_to_the_groups_and_follow_a_change(
         settle(group, workers)
         group.send(2000)
         wait_until(lambda: group.committed() == 2000)
-        assert len(broker.read(old)) == 2000
+        wait_until(lambda: len(broker.read(old)) == 2000)
 
         workers.append(group.start("--predictions-topic", new, "--change-outputs"))
-        while not all(new in worker.log for worker in workers):
+
+        def have_changed_while_events_come():
             group.send(40)
+            return all(new in worker.log for worker in workers)
+
+        wait_until(have_changed_while_events_come, 2 * WAIT)
         group.send(400)
         wait_until(lambda: group.committed() == group.sent)
         assert [worker.stop().code for worker in workers] == [0, 0, 0]
