@@ -181,8 +181,11 @@ class GroupAssignment(Assignment):
             group.catalog.catch_up()
             if group.has_other_outputs:
                 raise OutputsChangedError
+            saved = group.offsets_saved(fenced)
             states = self._each(fenced, lambda n: self._stores[n].restore(group.requested))
-            group.refuse_lost_state([n for n in states if self._stores[n].was_empty])
+            for number, state in states.items():
+                was_empty = self._stores[number].was_empty
+                group.check_restored(number, None if was_empty else state, saved)
             for number, state in states.items():
                 if state.metadata.schema and not group.schema:
                     group.propose(state.metadata.schema)

@@ -27,6 +27,7 @@ from streamfit.runtime.group.outputs import RequestedOutputs, spelled
 from streamfit.runtime.group.partitions import Partitions
 from streamfit.runtime.group.store import MARK, TopicStore
 from streamfit.sinks.topics import ensure_topics
+from streamfit.sources.kafka.offsets import offsets_in
 from streamfit.sources.kafka.source import KafkaSource
 from streamfit.state.state import Metadata, OptionsDifferError, RequestedOptions, State
 from streamfit.state.topic import StatePartition, StateTopic
@@ -130,13 +131,32 @@ class Group:
     def committed(self) -> dict[TopicPartition, OffsetAndMetadata]:
         return self._queries.committed(self.source.stops)
 
-    def refuse_lost_state(self, empty: Collection[int]) -> None:
-        """Partitions without a state must be ones that the group has never read."""
-        for (_, number), entry in self.committed().items() if empty else ():
-            if number in empty and (entry.metadata or "").startswith(MARK):
+    def offsets_saved(self, numbers: Collection[int]) -> dict[TopicPartition, int]:
+        """The offsets that workers have committed with these partitions' states."""
+        asked = [TopicPartition(topic, n) for topic in self.source.topics for n in numbers]
+        found = self._queries.committed(asked).items() if asked else ()
+        return {p: entry.offset for p, entry in found if (entry.metadata or "").startswith(MARK)}
+
+    def check_restored(
+        self, number: int, state: State | None, saved: dict[TopicPartition, int]
+    ) -> None:
+        """Compare a partition's state, if it has one, with `offsets_saved` from before its restore.
+
+        Both were written in one transaction, so a state that is behind has lost its last commits.
+        """
+        if state is None:
+            if any(partition.partition == number for partition in saved):
                 raise StreamfitError(
                     f"group {self.name} has read partition {number}, but {self.state_topic.name}"
                     " holds no state for it: check --state-topic, or start a new --group"
+                )
+            return
+        for partition, offset in offsets_in(state.metadata.position).items():
+            if offset < saved.get(partition, 0):
+                log.warning(
+                    "%s has lost its last commits, as by an unclean leader election: offsets %d to"
+                    " %d in partition %d of %s are learned again, and their output is repeated",
+                    *(self.state_topic.name, offset, saved[partition] - 1, number, partition.topic),
                 )
 
     def topics_now(self) -> dict[str, Topic]:

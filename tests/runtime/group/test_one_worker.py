@@ -301,6 +301,20 @@ def test_a_damaged_or_deleted_state_is_no_fresh_start(group, broker):
     assert "holds no state" in group.run().error
 
 
+def test_a_state_that_has_lost_its_last_commits_learns_them_again_and_says_so(group, broker):
+    group.send(20)
+    assert group.run().code == 0
+    earlier = [Record(m.value(), m.key(), m.partition()) for m in broker.read(group.state_topic)]
+    group.send(10)
+    assert "lost" not in group.run().stderr
+    models = group.models()
+    broker.delete_topic(group.state_topic)
+    broker.fill(broker.topic(3, group.state_topic, {"cleanup.policy": "compact"}), earlier)
+    assert f"offsets 10 to 14 in partition 1 of {group.topic} are learned" in group.run().stderr
+    assert group.models() == models
+    assert "lost" not in group.run().stderr
+
+
 def test_inspect_says_what_is_no_state(group, broker):
     group.send(5)
     assert "there is no topic" in group.inspect().error
