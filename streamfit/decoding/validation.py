@@ -93,6 +93,9 @@ class _Validation:
     def _check_numbers(self) -> None:
         rows, plan = self._suspects, self._plan
         numbers, is_label = self._cells.numbers[rows], self._is_label[rows]
+        is_only_asked = plan.requests and not plan.reads_target
+        if is_only_asked and (np.abs(numbers[:, :-1]) <= LARGEST_VALUE).all():
+            return  # Every request is a suspect, for the target that it lacks.
         missing = np.isnan(numbers)
         failing = np.abs(numbers) > LARGEST_VALUE
         failing[:, -1] |= missing[:, -1] & (is_label | (not plan.requests))
