@@ -57,7 +57,7 @@ class Alarm:
     """That event's time in milliseconds since 1970, if it had one."""
     kind: Kind
     moved: tuple[Move, ...]
-    """The strongest evidence first."""
+    """The strongest evidence first, but levels in order of their change's size."""
     since: int | None = None
     """About the event at which the change began. Alarms of format version 1 have none."""
     since_time: int | None = None

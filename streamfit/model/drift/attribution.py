@@ -24,6 +24,7 @@ from streamfit.native.lanes import Doubles
 CLEAR = 13.0
 """The squared standard errors that it takes to be named, once an alarm has fired."""
 _BETTER = 7.0  # The evidence by which a slope must beat the intercept, to take its place.
+_NO_EVIDENCE = 4.0
 _MOST_NAMED = 64.0
 
 
@@ -122,6 +123,8 @@ def explain(model: Model, events: float, settings: Settings, work: Workspace) ->
         elif settings.intercept:
             is_simpler = terms < best_terms and not _names_another_slope(model, settings, work)
             allowed = needed if is_simpler else -_BETTER - needed * max(terms - best_terms, 0)
+            if strongest < _NO_EVIDENCE:
+                allowed = 0.0  # The intercept hardly moved, so the slope is what the test found.
             if not terms or misfit > best + allowed * error:
                 break
         best, best_terms = misfit, terms

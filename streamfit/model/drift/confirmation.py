@@ -7,7 +7,7 @@ from after the change.
 
 from streamfit.model.drift import history
 from streamfit.model.drift.baseline import clipped_residual
-from streamfit.model.drift.state import BLOCK, CLIP
+from streamfit.model.drift.state import BLOCK, CLIP, RECENT
 from streamfit.model.moments import add_row, clear
 from streamfit.model.state import WEIGHT, Model
 from streamfit.model.workspace import Workspace
@@ -41,10 +41,11 @@ def begin(model: Model, trigger: int) -> None:
 
 
 @step
-def add_event(model: Model, work: Workspace) -> None:
+def add_event(model: Model, is_in_run: bool, work: Workspace) -> None:
     drift, label = model.drift, work.row[0]
     test, event = drift.test, drift.event
-    work.row[0] = clipped_residual(drift, CLIP * drift.baseline.noise)
+    bound = CLIP * drift.baseline.noise
+    work.row[0] = event.residual if is_in_run else clipped_residual(drift, bound)
     add_row(test.comoments, event.weight * event.robust_weight, model, work)
     work.row[0] = label
     test.age += 1
@@ -94,5 +95,11 @@ def first_stage(model: Model) -> int:
 @step
 def has_passed(model: Model, c: int) -> bool:
     """Whether what a statistic shows over the test was an episode, which has ended."""
-    age = model.drift.test.age
-    return history.recent_mean(model, c, age // 4) / (total(model, c) / age) < 0.2
+    test, largest = model.drift.test, 0.0
+    for i in range(RECENT):
+        largest = max(largest, model.drift.event.recent[i])
+    # The history is too coarse to show that a large shift ended only a few events ago.
+    shift = abs(test.comoments[model.stride])
+    if c == 0 and shift > max(2.0 * largest, CLIP * model.drift.baseline.noise):
+        return True
+    return history.recent_mean(model, c, test.age // 4) / (total(model, c) / test.age) < 0.2

@@ -21,13 +21,14 @@ from streamfit.model.drift import (
     confirmation,
     episodes,
     history,
+    level_runs,
     reference,
     refinement,
     steps,
     triggers,
 )
 from streamfit.model.drift.significance import NOTHING, significant_change
-from streamfit.model.drift.state import BLOCK
+from streamfit.model.drift.state import BLOCK, CLIP
 from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
@@ -46,8 +47,11 @@ def detect(model: Model, weight: float, settings: Settings, work: Workspace) -> 
     baseline.learn_noise(drift)
     averages.add_event(model, settings, work)
     steps.add_event(model, work)
-    if drift.test.running:
-        confirmation.add_event(model, work)
+    residual = drift.event.residual
+    if is_sampled or drift.test.running or abs(residual) > CLIP * drift.baseline.noise:
+        is_in_run = level_runs.add_event(model, residual, settings, work)
+        if drift.test.running:
+            confirmation.add_event(model, is_in_run, work)
     if is_sampled:
         reference.learn(model, work)
         baseline.learn_inputs(model, work)
@@ -57,6 +61,12 @@ def detect(model: Model, weight: float, settings: Settings, work: Workspace) -> 
     triggers.follow_run(model, settings)
     signal = _evaluate_test(model, settings, work) if drift.test.running else 0
     return refinement.end_block(model, settings, work) if ends_block and not signal else signal
+
+
+@step
+def note_withheld(model: Model, settings: Settings, work: Workspace) -> None:
+    """An event whose label the screen withholds is no evidence, but it may date a change."""
+    level_runs.add_event(model, work.row[0] - work.record.value, settings, work)
 
 
 @step

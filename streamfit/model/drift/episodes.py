@@ -6,16 +6,19 @@ folded into that alarm, unless a window has passed; and each repeat that does fi
 A sudden change is never a repeat.
 """
 
+import math
+
 from streamfit.model.drift import (
     attribution,
     averages,
     baseline,
     confirmation,
     history,
+    level_runs,
     reference,
     steps,
 )
-from streamfit.model.drift.significance import NOTHING, shift_evidence
+from streamfit.model.drift.significance import NOTHING, shift_evidence, shift_of
 from streamfit.model.drift.state import (
     BLOCK,
     COEFFICIENTS,
@@ -57,7 +60,7 @@ def conclude(model: Model, lead: int, is_step: bool, settings: Settings, work: W
     episode = latest(model, kind)
     is_new = _begins_episode(model, lead, is_step, settings, work)
     episode.restarted_at, episode.refine_at, episode.publish_at = drift.clock, FIRST_REFINED, 0
-    drift.test.running = 0
+    episode.tested, drift.test.running = drift.test.age if is_new else 0, 0
     drift.reference.eager_until = drift.clock + EAGER
     if kind == COEFFICIENTS:
         if is_step:
@@ -88,19 +91,23 @@ def _conclude_coefficients(model: Model, is_new: bool, settings: Settings, work:
             earlier.refine_at = earlier.publish_at = 0
     _forget(model, SLOPE)
     steps.restart(model)
+    level_runs.restart(model)
     reference.restart(model)
 
 
 @step
 def _conclude_shift(model: Model, kind: int, is_new: bool, settings: Settings) -> None:
     """Clipped statistics cannot say how far it went, so the first refinement raises the alarm."""
-    drift = model.drift
+    report = model.drift.report
     latest(model, kind).unannounced |= is_new
     for c in range(3 * model.stride):
         if is_new and kind_of(c, model.stride) == kind:
             evidence = shift_evidence(model, c, settings)
-            drift.report.evidence[c] = evidence if evidence > attribution.CLEAR else 0.0
-            drift.report.before[c] = baseline.value(model, c)
+            report.evidence[c] = evidence if evidence > attribution.CLEAR else 0.0
+            report.before[c] = baseline.value(model, c)
+            # Until then, `after` gives only the direction.
+            spread = baseline.value(model, SPREAD * model.stride + c % model.stride)
+            report.after[c] = report.before[c] + math.copysign(spread, shift_of(model, c))
     _forget(model, MEAN)
     if kind == INPUTS:
         baseline.restart_inputs(model)
@@ -129,6 +136,8 @@ def _begins_episode(
         return False
     episode.repeats = episode.repeats + 1 if is_repeat else 0
     episode.fired_at, episode.is_step, episode.is_over = drift.clock, is_step, 0
+    if kind == COEFFICIENTS and not is_step:
+        level_runs.backdate(model, onset)
     episode.since, episode.since_time = onset.event, onset.time
     return True
 

@@ -12,6 +12,7 @@ A novel event (see `leverage`) is learned in full, and is no evidence of a chang
 import math
 
 from streamfit.model.drift.baseline import clipped_residual, restart_noise
+from streamfit.model.drift.calibration import inflation
 from streamfit.model.drift.leverage import keep_row, leverage_of
 from streamfit.model.drift.state import CLIP, EAGER
 from streamfit.model.moments import add_row, clear, pack, start_of
@@ -85,7 +86,9 @@ def _measure_leverage(model: Model, deviation: Doubles) -> None:
 def learn(model: Model, work: Workspace) -> None:
     drift, label = model.drift, work.row[0]
     reference, event = drift.reference, drift.event
-    bound = CLIP * drift.baseline.noise * math.sqrt(1.0 + event.leverage)
+    # Autocorrelated errors make the fit extrapolate far worse than its leverage says.
+    memory = inflation(model, 0, reference.fitted_count) if drift.moving.wandering else 1.0
+    bound = CLIP * drift.baseline.noise * math.sqrt(1.0 + event.leverage * memory)
     if event.robust_weight > 0.0 and abs(event.residual) > bound:
         allowed = clipped_residual(drift, bound)
         if reference.drafts < DRAFTS:

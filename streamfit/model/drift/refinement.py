@@ -16,6 +16,7 @@ from streamfit.native.jit import step
 
 _LAST_REFINED = (4096, 1024, 1024)  # events, by kind
 _HELD_BACK = 96  # events
+_ENOUGH = 1000  # events to replace values that came from more
 _STILL_THERE = 0.2  # of the change
 
 
@@ -36,6 +37,8 @@ def end_block(model: Model, settings: Settings, work: Workspace) -> int:
         if not is_due or drift.baseline.noise_events < baseline.WARM_UP:
             continue
         episode.refine_at = min(2 * seen, last) if seen < last else 0
+        if episode.unannounced and episode.refine_at and _is_any_reversed(model, kind):
+            continue  # These few events say the opposite of the test, so wait for more.
         is_new, episode.unannounced = episode.unannounced, 0
         if kind == COEFFICIENTS:
             has_values = _refine_coefficients(model, settings, work)
@@ -68,7 +71,9 @@ def _refine_coefficients(model: Model, settings: Settings, work: Workspace) -> b
     if best_share > _STILL_THERE:
         # Where residuals wander, later events say less about a step than its first ones did.
         is_final = episode.is_step and model.drift.moving.wandering
-        if is_final or not attribution.explain(model, events, settings, work):
+        if is_final or events < min(episode.tested, _ENOUGH):
+            return False
+        if not attribution.explain(model, events, settings, work):
             return False
         attribution.report_moves(model, work)
         return True
@@ -83,9 +88,9 @@ def _refine_shift(model: Model, kind: int, is_new: bool) -> bool:
     drift, episode, has_moved, is_news = model.drift, latest(model, kind), False, False
     for c in range(3 * model.stride):
         if kind_of(c, model.stride) == kind:
-            drift.report.after[c] = baseline.value(model, c)
             if drift.report.evidence[c] and not _has_moved(model, c):
                 drift.report.evidence[c] = 0.0
+            drift.report.after[c] = baseline.value(model, c)
             has_moved |= drift.report.evidence[c] > 0.0
             is_news |= drift.report.evidence[c] > 0.0 and not _is_expected(model, c % model.stride)
     if not (is_news if is_new else has_moved):
@@ -99,10 +104,28 @@ def _refine_shift(model: Model, kind: int, is_new: bool) -> bool:
 
 
 @step
+def _is_reversed(model: Model, c: int) -> bool:
+    """Whether the fresh baseline has gone the other way than the report says."""
+    report = model.drift.report
+    return (baseline.value(model, c) - report.before[c]) * (report.after[c] - report.before[c]) < 0
+
+
+@step
+def _is_any_reversed(model: Model, kind: int) -> bool:
+    found = False
+    for c in range(3 * model.stride):
+        is_named = kind_of(c, model.stride) == kind and model.drift.report.evidence[c] > 0.0
+        found |= is_named and _is_reversed(model, c)
+    return found
+
+
+@step
 def _has_moved(model: Model, c: int) -> bool:
     """Whether the fresh baseline agrees with the test. It does not if the change has passed."""
     report = model.drift.report
-    before, after = report.before[c], report.after[c]
+    before, after = report.before[c], baseline.value(model, c)
+    if _is_reversed(model, c):
+        return False
     if c < SPREAD * model.stride:
         return abs(after - before) > 0.3 * report.before[c + model.stride]
     return max(before, after) > 1.17 * min(before, after)

@@ -39,7 +39,9 @@ def read(entry: ModelEntry, signal: int, features: Sequence[str], time: int | No
     episode = getattr(model.drift.report, KINDS[place])
     moved = _moves(entry, place, features)
     if signal > 0:
-        since_time = round(episode.since_time) if math.isfinite(episode.since_time) else None
+        # Times may be missing or out of order.
+        is_dated = time is not None and -math.inf < episode.since_time <= time
+        since_time = round(episode.since_time) if is_dated else None
         since = episode.since or None
         return add(entry, Alarm(model.events, time, KINDS[place], moved, since, since_time))
     for i, alarm in reversed(list(enumerate(alarms))):
@@ -48,12 +50,14 @@ def read(entry: ModelEntry, signal: int, features: Sequence[str], time: int | No
                 alarms[i] = replace(alarm, over=True)
                 return alarms[i]
             alarms[i] = replace(alarm, moved=moved)
-            return alarms[i] if _blamed(alarms[i]) != _blamed(alarm) else None
+            return alarms[i] if _is_corrected(alarm, alarms[i]) else None
     return None
 
 
-def _blamed(alarm: Alarm) -> list[str]:
-    return [move.feature for move in alarm.moved[:1]]
+def _is_corrected(earlier: Alarm, later: Alarm) -> bool:
+    """Whether either blames first what the other does not name. A new order alone is no news."""
+    old, new = ([move.feature for move in alarm.moved] for alarm in (earlier, later))
+    return not ({*old[:1]} <= {*new} and {*new[:1]} <= {*old})
 
 
 def _moves(entry: ModelEntry, place: int, features: Sequence[str]) -> tuple[Move, ...]:
@@ -73,5 +77,9 @@ def _moves(entry: ModelEntry, place: int, features: Sequence[str]) -> tuple[Move
             values = float(base + before[at]), float(base + after[at])
             move = Move(name, *values, _MEASURES[group])
             # The intercept comes last, since it moves with any slope whose feature is off centre.
-            ranked.append(((column == 0, -evidence[at]), move))
-    return tuple(move for _, move in sorted(ranked, key=lambda pair: pair[0]))
+            ranked.append((column == 0, -evidence[at], column > len(features), move))
+    ranked.sort(key=lambda item: item[:2])
+    # Levels are all in the target's units, so they fill their places in order of size.
+    of_levels = (move for *_, is_level, move in ranked if is_level)
+    by_size = iter(sorted(of_levels, key=lambda move: -abs(move.after - move.before)))
+    return tuple(next(by_size) if is_level else move for *_, is_level, move in ranked)

@@ -134,6 +134,14 @@ def _shifted_statistic(model: Model, settings: Settings, work: Workspace) -> int
 
 
 @step
+def shift_of(model: Model, c: int) -> float:
+    """How far a mean or a variance is from its baseline over the test, in the baseline's units."""
+    test = model.drift.test
+    mean = test.sums[MEAN * model.stride + c % model.stride] / test.shares
+    return mean if c < SPREAD * model.stride else test.sums[c] / test.shares - mean * mean
+
+
+@step
 def shift_evidence(model: Model, c: int, settings: Settings) -> float:
     """The evidence that a mean or a spread moved, or 0 if the move is too small to matter."""
     drift, stride, events = model.drift, model.stride, model.drift.test.shares
@@ -141,8 +149,8 @@ def shift_evidence(model: Model, c: int, settings: Settings) -> float:
     # The spread of a feature that is mostly 0, such as rain, comes and goes with its rare values.
     if j > settings.features or (j and c > SPREAD * stride and drift.baseline.squares[j] < 0.75):
         return 0.0
-    baseline, mean = drift.baseline.squares[j], drift.test.sums[MEAN * stride + j] / events
-    square = baseline + drift.test.sums[SPREAD * stride + j] / events - mean * mean
+    baseline, mean = drift.baseline.squares[j], shift_of(model, MEAN * stride + j)
+    square = baseline + shift_of(model, SPREAD * stride + j)
     if c < SPREAD * stride:
         shift, scale = mean, max(1.0, square)
         matters = shift * shift > least

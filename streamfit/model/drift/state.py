@@ -175,6 +175,16 @@ class Steps(Struct):
     onset: Onset
 
 
+@struct
+class LevelRuns(Struct):
+    """Each level's latest run of large residuals."""
+
+    lengths: PerColumn
+    residuals: PerColumn
+    began_at: PerColumn
+    began_times: PerColumn
+
+
 def _by_column(name: str) -> Callable[[Callable[[str], Any]], Any]:
     """Renumber a statistic that was stored as g * stride + j."""
 
@@ -217,6 +227,8 @@ class Episode(Struct):
     since_time: float = math.nan
     fired_at: int
     restarted_at: int
+    tested: int
+    """The events that the alarm's first values came from. Far fewer do not replace them."""
     refine_at: int
     publish_at: int
     """When a refinement that is being held back is due, or 0."""
@@ -253,6 +265,7 @@ class Drift(Struct):
     moving: MovingAverages
     history: History
     steps: Steps
+    level_runs: LevelRuns
     test: ConfirmationTest
     report: Report
 

@@ -7,7 +7,9 @@ from streamfit import Learner
 from streamfit.config.model import ModelOptions
 from streamfit.events import Coded, Events, Schema
 from streamfit.model.models import Models
+from tests.support import accuracy
 from tests.support.alarms import alarms, of_drift, watch
+from tests.support.shared import needs_shared
 
 COUNT, CHANGE = 12_000, 6000
 EVENT = np.arange(COUNT)
@@ -189,3 +191,75 @@ def test_a_test_keeps_its_statistics_when_a_new_level_widens_the_model(x, y):
     assert (narrow, wide) == (8, 16)
     assert before == after
     assert before in ([1, (2, 1)], [1, (2, 2)])  # The mean or the spread of f1.
+
+
+@pytest.mark.parametrize("zones", [3, 10, 30])
+def test_a_large_change_of_one_level_is_raised_at_its_full_size(x, y, rng, zones):
+    levels = np.r_[:zones, rng.integers(zones, size=COUNT - zones)]
+    [raised], _ = watch(x, y + 60 * LATER * (levels == 1), levels=levels)
+    assert moves(raised) == [move("zone=1", 0, 60, within=3)]
+
+
+def test_the_levels_that_changed_most_come_first(x, y, rng):
+    levels = np.r_[:8, rng.choice(8, COUNT - 8, p=[0.1, 0.47, 0.03, 0.1, 0.1, 0.1, 0.05, 0.05])]
+    [alarm] = alarms(x, y + LATER * (2 * (levels == 1) + 3.5 * (levels == 2)), levels=levels)
+    assert moves(alarm) == [move("zone=2", 0, 3.5, 0.4), move("zone=1", 0, 2, 0.4)]
+
+
+@pytest.mark.parametrize("length", range(30, 60, 4))
+@pytest.mark.parametrize("start", [CHANGE, CHANGE + 16])
+def test_a_short_step_that_has_ended_raises_no_alarm(x, y, start, length):
+    raised, _ = watch(x, y + 20 * ((start <= EVENT) & (start + length > EVENT)))
+    assert raised == []
+
+
+def test_a_change_is_not_dated_after_it_was_noticed(x, y):
+    models = Models(ModelOptions(), Schema(NAMES))
+    models.learn(Events(x, y + 2 * LATER * x[:, 0], time=10**12 - 60_000 * EVENT))
+    [alarm] = models.alarms(None)
+    assert alarm.since_time is None
+    assert "since about event" in alarm.dated_sentence()
+
+
+def test_a_nearly_constant_feature_that_jumps_gives_no_absurd_coefficient(rng):
+    for _ in range(40):
+        jitter, wander = (
+            np.convolve(rng.normal(size=6299), np.full(300, 300**-0.5), "valid") for _ in range(2)
+        )
+        x = np.c_[rng.normal(size=6000), 0.003 * jitter + 5 * (EVENT[:6000] < 4000)]
+        raised, _ = watch(x, x[:, 0] + wander + 0.3 * rng.normal(size=6000))
+        later = (alarm for alarm in raised if alarm.event > 4000)
+        assert all(abs(m.after - m.before) < 20 for alarm in later for m in alarm.moved)
+
+
+def test_an_alarm_does_not_say_the_opposite_of_its_test(x, rng):
+    """The events that give the first values happen to be calm."""
+    x[:, 0] *= np.where(LATER, 3, 1)
+    noise = rng.normal(size=COUNT)
+    [raised], _ = watch(x, x.sum(1) + noise)
+    calm = (raised.event - 200 <= EVENT) & (raised.event + 8 > EVENT)
+    x[calm, 0] /= 6
+    [raised], _ = watch(x, x.sum(1) + noise)
+    assert [(m.feature, m.measure, m.after > m.before) for m in raised.moved] == [
+        ("f0", "spread", True)
+    ]
+
+
+def test_levels_that_only_change_places_are_no_correction(x, y, rng):
+    for _ in range(10):
+        zones = Coded(np.r_[:6, rng.integers(6, size=COUNT - 6)].astype(np.int32), [*"abcdef"])
+        changed = y + 6 * LATER * np.isin(zones.codes, [1, 2])
+        models = Models(ModelOptions(), Schema(NAMES, ("zone",)))
+        outcome = models.learn(Events(x, changed, categories=(zones,)))
+        assert (len(outcome.alarms), outcome.corrections) == (1, [])
+
+
+@needs_shared
+def test_the_intercept_is_not_blamed_for_what_the_test_found_in_a_slope():
+    """The slope of diffuse flows falls from about 1 to about -7 in the summer."""
+    x, y = accuracy.stream("tetouan")
+    raised = alarms(x[:24_000], y[:24_000], names=accuracy.description("tetouan")["features"])
+    for alarm in raised:
+        # The errors' standard deviation is about 6,000.
+        assert [m.feature for m in alarm.moved if abs(m.after - m.before) < 1000] != ["(intercept)"]
+    assert raised
