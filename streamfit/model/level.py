@@ -24,7 +24,6 @@ GAINS = (0.0, 1.4, 1.0, 0.65, 0.35, 0.15, 0.05, 0.007)
 """A gain above 1 overshoots, and so brings out the last difference. Lane 0 is no average: the
 regression keeps its target there, and a prediction record what the damping learns from."""
 _LATEST = GAINS.index(1.0)
-_SHORT_GAINS = (*GAINS[:-1], 0.0)
 MISS_BOUND = 20.0
 """An error counts up to this many root mean squares from its forecast. A tighter bound would take
 the rare large values of a target for outliers, and forecast its median in place of its mean."""
@@ -75,14 +74,20 @@ def forget(model: Model) -> None:
 
 
 @step
-def follow(model: Model, work: Workspace) -> None:
-    """Move the averages to a label, and learn nothing else from it."""
-    level, fitted = model.level, work.record.without_level
-    error = work.row[0] - fitted + level.damping.value * (fitted - level.anchor)
-    level.averages += (error - level.averages) * lanes.from_tuple(_SHORT_GAINS)
-    level.swings += (fitted - level.anchor - level.swings) * lanes.from_tuple(_SHORT_GAINS)
-    level.value = total(level.averages * level.weights)
-    level.expected_swing = total(level.swings * level.weights)
+def persistence(model: Model) -> float:
+    """The share of a steady error that the level would forecast."""
+    return max(0.0, min(total(model.level.weights), 1.0))
+
+
+@step
+def follow(model: Model, error: float) -> None:
+    """Expect an error again, as far as errors persist here, but learn nothing from it."""
+    model.level.value += error * persistence(model)
+
+
+@step
+def stop_following(model: Model) -> None:
+    model.level.value = total(model.level.averages * model.level.weights)
 
 
 @step

@@ -12,7 +12,8 @@ from streamfit.native.jit import inlined_step, step
 from streamfit.native.lanes import total
 
 FARTHEST_GUESS = 0.25
-"""An imputed prediction stays within this many widths of the labels' range."""
+"""An imputed prediction stays within this many widths of the labels' range, unless a burst's
+own labels have left it."""
 LEAST_DOUBT = 1.75
 """In half-widths. It doubles the interval of an event with an unusual feature."""
 
@@ -75,7 +76,9 @@ def _choose(model: Model, record: PredictionRecord, count: int, work: Workspace)
     if is_believed:
         evaluate(model, record, False, count, work)
     elif not model.screen.run.is_label_dead:
-        record.value = ranges.clipped(model, 0, record.value, FARTHEST_GUESS)
+        carried = model.screen.run.imputed_error
+        guess = ranges.clipped(model, 0, record.value, FARTHEST_GUESS)
+        record.value = record.value + carried if carried else guess
     if found.has_conflict or not is_believed:
         doubt = max(doubt, min(abs(found.linear - found.imputed), ranges.width(model, 0)))
     interval.widen(record, doubt)

@@ -5,11 +5,11 @@ event is not learned, nor is one with a bad label. All these stay out of the int
 detector too. The window takes every event as it is.
 """
 
-from streamfit.model import prediction
+from streamfit.model import interval, prediction
 from streamfit.model.inputs import Job, Shared
 from streamfit.model.screen import evidence, features, labels, ranges, repeats, runs
 from streamfit.model.screen.state import BAD_FEATURES, BAD_LABEL, GOOD, IMPUTED
-from streamfit.model.state import Model
+from streamfit.model.state import Model, PredictionRecord
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES
@@ -20,13 +20,17 @@ GUESSWORK = 0.25
 
 
 @step
-def screen(model: Model, job: Job, shared: Shared, work: Workspace) -> tuple[int, bool]:
+def screen(
+    model: Model, issued: PredictionRecord, job: Job, shared: Shared, work: Workspace
+) -> tuple[int, bool]:
     """Give the verdict, and whether a burst has begun. The workspace is left fit for learning."""
     settings, state, verdict, is_burst = shared.settings, model.screen, GOOD, False
     state.run.times[model.events % LANES] = work.time
-    is_waiting = state.run.is_followed | state.run.is_label_dead
-    if is_waiting and work.row[0] != state.repeats.previous[0]:
-        runs.end_stuck_label(model)
+    if state.run.is_followed | state.run.is_label_dead:
+        if state.run.is_followed:
+            # Labels that are followed may well be true, so they count towards the coverage.
+            interval.calibrate(model, abs(work.row[0] - issued.value), issued)
+        runs.set_aside(model, work.row[0])
         prediction.evaluate(model, work.record, False, settings.features, work)
     error = work.row[0] - work.record.value
     is_off = error * error > labels.CODE_ERROR * model.level.mean_square
@@ -37,6 +41,8 @@ def screen(model: Model, job: Job, shared: Shared, work: Workspace) -> tuple[int
         ranges.learn(model, settings.features, work)
     else:
         is_burst = runs.note_bad(model, verdict, settings, work)
+        if verdict == IMPUTED:
+            ranges.stretch(model, 0, work.row[0], 1.0)  # Its label is learned as it is.
     repeats.learn(model, settings.features, work)
     if model.events % evidence.FADE_EVERY == 0:
         evidence.fade(model, settings.features)

@@ -10,10 +10,12 @@ means, add a `Migration` to its struct.
 
 import ctypes
 import math
+from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
 
+from streamfit.events import LARGEST_VALUE, Floats
 from streamfit.model.drift.state import Drift
 from streamfit.model.screen.state import Screen
 from streamfit.model.shapes import HEADER, PANEL, Comoments, Moments, Panel, PerColumn, Vector
@@ -173,6 +175,16 @@ class Window(Struct):
     queue: Annotated[Doubles, ("blocks", "packed"), LAST]
 
 
+def _likely_end(old: Callable[[str], Floats], side: int) -> Floats:
+    """One end of each field's range, for a model saved without them. A constant gets none."""
+    moments, precision = old("preconditioner.last_epoch"), old("preconditioner.precision").copy()
+    target_squares = moments[..., HEADER + 2]  # After the two parts of its mean.
+    with np.errstate(all="ignore"):
+        precision[..., 0] = np.sqrt(moments[..., WEIGHT] / target_squares)
+        ends = old("preconditioner.centre") + side * 3.0 / precision
+    return np.where(np.isfinite(ends) & np.isfinite(precision), ends, -side * LARGEST_VALUE)
+
+
 @struct
 class Model(Struct):
     size: FixedInt
@@ -209,6 +221,10 @@ class Model(Struct):
                 "interval.quantile": lambda old: old("score.quantile"),
                 "interval.even_scale": lambda old: old("score.error_scale"),
                 "interval.scales": lambda old: old("score.error_scale").repeat(LANES, -1),
+                "screen.ranges.low": lambda old: _likely_end(old, -1),
+                "screen.ranges.high": lambda old: _likely_end(old, 1),
+                "screen.ranges.next_low": lambda old: _likely_end(old, -1),
+                "screen.ranges.next_high": lambda old: _likely_end(old, 1),
             }
         ),
     )

@@ -34,10 +34,11 @@ def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work
 
     verdict, stop, robust_weight, was_usual = GOOD, DONE, 1.0, not work.suspects.blamed
     if settings.optimizer == AUTO and weight > 0.0:
-        verdict, is_burst = screen(model, job, shared, work)
+        verdict, is_burst = screen(model, issued, job, shared, work)
         stop = BURST if is_burst else DONE
-    if weight > 0.0 and issued.model_events:
-        _learn_interval(model, issued, was_usual and verdict == GOOD, work)
+    is_ordinary = was_usual and verdict == GOOD and model.screen.outliers.huge_at != model.events
+    if weight > 0.0 and issued.model_events and is_ordinary:
+        interval.learn(model, issued, work)
     if settings.optimizer != AUTO:
         model.largest_label = max(model.largest_label, abs(work.row[0]))
         if not abs(work.record.value) <= DIVERGENCE * model.largest_label:
@@ -45,7 +46,7 @@ def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work
         sgd.plain_step(model, weight, settings, work)
     elif weight > 0.0 and verdict <= IMPUTED:
         robust_weight = _learn_auto(model, issued, weight, settings, work)
-        stop = RESTART if restart.is_due(model, work) else stop
+        stop = RESTART if restart.is_due(model, work) and verdict == GOOD else stop
 
     robust_weight = robust_weight if verdict == GOOD else 0.0
     if settings.fill_with_mean and weight > 0.0:
@@ -59,17 +60,6 @@ def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work
         return stop
     job.signal = detect(model, weight, settings, work)
     return ALARM if job.signal else DONE
-
-
-@step
-def _learn_interval(
-    model: Model, issued: PredictionRecord, is_usual: bool, work: Workspace
-) -> None:
-    if is_usual and model.screen.outliers.huge_at != model.events:
-        interval.learn(model, issued, work)
-    elif model.screen.run.is_followed:
-        # A stuck label that is possible may well be true, so it counts towards the coverage.
-        interval.calibrate(model, abs(work.row[0] - issued.value), issued)
 
 
 @step

@@ -15,6 +15,16 @@ def clean(count, seed=0, noise=0.1):
     return np.c_[x, 10 + x @ [1, 2] + noise * rng.normal(size=count)]
 
 
+def smooth(count, seed=0):
+    """The same, but with an error that wanders slowly."""
+    rows = clean(count, seed, noise=0)
+    error = 0.0
+    for row, move in zip(rows, np.random.default_rng(seed + 1).normal(size=count), strict=True):
+        error = 0.98 * error + 0.1 * move
+        row[Y] += error
+    return rows
+
+
 class Replay:
     """A model that has learned some rows, whose last column is the target."""
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamfit.model.alarms import KINDS, Alarm, Move
+from streamfit.model.alarms import KINDS, Alarm, Measure, Move
 from streamfit.model.context import KernelContext
 from streamfit.model.entry import ModelEntry
 
@@ -17,7 +17,11 @@ def read(entry: ModelEntry, context: KernelContext, target: str, time: int | Non
     arrays = map(context.scratch, ("suspects.flags", "suspects.expected", "row"))
     flags, expected, row = map(np.nan_to_num, arrays)
     others = [j for j in range(len(names)) if blamed and j != blamed and flags[j] == 1.0]
-    moved = (Move(names[j], float(expected[j]), float(row[j]), "value") for j in [blamed, *others])
+    measure: Measure = "stuck" if context.work.suspects.is_stuck else "value"
+    moved = (
+        Move(names[j], float(expected[j]), float(row[j]), measure if j == blamed else "value")
+        for j in [blamed, *others]
+    )
     run = model.screen.run
     began = None if math.isnan(run.began_time) else int(run.began_time)
     return Alarm(model.events, time, "burst", tuple(moved), run.began_at, began)

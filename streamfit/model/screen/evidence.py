@@ -24,6 +24,8 @@ ORDINARY_ERROR = 4.0**2
 WILD_EXCESS = 10.0
 FORETOLD = 0.05
 """A label that many widths outside its range is real only if θ foretold it to within this share."""
+NEW_GROUND = 1000.0
+"""In widths. A young model may have seen only the quiet part of a day."""
 FADE_EVERY = 256
 KEPT = 0.95
 
@@ -74,6 +76,7 @@ def is_real(model: Model, features: int, work: Workspace) -> bool:
     is_wild = ranges.excess(model, 0, label) > WILD_EXCESS + ranges.margin(model)
     is_foretold = gain > CONVINCING and abs(linear) < FORETOLD * abs(imputed)
     is_real = not found.is_stuck and (is_foretold or ((is_excused or is_shown) and not is_wild))
+    is_real |= is_news and not is_code and _is_new_ground(model, work)
     for j in range(1, features + 1):
         if found.flags[j] == 1.0:
             state.log_odds[j] = log_odds
@@ -102,6 +105,15 @@ def _is_excused(model: Model, fits: bool, is_news: bool, work: Workspace) -> boo
         return fits and is_news
     is_young = model.screen.ranges.events < ranges.YOUTH
     return fits or is_young or (is_news and not labels.is_impossible(model, work.row[0]))
+
+
+@step
+def _is_new_ground(model: Model, work: Workspace) -> bool:
+    """Whether label and features have left a young model's ranges together, as they do at dawn."""
+    label, excess = work.row[0], ranges.excess(model, 0, work.row[0])
+    is_near = excess > 0.0 and max(excess, work.suspects.excess) < NEW_GROUND
+    is_young = model.screen.ranges.events < ranges.YOUTH
+    return is_young and is_near and label != 0.0 and not _is_code(model, 0, label)
 
 
 @step

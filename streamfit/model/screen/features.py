@@ -52,7 +52,9 @@ def find(model: Model, job: Job, shared: Shared, is_label_off: bool, work: Works
         is_outlier = _alone(model, j, work) > OUTLIER_DISTANCE
         is_far = (excess > 0.0 or is_absurd) if is_outlier else excess > 1.0 + ranges.margin(model)
         is_stuck = repeats.is_stuck(model, j, value) and not _is_filled(j, job, shared)
-        goes_on = model.screen.run.length > 0 and value == model.screen.evidence.last_bad[j]
+        is_refuted = excess > 0.0 and model.screen.evidence.log_odds[j] < DOUBTFUL
+        is_watched = model.screen.run.length > 0 or is_refuted
+        goes_on = is_watched and value == model.screen.evidence.last_bad[j]
         is_dead = is_label_off and repeats.is_rare_zero(model, j, value)
         if is_far or is_stuck or goes_on or is_dead:
             # Far values that are not outliers are those that a young model was fitted to.

@@ -1,5 +1,6 @@
 """Labels that are not to be learned: those that are stuck, and outliers."""
 
+from streamfit.events import LARGEST_VALUE
 from streamfit.model.screen import ranges, repeats
 from streamfit.model.state import Model
 from streamfit.model.workspace import Workspace
@@ -34,10 +35,15 @@ def is_bad(model: Model, error: float, features: int, work: Workspace) -> bool:
     follows = state.huge_at == model.events - 1
     state.scale = state.scale if follows else scale
     is_huge = error * error > max(HUGE_ERROR * state.scale, 4.0 * state.familiar_error**2)
-    if is_huge and not repeats.is_discrete(model, 0):
-        state.huge_at = model.events
-        return follows
-    return False
+    if not is_huge:
+        return False
+    if repeats.is_discrete(model, 0):
+        # A target that rests, as rain does at 0, has almost no error until it moves. The level
+        # bounds its steps by that error, and would take dozens of events to follow.
+        model.level.mean_square = min(error * error, LARGEST_VALUE**2) / HUGE_ERROR
+        return False
+    state.huge_at = model.events
+    return follows
 
 
 @step

@@ -94,7 +94,10 @@ def _learn_young(model: Model, j: int, value: float) -> None:
         high[j], next_high[j] = max(high[j], value), max(next_high[j], min(high[j], value))
     is_mostly_one_value = model.screen.repeats.counts[j] > MOST_REPEATS * ranges.events
     is_proven = model.screen.evidence.log_odds[j] > 0.0
-    if ranges.events >= FIRST_DROP and not is_mostly_one_value and not is_proven:
+    # A second far value straight after one that was dropped is a move, unless the two are equal.
+    has_moved = model.screen.evidence.last_bad[j] == model.screen.repeats.previous[j] != value
+    has_moved &= value == low[j] or value == high[j]
+    if ranges.events >= FIRST_DROP and not (is_mostly_one_value or is_proven or has_moved):
         gap = 1.0 + 20.0 / ranges.events
         if high[j] - next_high[j] > gap * (next_high[j] - low[j]) > 0.0:
             model.screen.evidence.last_bad[j], high[j] = high[j], next_high[j]

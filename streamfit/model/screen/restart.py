@@ -1,4 +1,4 @@
-"""Starting afresh after a wild first label.
+"""Starting afresh after wild first labels.
 
 A new model has nothing to judge a label by, and learns it. That shows a few events later: the
 labels since then lie close together, and θ·x is nowhere near them.
@@ -13,11 +13,13 @@ from streamfit.native.jit import step
 from streamfit.native.lanes import LANES
 from streamfit.native.layouts import arrangement
 
-LAST_STEP = 32
-LAST_EVENT = 128
+LAST_STEP = 256
+LAST_EVENT = 512
 """A model may start again up to that long after its latest start, and this long after its first."""
 CHANCE = 1e-6
 """About how often labels lie that close together by chance."""
+EARLY, LEAST_RATIO = 32, 1e3
+"""After that many steps there is more to lose, so θ·x must miss by this many of their spreads."""
 _FORGOTTEN = (
     "sgd.",
     "preconditioner.",
@@ -37,10 +39,14 @@ def is_due(model: Model, work: Workspace) -> bool:
         return False
     model.screen.first_labels = lanes.replaced(model.screen.first_labels, steps % LANES, label)
     error, low, high = abs(label - work.record.without_level), label, label
+    widest = error if steps <= EARLY else error / LEAST_RATIO
+    fewest = 1 if steps <= EARLY else LANES - 2
     for earlier in range(1, min(steps - 1, LANES)):
         other = model.screen.first_labels[(steps - earlier) % LANES]
         low, high = min(low, other), max(high, other)
-        if 0.0 < high - low < error * CHANCE ** (1.0 / earlier):
+        if high - low >= widest:
+            break
+        if earlier >= fewest and 0.0 < high - low < error * CHANCE ** (1.0 / earlier):
             return True
     return False
 

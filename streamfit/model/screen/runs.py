@@ -2,13 +2,17 @@
 
 The model then gives way, and learns them. The exception is a target that stays at one impossible
 value. That would only erase θ, so it is predicted as it is, and θ waits for its end.
+
+Labels that are held back may yet be true: those stuck at a possible value, and those of a target
+that has had a burst before. The level follows them while the run lasts, and keeps nothing of them.
+Likewise, a burst of bad features carries each imputed prediction's error on to the next.
 """
 
 import math
 
 from streamfit.model import level
 from streamfit.model.screen import evidence, features, labels, repeats
-from streamfit.model.screen.state import BAD_LABEL, Run
+from streamfit.model.screen.state import BAD_LABEL, IMPUTED, Run
 from streamfit.model.sgd import LARGEST_ERROR
 from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
@@ -18,6 +22,8 @@ from streamfit.native.lanes import LANES
 BURST = 4
 CHRONIC = 4.0
 """A field that has had this many bursts of late is given to them, and raises no more alarms."""
+RECENT_BURST = 0.35
+"""What is left of one burst's count after about 5,000 events."""
 LASTING = 50.0
 """Each bad event counts 1 towards this, and each good one takes off a half."""
 GRACE = 100
@@ -27,7 +33,9 @@ GRACE = 100
 @step
 def note_good(model: Model) -> None:
     run = model.screen.run
-    run.length, run.pressure = 0, max(run.pressure - 0.5, 0.0)
+    if run.pressure or run.length:
+        run.length, run.pressure = 0, max(run.pressure - 0.5, 0.0)
+        run.is_followed, run.imputed_error = False, 0.0
 
 
 @step
@@ -40,13 +48,12 @@ def note_bad(model: Model, verdict: int, settings: Settings, work: Workspace) ->
         labels.note_outlier(model, work.row[0])
     if not run.length:
         _begin(model, column, is_stuck)
-    _count(run, work.row[0] - work.record.value if verdict == BAD_LABEL else 0.0)
-
+    error = max(-LARGEST_ERROR, min(work.row[0] - work.record.value, LARGEST_ERROR))
+    _count(run, error if verdict == BAD_LABEL else 0.0)
     is_lasting = run.pressure >= min(LASTING, model.steps)
-    run.is_label_dead = False
-    if verdict == BAD_LABEL and repeats.is_stuck(model, 0, work.row[0]):
-        _wait_for_label(model, is_lasting, work)
-    is_news = run.burst_column < 0 or (is_stuck and run.burst_column != column)
+    _expect_more(model, verdict, error, is_lasting, may_be_real, work)
+
+    is_news = run.burst_column < 0 or (is_stuck and not _is_blamed_field_stuck(model, work))
     is_burst = run.length >= BURST and is_news
     if is_burst:
         run.burst_column = column
@@ -62,30 +69,42 @@ def note_bad(model: Model, verdict: int, settings: Settings, work: Workspace) ->
 def _count(run: Run, error: float) -> None:
     run.length += 1
     run.pressure = min(run.pressure + 1.0, LASTING)
-    error = max(-LARGEST_ERROR, min(error, LARGEST_ERROR))
     run.mean_error += (error - run.mean_error) / run.pressure
     run.mean_square += (error * error - run.mean_square) / run.pressure
 
 
 @step
-def _wait_for_label(model: Model, is_lasting: bool, work: Workspace) -> None:
-    """A stuck label is the best guess at the next: at once if it is possible, or else in time."""
-    if labels.is_impossible(model, work.row[0]):
-        model.screen.run.is_label_dead = is_lasting
-    elif not work.suspects.blamed:
-        level.follow(model, work)
-        model.screen.run.is_followed = True
+def _expect_more(
+    model: Model, verdict: int, error: float, is_lasting: bool, may_be_real: bool, work: Workspace
+) -> None:
+    """Say what to predict if the run goes on. The level cannot, since it learns none of it."""
+    run, label, has_bad_features = model.screen.run, work.row[0], work.suspects.blamed > 0
+    is_stuck = verdict == BAD_LABEL and repeats.is_stuck(model, 0, label)
+    is_impossible = labels.is_impossible(model, label)
+    run.is_label_dead = is_stuck and is_impossible and is_lasting
+    is_habit = run.is_recurrence and run.length > 1 and (may_be_real or run.is_followed)
+    run.is_followed = not has_bad_features and (is_habit or (is_stuck and not is_impossible))
+    if run.is_followed:
+        level.follow(model, error)
+    is_unlearned_burst = has_bad_features and verdict != IMPUTED and run.length >= BURST
+    run.imputed_error = error * level.persistence(model) if is_unlearned_burst else 0.0
 
 
 @step
-def end_stuck_label(model: Model) -> None:
-    """The label has moved again, so stop predicting that it stays."""
+def _is_blamed_field_stuck(model: Model, work: Workspace) -> bool:
+    """If it is not and another field is, then the burst named the wrong one."""
+    column = model.screen.run.burst_column
+    return work.row[column] == model.screen.repeats.previous[column]
+
+
+@step
+def set_aside(model: Model, label: float) -> None:
+    """Stop expecting the run to go on, so that a label is judged as if there had been none."""
     run = model.screen.run
-    if run.is_followed:
-        level.forget(model)
-    if run.is_label_dead:
+    level.stop_following(model)
+    if run.is_label_dead and label != model.screen.repeats.previous[0]:
         run.pressure = 0.0
-    run.is_followed = run.is_label_dead = False
+    run.is_label_dead = False
 
 
 @step
@@ -95,8 +114,9 @@ def _begin(model: Model, column: int, is_stuck: bool) -> None:
     learned = int(model.screen.outliers.huge_at == model.events)
     if is_stuck:
         learned = int(model.screen.repeats.streaks[column]) + 1
-    if learned and (column or not is_stuck):
+    if learned:
         level.forget(model)
+    run.is_recurrence = model.screen.evidence.bursts[0] > RECENT_BURST
     run.length = min(learned, BURST - 1)
     if not run.pressure or model.events > run.began_at + GRACE:
         run.began_at, run.burst_column = model.events - learned, -1
@@ -110,6 +130,8 @@ def _give_way(
     """Learn all events for a while, and catch up with a lasting change where that is simple."""
     run, found, log_odds = model.screen.run, work.suspects, model.screen.evidence.log_odds
     run.released_at, run.graced_until, run.pressure = model.events, model.events + GRACE, 0.0
+    level.stop_following(model)
+    run.is_followed, run.imputed_error = False, 0.0
     drops = found.blamed > 0 and log_odds[found.blamed] < -evidence.CONVINCING
     if drops:
         features.drop_slopes(model, settings.features, work)

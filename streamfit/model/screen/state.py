@@ -73,7 +73,9 @@ class Run(Struct):
     burst_column: int
     """The field that its latest burst was blamed on, or -1."""
     is_followed: int
-    """Whether the level is following a stuck label."""
+    """Whether the level is following labels that are held back."""
+    is_recurrence: int
+    """Whether the target had had a burst of late when this run began."""
     is_label_dead: int
     """Whether the label has stayed at an impossible value for so long that it is predicted."""
     released_at: int
@@ -82,6 +84,8 @@ class Run(Struct):
     """Up to this event, all is learned."""
     pressure: float
     """Recent bad events, less half the good ones."""
+    imputed_error: float
+    """What a burst's latest label says to add to the next imputed prediction."""
     mean_error: float
     mean_square: float
     """Of the labels in those events."""

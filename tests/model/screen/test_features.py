@@ -112,3 +112,21 @@ def test_the_textbook_rule_believes_everything():
     prediction, _, unusual = model.ask(1e6, 0)
     assert prediction == pytest.approx(1e6, rel=0.03)
     assert unusual == []
+
+
+def test_a_zero_that_labels_have_contradicted_is_imputed_though_it_is_not_far_out():
+    rng = np.random.default_rng(0)
+    humidity = rng.uniform(10, 100, 3000)
+    rows = np.c_[humidity, humidity / 4 + rng.normal(size=3000) / 10]
+    rows[2900] = 0, 14
+    prediction, _, unusual = Replay(rows).ask(0)
+    assert (prediction, unusual) == (pytest.approx(55 / 4, abs=1), [0])
+
+
+@pytest.mark.parametrize("night", [30, 100, 200])
+def test_a_model_that_began_at_night_follows_the_dawn(night):
+    rng = np.random.default_rng(0)
+    sun = 0.1 + np.maximum(np.arange(night + 60) - night, 0) * 4 + rng.random(night + 60) / 10
+    model = Replay(np.c_[sun, sun / 2 + rng.random(len(sun)) / 10])
+    assert abs(model.errors[night + 15 :]).max() < 5
+    assert model.bursts == []

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streamfit.events import Events
-from tests.support.dirt import Replay, Y, clean
+from tests.support.dirt import Replay, Y, clean, smooth
 from tests.support.models import models_for, text
 
 
@@ -24,3 +24,10 @@ def test_each_key_gets_over_its_own_first_label():
     models = models_for(rows[:, :2])
     models.learn(Events(rows[:, :2], rows[:, Y], key=text(keys)))
     assert models.overview().running_cost == pytest.approx([0.005] * 3, rel=0.15)
+
+
+@pytest.mark.parametrize("count", [40, 100])
+def test_a_target_that_is_dead_at_first_leaves_no_trace(count):
+    table, after = smooth(1500), slice(500, None)
+    table[:count, Y] = 65535
+    assert Replay(table).cost(after) < 1.2 * Replay(smooth(1500)).cost(after)

@@ -6,7 +6,7 @@ import pytest
 from streamfit.events import Events
 from tests import naive
 from tests.support.accuracy import with_late_labels
-from tests.support.dirt import A, Replay, Y, clean
+from tests.support.dirt import A, B, Replay, Y, clean, smooth
 from tests.support.models import models_for, text, theta
 
 DIRT = {
@@ -55,7 +55,7 @@ def test_a_burst_says_what_was_read_and_when():
     outcome = models.learn(Events(rows[:, :2], rows[:, 2], time=np.arange(2100) * 1000))
     [(_, alarm)] = outcome.alarms
     assert (alarm.since_time, alarm.time) == (2_000_000, 2_003_000)
-    assert alarm.moved[0].after == 65535
+    assert (alarm.moved[0].after, alarm.moved[0].measure) == (65535, "value")
     assert alarm.moved[0].before == pytest.approx(clean(2100)[2003, Y], abs=0.5)
     assert np.flatnonzero(outcome.predictions.unusual[:, 0]).tolist() == [*range(2000, 2020)]
     assert (outcome.predictions.surprise[2000:2020] > 1e5).all()
@@ -80,6 +80,50 @@ def test_a_feature_that_freezes_at_an_ordinary_value_is_named():
     rows[2000:2024, A] = rows[1999, A]
     [alarm] = Replay(rows).alarms
     assert (alarm.kind, alarm.since, alarm.moved[0].feature) == ("burst", 2000, "x1")
+    assert alarm.moved[0].measure == "stuck"
+
+
+def test_fields_that_freeze_together_raise_one_alarm():
+    for seed in range(8):
+        rows = clean(2100, seed)
+        rows[2000:2040, [A, B]] = rows[1999, [A, B]]
+        rows[2003:2040, Y] = rows[2002, Y]
+        assert len(Replay(rows).bursts) == 1
+
+
+def test_a_second_excursion_of_a_smooth_target_is_followed_but_not_learned():
+    rows = smooth(4000)
+    rows[2000:2020, Y] -= 50
+    rows[2500:2520, Y] -= 50
+    model = Replay(rows)
+    assert abs(model.errors[2000:2020]).min() > 45
+    assert abs(model.errors[2020:2500]).max() < 2
+    assert abs(model.errors[2502:2520]).max() < 10
+    assert abs(model.errors[2521:]).max() < 2
+    assert model.slopes == pytest.approx([1, 2], abs=0.05)
+
+
+def test_a_code_is_not_followed_however_often_it_comes():
+    rows = smooth(4000)
+    for start in (2000, 2500, 3000):
+        rows[start : start + 20, Y] = 65535
+    assert Replay(rows).predictions.value.max() < 100
+
+
+def test_labels_are_followed_while_a_feature_is_dead_and_no_longer():
+    rows = smooth(3000)
+    rows[2000:2040, Y] += 10 - (rows[2000:2040, A] - 20)
+    rows[2000:2040, A] = -999
+    errors = abs(Replay(rows).errors)
+    assert errors[2005:2040].max() < 3
+    assert errors[2040:].max() < 2
+
+
+def test_a_target_that_has_long_rested_at_0_is_soon_followed_again():
+    hours = np.arange(12_000)
+    snow = np.where((hours % 100 < 20) & ((hours < 2000) | (hours >= 11_900)), hours % 100, 0)
+    errors = Replay(np.c_[clean(12_000)[:, A], snow]).errors
+    assert abs(errors[11_905:11_920]).max() < 5
 
 
 @pytest.mark.parametrize("fill", ["mean", "20"])
