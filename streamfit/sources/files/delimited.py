@@ -16,6 +16,7 @@ from streamfit.config.files import FileOptions
 from streamfit.decoding.paths import ColumnSelection
 from streamfit.events import Bools, Ints
 from streamfit.sources.files.columns import ColumnParser
+from streamfit.sources.files.later_headers import LaterHeaders, Layout
 from streamfit.sources.files.numbers import DecimalMark
 from streamfit.sources.files.rows import BLANK, REGULAR, UNCLOSED, UNFINISHED, RowSpans, find_rows
 from streamfit.sources.files.structure import CsvStructure, find_structure, split_cells
@@ -52,6 +53,7 @@ class _CsvReader:
         self._known = known
         self._lines_read = 0
         self._parser = ColumnParser(structure, DecimalMark(name, decimal, structure.separator))
+        self._headers = LaterHeaders(name, structure)
         self._named = max((i + 1 for i, label in enumerate(structure.names) if label), default=0)
         self._has_totals = any(map(_is_total, structure.sample[:-1]))
 
@@ -76,9 +78,12 @@ class _CsvReader:
                 size, line_count = int(rows.starts[last]), int(rows.lines[last])
         self._lines_read += line_count
         self._known -= size
+        # Rows that were read before are searched too: their last header holds for the new ones.
+        layouts = {-1: self._headers.layout} | self._headers.find(text, rows, size)
+        taken[list(layouts)[1:]] = False
         if not (taken.any() or broken):
             return None, size
-        strict = self._strict_csv(text, rows, lines, taken, broken)
+        strict = self._strict_csv(text, rows, lines, taken, broken, layouts)
         return self._table(strict, lines[taken], broken), size
 
     def _doubtful_last_row(self, text: bytes, rows: RowSpans, taken: Bools) -> int | None:
@@ -92,13 +97,26 @@ class _CsvReader:
         return last if _is_total(cells) and not self._has_totals else None
 
     def _strict_csv(
-        self, text: bytes, rows: RowSpans, lines: Ints, taken: Bools, broken: list[Reject]
+        self,
+        text: bytes,
+        rows: RowSpans,
+        lines: Ints,
+        taken: Bools,
+        broken: list[Reject],
+        layouts: dict[int, Layout | None],
     ) -> bytes:
-        """Join the taken rows, mending the irregular. Those past mending are no longer taken."""
+        """Join the taken rows, mending the irregular. Those past mending are no longer taken.
+
+        Each of `layouts` holds below its row, and the first is that of row -1.
+        """
         parts: list[bytes | memoryview] = [self._parser.header]
         view, run_start = memoryview(text), 0
-        others = np.flatnonzero(~taken | (rows.kinds != REGULAR)).tolist()
-        for row in [*others, len(taken)]:
+        is_other, layout = ~taken | (rows.kinds != REGULAR), layouts[-1]
+        for header, end in itertools.pairwise([*layouts, len(taken)]):
+            if layouts[header]:
+                is_other[header + 1 : end] = True
+        for row in [*np.flatnonzero(is_other).tolist(), len(taken)]:
+            layout = layouts.get(row, layout)
             if run_start < row:
                 parts += view[rows.starts[run_start] : rows.ends[row - 1]], b"\n"
             run_start = row + 1
@@ -106,19 +124,22 @@ class _CsvReader:
                 continue
             line = text[rows.starts[row] : rows.ends[row]]
             cells = self._split(line)
-            if fault := self._fault(cells, rows.kinds[row]):
+            if fault := self._fault(cells, rows.kinds[row], layout):
                 broken.append(self._reject(line, lines[row], fault))
                 taken[row] = False
             else:
-                parts.append(self._quoted(cells))
+                parts.append(self._quoted(layout.arrange(cells) if layout else cells))
         return b"".join(parts)
 
     def _split(self, line: bytes) -> list[str]:
         return next(split_cells([line.decode(errors="surrogateescape")], self._structure.separator))
 
-    def _fault(self, cells: list[str], kind: int) -> str | None:
+    def _fault(self, cells: list[str], kind: int, layout: Layout | None) -> str | None:
         if kind == UNCLOSED:
             return "a quote is never closed"
+        if layout:
+            fits = len(cells) >= layout.width and not any(cells[layout.width :])
+            return None if fits else f"its header has {layout.width} cells, and it {len(cells)}"
         is_long = len(cells) > len(self._structure.names) and any(cells[self._named :])
         if is_long or len(cells) < self._structure.fewest_cells:
             return f"the header has {self._named} cells, and this row {len(cells)}"

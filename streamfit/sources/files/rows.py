@@ -18,7 +18,8 @@ from streamfit.sources.files.text import line_spans
 
 REGULAR, BLANK, IRREGULAR, UNCLOSED, UNFINISHED = range(5)
 MOST_LINES_IN_A_ROW = 1000
-QUOTE, SPACE = b'" '
+_HASHES = 2**16
+QUOTE, SPACE, ZERO, NINE, UPPER_A, LOWER_A, LOWER_E, LOWER_Z = b'" 09Aaez'
 
 
 class RowSpans(NamedTuple):
@@ -41,6 +42,78 @@ def find_rows(text: bytes, separator: str, width: int, is_final: bool) -> RowSpa
     count = _find_rows(codes, starts, ends, ord(separator), width, is_final, found)
     first, last, kinds = found[:, :count]
     return RowSpans(starts[first], ends[last], first, kinds, len(starts))
+
+
+def like_header(text: bytes, rows: RowSpans, separator: str, names: list[str]) -> Ints:
+    """The few rows that may be another header, found without splitting any.
+
+    Such a row has no more numbers than the header, and two cells that hash like its names.
+    """
+    header = np.frombuffer(separator.join(names).encode(), np.uint8)
+    codes, found = np.frombuffer(text, np.uint8), np.empty(len(rows.starts), np.int64)
+    return found[: _like_header(codes, rows.starts, rows.ends, ord(separator), header, found)]
+
+
+@kernel
+def _like_header(
+    codes: NDArray[np.uint8],
+    starts: Ints,
+    ends: Ints,
+    separator: int,
+    header: NDArray[np.uint8],
+    found: Ints,
+) -> int:
+    is_name = np.zeros(_HASHES, np.bool_)
+    at = count = 0
+    while at < len(header):
+        at, key = _hash_cell(header, at, len(header), separator)
+        is_name[key] = True
+    most = _count_numbers(header, 0, len(header), separator, len(header))
+    for row in range(len(starts)):
+        at, end, names = starts[row], ends[row], 0
+        if _count_numbers(codes, at, end, separator, most) > most:
+            continue
+        while at < end:
+            at, key = _hash_cell(codes, at, end, separator)
+            names += is_name[key]
+        if names > 1:
+            found[count] = row
+            count += 1
+    return count
+
+
+@subroutine
+def _count_numbers(
+    codes: NDArray[np.uint8], start: int, end: int, separator: int, most: int
+) -> int:
+    """Count the cells with digits and no letter but e, up to one more than `most`.
+
+    This goes from the row's end, where a table tends to have its numbers.
+    """
+    count, has_digit, has_letter = 0, False, False
+    for at in range(end - 1, start - 1, -1):
+        code = codes[np.uint64(at)]
+        if code == separator:
+            count += has_digit and not has_letter
+            if count > most:
+                return count
+            has_digit = has_letter = False
+        else:
+            has_digit |= ZERO <= code <= NINE
+            has_letter |= code >= UPPER_A and code | SPACE != LOWER_E
+    return count + (has_digit and not has_letter)
+
+
+@subroutine
+def _hash_cell(codes: NDArray[np.uint8], at: int, end: int, separator: int) -> tuple[int, int]:
+    """Where the next cell starts, and a hash of this one's ASCII letters, in any case."""
+    key = 0
+    while at < end and codes[at] != separator:
+        letter = codes[at] | SPACE
+        if LOWER_A <= letter <= LOWER_Z:
+            key = (key * 31 + letter) % _HASHES
+        at += 1
+    return at + 1, key
 
 
 @kernel
