@@ -5,13 +5,17 @@ columns however it is cut into pieces.
 """
 
 import logging
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from streamfit.decoding.paths import folded, listed
 from streamfit.decoding.values import NOT_A_NUMBER, Values
 from streamfit.errors import StreamfitError
 from streamfit.sources.files.numbers import looks_like_number
-from streamfit.sources.files.rows import RowSpans, like_header
+from streamfit.sources.files.rows import BLANK, RowSpans, like_header
+from streamfit.sources.files.stacked import StackedHeader
 from streamfit.sources.files.structure import CsvStructure, split_cells
 
 log = logging.getLogger(__name__)
@@ -44,9 +48,11 @@ class LaterHeaders:
         self._values = Values()
 
     def find(self, text: bytes, rows: RowSpans, size: int) -> dict[int, Layout | None]:
-        """The rows in the first `size` bytes that change the layout, each with the new one."""
+        """The rows in the first `size` bytes to leave out, each with the layout below it."""
         found: dict[int, Layout | None] = {}
         separator = self._structure.separator
+        if stacked := self._structure.stacked:
+            return dict.fromkeys(self._stacked_again(stacked, text, rows, size))
         if not self._has_words:
             return found
         for row in like_header(text, rows, separator, self._structure.names).tolist():
@@ -57,6 +63,30 @@ class LaterHeaders:
             if self._is_header(cells) and (layout := self._layout(cells)) != self.layout:
                 found[row] = self.layout = layout
         return found
+
+    def _stacked_again(
+        self, header: StackedHeader, text: bytes, rows: RowSpans, size: int
+    ) -> Iterator[int]:
+        """The lines of a stacked header that comes again, which may be for another ticker."""
+        codes = np.frombuffer(text, np.uint8)
+        firsts = codes.take(rows.starts + (codes[rows.starts] == ord('"')), mode="clip")
+        is_word = ((firsts < ord("0")) | (firsts > ord("9"))) & (rows.kinds != BLANK)
+        for row in np.flatnonzero(is_word & (rows.starts < size)).tolist():
+            line = text[rows.starts[row] : rows.ends[row]].decode("utf-8-sig", "replace")
+            label, *cells = next(split_cells([line], self._structure.separator))
+            levels = [level[1:] for level in header.levels if level[0] == label]
+            if levels and any(cells):
+                is_uniform = _is_uniform(cells) and any(map(_is_uniform, levels))
+                if not (cells in levels or is_uniform):
+                    if not label:  # As likely a row of data that lacks its first cell.
+                        continue
+                    raise StreamfitError(
+                        f"a later header of {self._name} has other columns than the first, in its "
+                        f"line {label!r}: split the file there"
+                    )
+                yield row
+            elif label == header.index_name and not any(cells):
+                yield row
 
     def _is_header(self, cells: list[str]) -> bool:
         """It has the names that are read, or most names and no value where numbers belong."""
@@ -95,3 +125,7 @@ class LaterHeaders:
         if absent:
             log.warning("a later header of %s lacks %s", self._name, listed(absent))
         return Layout([cells.index(n) if n and n in cells else None for n in names], width)
+
+
+def _is_uniform(cells: list[str]) -> bool:
+    return len(set(cells) - {""}) == 1

@@ -12,6 +12,7 @@ from streamfit.config.files import FileOptions
 from streamfit.decoding.paths import ColumnSelection
 from streamfit.errors import StreamfitError
 from streamfit.sources.files.numbers import looks_like_number
+from streamfit.sources.files.stacked import StackedHeader, find_stacked
 
 SEPARATORS = "\t;|,"
 """The comma is last, and loses a tie, since it is also found inside numbers."""
@@ -35,6 +36,7 @@ class CsvStructure:
     """The columns to read, each with whether it is text."""
     sample: list[list[str]]
     """The first rows that have all their cells."""
+    stacked: StackedHeader | None
 
 
 def split_cells(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -57,8 +59,11 @@ def find_structure(
         lines[0] = "\n"
     separator = options.separator or (declared[1] if declared else _likeliest_separator(lines))
     rows = _rows_by_line(lines, separator)
+    stacked = None
     if options.header is not None:
         header, title_lines = next(split_cells([options.header], ","), []), int(bool(declared))
+    elif stacked := find_stacked(rows):
+        header, title_lines = stacked.names(wanted), stacked.last_line
     else:
         header, title_lines = _find_header(rows, name, wanted)
     body = [row for line, row in rows.items() if line > title_lines]
@@ -67,7 +72,8 @@ def find_structure(
         raise StreamfitError(f"{name} has over {MOST_COLUMNS:,} columns: keep fewer of them")
     sample = [row for row in body if len(row) == len(names)]
     chosen = _choose_columns(names, sample, name, wanted)
-    return CsvStructure(separator, names, _fewest_cells(names, body), title_lines, chosen, sample)
+    fewest = _fewest_cells(names, body)
+    return CsvStructure(separator, names, fewest, title_lines, chosen, sample, stacked)
 
 
 def _rows_by_line(lines: list[str], separator: str) -> dict[int, list[str]]:
