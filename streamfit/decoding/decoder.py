@@ -12,6 +12,7 @@ from streamfit.batches import Decoded, Merged, Messages, Payload, Requests, Tabl
 from streamfit.config.fields import FieldOptions
 from streamfit.decoding import inference, merged, pure
 from streamfit.decoding.advice import Advisor
+from streamfit.decoding.direction import DirectionCheck
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.faults import Fault
 from streamfit.decoding.messages import MessageReader
@@ -28,7 +29,8 @@ class Decoder:
     """Reads the events of one model, or of one set of keyed models.
 
     `fill` lets features be missing, and `requests` the target. `from_file` lets flat rows give the
-    features. `conventions` are those of the last `Decoded` before this decoder took over.
+    features. `conventions` are those of the last `Decoded` before this decoder took over. With
+    `window_ms`, a file must not go back in time by more than that from its start.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Decoder:
         from_file: bool = False,
         schemas: Schemas | None = None,
         conventions: dict[str, Any] | None = None,
+        window_ms: int = 0,
     ) -> None:
         requests = requests or fields.id is not None
         plan = Plan(fields, {}, schema, fill, requests, need_time, labels_topic)
@@ -54,6 +57,7 @@ class Decoder:
             plan = plan.with_features(fields.features)
         self._conventions = dict(conventions or {})
         self._from_file = from_file
+        self._direction = DirectionCheck(window_ms) if window_ms else None
         self._documents = Documents(schemas)
         self._reader = MessageReader(plan, self._documents)
         self._time_reader = MessageReader(plan.for_time, self._documents)
@@ -102,6 +106,8 @@ class Decoder:
             if isinstance(payload, Table):
                 self.advisor.check_header(plan, payload)
         decoded, cells = pure.decode(self._reader, self._conventions, payload, refused)
+        if self._direction:
+            decoded = replace(decoded, conventions=self._direction.review(payload, decoded))
         self._conventions = decoded.conventions
         self.advisor.review(plan, payload, decoded, cells)
         ignored = self.advisor.last_ignored

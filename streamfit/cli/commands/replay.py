@@ -40,7 +40,13 @@ def main(
             transforms = replace(transforms, pacer=pacer)
         schemas: dict[Any, Any] = {}
         need_time = bool(replay.speed or replay.delay[1])
-        decoder = decoder_for(state.metadata, need_time, from_file=True, schemas=schemas)
+        decoder = decoder_for(
+            state.metadata,
+            need_time,
+            from_file=True,
+            schemas=schemas,
+            window_ms=state.metadata.model.window_ms,
+        )
         position, remember = state.metadata.position, running.store is not None
         source = FileSource(
             paths, files, position, replay.again, decoder.columns, remember, schemas=schemas
