@@ -1,7 +1,8 @@
 """Taking the row out of what Kafka Connect and Debezium wrap around it.
 
 Connect's JSON has the row in `payload` and its types in `schema`. Debezium's change event, which
-may itself be such a payload, has the row in `after`.
+may itself be such a payload, has the row in `after`. Those of Maxwell and Canal have it in `data`,
+where it stays: only their deletes need a meaning.
 """
 
 import base64
@@ -21,12 +22,25 @@ _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _SKIPPED_CHANGES = {"d": "delete", "t": "delete", "m": "no_change"}
 _CHANGES = ("c", "r", "u", *_SKIPPED_CHANGES)
 _NEEDED_KEYS = (("payload", "schema"), ("op", "after"), ("op", "before"), ("__deleted",))
+_MAXWELL_KEYS = ("database", "table", "type", "data")
+_MAXWELL_DELETES = ("delete", "DELETE")
+_MAXWELL_ROWS = ("insert", "update", "bootstrap-insert", "INSERT", "UPDATE")
+
+Guard = tuple[str, tuple[str, ...]]
+"""A key, and the only values that a message may have for it."""
 
 
-def absent_envelope_keys(document: Document) -> tuple[str, ...] | None:
-    """For each kind of envelope, a key that it has and this document lacks. Else None."""
+def guards(document: Document) -> tuple[Guard, ...] | None:
+    """What shows that a message like this one needs no `unwrap`. None if nothing can.
+
+    For each kind of envelope, that is a key that it has and this document lacks.
+    """
     lacking = [next((key for key in keys if key not in document), "") for keys in _NEEDED_KEYS]
-    return tuple(dict.fromkeys(lacking)) if all(lacking) else None
+    if not all(lacking):
+        return None
+    absent = next((key for key in _MAXWELL_KEYS if key not in document), None)
+    maxwell: Guard = (absent, ()) if absent else ("type", _MAXWELL_ROWS)
+    return *((key, ()) for key in dict.fromkeys(lacking)), maxwell
 
 
 def unwrap(document: Document) -> Unwrapped:
@@ -39,6 +53,8 @@ def unwrap(document: Document) -> Unwrapped:
         row = _row(_typed(row["payload"], row["schema"]), "tombstone")
         document = {**document, "payload": row, **row}
     if row.get("__deleted") in ("true", True):  # As Debezium's flattening marks a delete.
+        raise Unusable("delete")
+    if row.get("type") in _MAXWELL_DELETES and all(key in row for key in _MAXWELL_KEYS):
         raise Unusable("delete")
     if row.get("op") in _CHANGES and ("after" in row or "before" in row):
         if skipped := _SKIPPED_CHANGES.get(row["op"]):

@@ -96,25 +96,25 @@ class MessageReader:
 
     def _adopt(self, example: Document) -> None:
         """Take the routes of an example, and keep the old ones for the fields it lacks."""
-        forbidden = envelopes.absent_envelope_keys(example)
+        guards = envelopes.guards(example)
         found = [
             next((r for r in routes if paths.find(example, [r]) is not paths.ABSENT), None)
             for _, routes in self.plan.wanted
         ]
-        if forbidden is None:
+        if guards is None:
             return
         merged = [new or old for new, old in zip(found, self._chosen, strict=True)]
         for chosen in (merged, found):
-            if typed := self._typed_for(tuple(chosen), forbidden):
+            if typed := self._typed_for(tuple(chosen), guards):
                 self._typed, self._chosen = typed, chosen
                 return
 
 
 def _typed_decoder(
-    plan: Plan, chosen: tuple[paths.Route | None, ...], forbidden: tuple[str, ...]
+    plan: Plan, chosen: tuple[paths.Route | None, ...], guards: tuple[envelopes.Guard, ...]
 ) -> TypedDecoder | None:
     try:
-        return TypedDecoder(plan, chosen, forbidden)
+        return TypedDecoder(plan, chosen, guards)
     except NoType:
         return None
     except CannotUnbox:

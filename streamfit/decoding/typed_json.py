@@ -11,12 +11,13 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import NoneType
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from streamfit.decoding.cells import CellsBuilder
+from streamfit.decoding.envelopes import Guard
 from streamfit.decoding.paths import Route
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.unboxing import Unboxer
@@ -39,6 +40,8 @@ class _Leaf:
     required: bool = False
     others: list[int] = field(default_factory=list)
     path: str = ""
+    choices: tuple[str, ...] = ()
+    """The only values that fit, if there are any."""
 
 
 _Tree = dict[str | int, "_Tree | _Leaf | None"]
@@ -48,16 +51,16 @@ class TypedDecoder:
     """Decodes the messages that have the field of `plan.wanted[i]` at `chosen[i]`.
 
     None stands for a field that they lack. Where the plan lets fields be missing they may lack
-    any; otherwise a message that lacks one does not fit. Nor does one with a key in `forbidden`.
+    any; otherwise a message that lacks one does not fit. Nor does one that fails `envelope`.
     """
 
     def __init__(
-        self, plan: Plan, chosen: Sequence[Route | None], forbidden: Sequence[str]
+        self, plan: Plan, chosen: Sequence[Route | None], envelope: Sequence[Guard]
     ) -> None:
         self._values = plan.values
         self._leaves: list[_Leaf] = []
         try:
-            kind, make = self._define(_tree(plan, chosen, forbidden), "")
+            kind, make = self._define(_tree(plan, chosen, envelope), "")
         except ValueError as error:  # msgspec takes no quote or backslash in a key.
             raise NoType from error
         self._decode = msgspec.json.Decoder(kind, strict=False).decode
@@ -93,6 +96,7 @@ class TypedDecoder:
         is_list = _is_list(tree)
         steps: list[str | int] = list(range(max(map(int, tree)) + 1) if is_list else tree)
         fields: list[Any] = []
+        kind: Any
         makers: dict[str, Callable[[Any], Any]] = {}
         for index, step in enumerate(steps):
             name, node = f"f{index}", tree.get(step, _Leaf())
@@ -101,6 +105,8 @@ class TypedDecoder:
                 continue
             if isinstance(node, _Leaf):
                 kind, makers[name] = _ANY_VALUE if node.others else _NUMBER, operator.call
+                if node.choices:
+                    kind = Literal[node.choices]
                 self._leaves.append(node)
                 node.path = path + name
             else:
@@ -114,10 +120,10 @@ class TypedDecoder:
         return struct, lambda new: struct(**{name: make(new) for name, make in makers.items()})
 
 
-def _tree(plan: Plan, chosen: Sequence[Route | None], forbidden: Sequence[str]) -> _Tree:
+def _tree(plan: Plan, chosen: Sequence[Route | None], envelope: Sequence[Guard]) -> _Tree:
     tree: _Tree = {}
     columns, sparse = list(plan.numbers), plan.fill or plan.requests
-    guards: list[Route] = [(key,) for key in forbidden]
+    guards: list[Route] = [(key,) for key, choices in envelope if not choices]
     for slot, ((_, routes), route) in enumerate(zip(plan.wanted, chosen, strict=True)):
         if route is None:
             guards += routes
@@ -131,6 +137,12 @@ def _tree(plan: Plan, chosen: Sequence[Route | None], forbidden: Sequence[str]) 
             leaf.column = columns[slot]
         else:
             raise NoType
+    for key, choices in envelope:
+        if choices:
+            leaf = _add_leaf(tree, (key,))
+            if leaf.column >= 0:
+                raise NoType
+            leaf.choices = choices
     # Guards on keys go first: the objects that they add rule out a list in the same place.
     for route in sorted(guards, key=lambda route: any(isinstance(step, int) for step in route)):
         _add_guard(tree, route)
