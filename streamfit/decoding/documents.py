@@ -74,7 +74,7 @@ class Documents:
                 if length == NULL:
                     raise Unusable("tombstone")
                 content, schema_id = self._content(value, headers)
-                yield envelopes.unwrap(content), schema_id
+                yield envelopes.unwrap(content, parse_json), schema_id
             except Unusable as unusable:
                 yield unusable.fault
 

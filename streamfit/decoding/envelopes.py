@@ -6,7 +6,9 @@ where it stays: only their deletes need a meaning.
 """
 
 import base64
-from datetime import date, timedelta
+import contextlib
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -22,6 +24,7 @@ _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _SKIPPED_CHANGES = {"d": "delete", "t": "delete", "m": "no_change"}
 _CHANGES = ("c", "r", "u", *_SKIPPED_CHANGES)
 _NEEDED_KEYS = (("payload", "schema"), ("op", "after"), ("op", "before"), ("__deleted",))
+_MONGODB_TYPES = ("$oid", "$date", "$numberInt", "$numberLong", "$numberDouble", "$numberDecimal")
 _MAXWELL_KEYS = ("database", "table", "type", "data")
 _MAXWELL_DELETES = ("delete", "DELETE")
 _MAXWELL_ROWS = ("insert", "update", "bootstrap-insert", "INSERT", "UPDATE")
@@ -43,14 +46,15 @@ def guards(document: Document) -> tuple[Guard, ...] | None:
     return *((key, ()) for key in dict.fromkeys(lacking)), maxwell
 
 
-def unwrap(document: Document) -> Unwrapped:
+def unwrap(document: Document, parse: Callable[[bytes], Any]) -> Unwrapped:
     """Give an event's fields, the row alone, and the fields as they were before an update.
 
     The fields include the envelope's own, so that `ts_ms` and `after.size` can be named too.
+    `parse` reads a row that is JSON in a string, as MongoDB's are.
     """
     row = document
     if "payload" in row and isinstance(row.get("schema", 0), dict | None):
-        row = _row(_typed(row["payload"], row["schema"]), "tombstone")
+        row = _row(from_text(_typed(row["payload"], row["schema"]), parse), "tombstone")
         document = {**document, "payload": row, **row}
     if row.get("__deleted") in ("true", True):  # As Debezium's flattening marks a delete.
         raise Unusable("delete")
@@ -59,10 +63,40 @@ def unwrap(document: Document) -> Unwrapped:
     if row.get("op") in _CHANGES and ("after" in row or "before" in row):
         if skipped := _SKIPPED_CHANGES.get(row["op"]):
             raise Unusable(skipped)
-        before, row = row.get("before"), _row(row.get("after"), "delete")
+        before, after = row.get("before"), row.get("after")
+        if isinstance(after, str):
+            after = _from_mongodb(from_text(after, parse))
+            document = {**document, "after": after}
+            with contextlib.suppress(Unusable):
+                before = _from_mongodb(from_text(before, parse))
+        row = _row(after, "delete")
         earlier = {**document, "after": before, **before} if isinstance(before, dict) else None
         return {**document, **row}, row, earlier
     return document, row, None
+
+
+def from_text(value: Any, parse: Callable[[bytes], Any]) -> Any:
+    """The object that a string spells in JSON. Any other value stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        return parse(value.encode(errors="surrogatepass"))
+    return value
+
+
+def _from_mongodb(value: Any) -> Any:
+    """Take values out of the objects in which Extended JSON gives their types."""
+    if isinstance(value, list):
+        return list(map(_from_mongodb, value))
+    if not isinstance(value, dict):
+        return value
+    fields = {key: _from_mongodb(child) for key, child in value.items()}
+    if len(fields) == 1:
+        [(kind, content)] = fields.items()
+        if kind == "$date":
+            with contextlib.suppress(OverflowError, TypeError, ValueError):
+                return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=int(content))
+        if kind in _MONGODB_TYPES:
+            return content
+    return fields
 
 
 def _row(value: Any, if_null: str) -> Document:

@@ -84,7 +84,7 @@ def decode_requests(plan: Plan, conventions: dict[str, Any], body: bytes) -> Req
     faults, documents = builder.cells.faults, []
     for row, item in enumerate(items):
         try:
-            documents.append(envelopes.unwrap(as_event(item))[0])
+            documents.append(envelopes.unwrap(as_event(item), parse_json)[0])
             builder.add(row, documents[-1])
         except Unusable as unusable:
             faults[row] = Fault("malformed", unusable.fault.detail or "the envelope holds no event")

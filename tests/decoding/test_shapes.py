@@ -1,8 +1,10 @@
 """Events as change-data-capture tools, console consumers and agents write them."""
 
+import json
+
 import pytest
 
-from tests.support.payloads import decode, decoder, messages, texts
+from tests.support.payloads import decode, decoder, messages, reasons, texts
 
 
 @pytest.mark.parametrize("size", [1, 20, 200])
@@ -27,3 +29,30 @@ def test_canals_deletes_are_skipped_and_an_ordinary_type_is_not():
     events = [canal, canal | {"type": "INSERT"}, {"type": "delete", "data": canal["data"]}]
     decoded = decode(events, target="data[0].y", features=("data[0].a",), categorical=("type",))
     assert texts(decoded.events.categories[0]) == ["INSERT", "delete"]
+
+
+def change(after, before=None, op="c"):
+    return {"before": before, "after": after, "op": op}
+
+
+@pytest.mark.parametrize("in_connect", [False, True])
+def test_mongodbs_rows_are_extended_json_in_a_string(in_connect):
+    def row(a, y, at):
+        return json.dumps({"_id": {"$oid": "0a"}, "size": {"a": a}, "y": y, "at": {"$date": at}})
+
+    first = row(1.5, {"$numberLong": "3"}, 5000)
+    events = [
+        change(first),
+        change(row({"$numberDecimal": "2.5"}, 5, {"$numberLong": "6000"}), first, "u"),
+        change(row({"$numberInt": "4"}, {"$numberDouble": "8.0"}, "1970-01-01T00:00:07Z")),
+        change(first, first, "u"),
+        change(None, first, "d"),
+        change('{"y": '),
+    ]
+    if in_connect:
+        events = [{"schema": None, "payload": event} for event in events]
+    decoded = decode(events, features=("after.size.a",), time="at", key=("_id",))
+    found = decoded.events
+    assert (found.x.tolist(), found.y.tolist()) == ([[1.5], [2.5], [4]], [3, 5, 8])
+    assert (found.time.tolist(), texts(found.key)) == ([5000, 6000, 7000], ["0a"] * 3)
+    assert (decoded.skipped, reasons(decoded)) == ({"no_change": 1, "delete": 1}, ["malformed"])
