@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.decoding.envelopes import Document
+from streamfit.decoding.envelopes import Document, plain
 from streamfit.decoding.faults import Fault
 from streamfit.decoding.paths import find_all
 from streamfit.decoding.plan import Plan
@@ -39,8 +39,11 @@ class Cells:
 
     def put(self, rows: Ints, columns: Ints, values: list[Any], reader: Values) -> None:
         """Read each value into its cell of the matrix."""
-        self.numbers[rows, columns] = numbers = reader.numbers(values)
-        for index in np.flatnonzero(numbers == NOT_A_NUMBER).tolist():
+        numbers = reader.numbers(values)
+        if len(odd := np.flatnonzero(numbers == NOT_A_NUMBER)):
+            numbers[odd] = reader.numbers(plain([values[index] for index in odd.tolist()]))
+        self.numbers[rows, columns] = numbers
+        for index in odd[numbers[odd] == NOT_A_NUMBER].tolist():
             self.words[int(rows[index]), int(columns[index])] = values[index]
 
     def put_column(self, column: int, values: Column, reader: Values) -> None:
@@ -77,6 +80,6 @@ class CellsBuilder:
         columns = np.array(list(plan.numbers), np.int64)
         self.cells.put(np.tile(rows, len(columns)), columns.repeat(len(rows)), numbers, plan.values)
         for values, routes in zip(self.others, plan.others.values(), strict=True):
-            for row, value in zip(rows, find_all(documents, routes), strict=True):
+            for row, value in zip(rows, plain(find_all(documents, routes)), strict=True):
                 values[row] = value
         return self.cells

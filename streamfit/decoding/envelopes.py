@@ -13,6 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from streamfit.decoding.faults import Unusable
+from streamfit.decoding.values import is_scaled
 
 Document = dict[str, Any]
 Unwrapped = tuple[Document, Document, Document | None]
@@ -127,6 +128,18 @@ def _typed(value: Any, schema: Any) -> Any:
             return [_typed(item, schema.get("items")) for item in value]
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
         raise Unusable("malformed", "the payload does not match its Connect schema") from None
+    return value
+
+
+def plain(values: list[Any]) -> list[Any]:
+    """Some fields' values, with each object that stands for a single value replaced by that."""
+    return list(map(_plain, values)) if dict in set(map(type, values)) else values
+
+
+def _plain(value: Any) -> Any:
+    if is_scaled(value):
+        with contextlib.suppress(ArithmeticError):
+            return scaled(base64.b64decode(value["value"]), value["scale"])
     return value
 
 

@@ -16,7 +16,7 @@ from streamfit.batches import NULL, Messages, Table
 from streamfit.config.fields import MOST_FEATURES
 from streamfit.decoding import paths
 from streamfit.decoding.documents import Documents
-from streamfit.decoding.envelopes import Document
+from streamfit.decoding.envelopes import Document, plain
 from streamfit.decoding.faults import Cause, Fault, Unusable, field_fault, number_fault
 from streamfit.decoding.messages import from_labels
 from streamfit.decoding.plan import Plan
@@ -137,7 +137,7 @@ def _check_target(plan: Plan, document: Document) -> None:
     name = plan.fields.target
     if plan.requests or name in plan.formulas:
         return
-    value = paths.find(document, plan.numbers[0], None)
+    [value] = plain([paths.find(document, plan.numbers[0], None)])
     number = math.nan if plan.values.is_missing(value) else plan.values.number(value)
     if not abs(number) <= LARGEST_VALUE:
         raise Unusable(*number_fault(name, number, value, "missing_target"))
@@ -149,7 +149,7 @@ def _numeric_fields(plan: Plan, documents: Sequence[Document]) -> list[str]:
     for route, values in _by_route(documents).items():
         if route in taken or _ROW_NUMBERS.fullmatch(name := paths.name_of(route)):
             continue
-        numbers = Column(values).numbers(plan.values)
+        numbers = Column(plain(values)).numbers(plan.values)
         words = [values[row] for row in (numbers == NOT_A_NUMBER).nonzero()[0].tolist()]
         if (numbers > NOT_A_NUMBER).sum() > len(words):
             names.append(name)

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from streamfit.decoding.values import printable, quoted, unescaped
+from streamfit.decoding.values import is_scaled, printable, quoted, unescaped
 
 Route = tuple[str | int, ...]
 
@@ -88,7 +88,7 @@ def find_all(documents: list[dict[str, Any]], candidates: list[Route]) -> list[A
 
 def leaves(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
     """Every value in a document that is not an object or a list, with its route."""
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list) and not is_scaled(value):
         for step, child in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(child, (*route, step))
     else:

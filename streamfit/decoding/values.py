@@ -33,6 +33,9 @@ _BOOLEANS = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)")
 _SIGNS_OF_RESPELLING = ("| ", " |", ".0", ",0", "|True|", "|TRUE|", "|False|", "|FALSE|")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ud800-\udfff]")
+_BASE64 = re.compile(
+    r"(?:[A-Za-z0-9+/]{4}){0,250}[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/][A-Za-z0-9+/=]|==)"
+)
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 
 
@@ -46,6 +49,18 @@ def printable(text: str) -> str:
 def unescaped(text: str) -> str:
     """Undo `printable`."""
     return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
+
+
+def is_scaled(value: Any) -> bool:
+    """Whether an object is one number: Debezium's decimal of variable scale, in base64."""
+    return (
+        isinstance(value, dict)
+        and value.keys() == {"scale", "value"}
+        and type(value["scale"]) is int
+        and isinstance(digits := value["value"], str)
+        and bool(_BASE64.fullmatch(digits))
+        and not digits.isdigit()
+    )
 
 
 def quoted(value: Any) -> str:

@@ -1,9 +1,11 @@
 """Events as change-data-capture tools, console consumers and agents write them."""
 
+import base64
 import json
 
 import pytest
 
+from tests.support.commands import streamfit, write_lines
 from tests.support.payloads import decode, decoder, messages, reasons, texts
 
 
@@ -56,3 +58,28 @@ def test_mongodbs_rows_are_extended_json_in_a_string(in_connect):
     assert (found.x.tolist(), found.y.tolist()) == ([[1.5], [2.5], [4]], [3, 5, 8])
     assert (found.time.tolist(), texts(found.key)) == ([5000, 6000, 7000], ["0a"] * 3)
     assert (decoded.skipped, reasons(decoded)) == ({"no_change": 1, "delete": 1}, ["malformed"])
+
+
+def in_base64(number):
+    return base64.b64encode(number.to_bytes(number.bit_length() // 8 + 1, signed=True)).decode()
+
+
+def fitted(tmp_path, events, *options):
+    fit = streamfit("fit", write_lines(tmp_path / "events", events), "--json", *options).summary
+    assert fit["rejected"] == 0
+    return fit["coefficients"]
+
+
+def test_a_decimal_of_variable_scale_needs_no_schema(tmp_path):
+    rows = [
+        {"a": {"scale": 1, "value": in_base64(a)}, "y": {"scale": 3, "value": in_base64(200 * a)}}
+        for a in range(-300, 300, 7)
+    ]
+    assert fitted(tmp_path, list(map(change, rows)), "-x", "a") == pytest.approx({"a": 2})
+    assert fitted(tmp_path, rows) == pytest.approx({"a": 2})
+
+
+@pytest.mark.parametrize(("scale", "value"), [(2, "1234"), (2, "B"), (2, 5), (10**30, "BHQ=")])
+def test_other_objects_with_a_scale_are_no_numbers(scale, value):
+    decoded = decode([{"a": 1, "y": {"scale": scale, "value": value}}], features=("a",))
+    assert reasons(decoded) == ["not_a_number"]
