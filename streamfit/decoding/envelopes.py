@@ -26,6 +26,8 @@ _SKIPPED_CHANGES = {"d": "delete", "t": "delete", "m": "no_change"}
 _CHANGES = ("c", "r", "u", *_SKIPPED_CHANGES)
 _NEEDED_KEYS = (("payload", "schema"), ("op", "after"), ("op", "before"), ("__deleted",))
 _MONGODB_TYPES = ("$oid", "$date", "$numberInt", "$numberLong", "$numberDouble", "$numberDecimal")
+_AVRO_TYPES = ("boolean", "int", "long", "float", "double", "string")
+"""Avro's JSON has a union's value in an object, under the name of its type."""
 _MAXWELL_KEYS = ("database", "table", "type", "data")
 _MAXWELL_DELETES = ("delete", "DELETE")
 _MAXWELL_ROWS = ("insert", "update", "bootstrap-insert", "INSERT", "UPDATE")
@@ -71,6 +73,8 @@ def unwrap(document: Document, parse: Callable[[bytes], Any]) -> Unwrapped:
             with contextlib.suppress(Unusable):
                 before = _from_mongodb(from_text(before, parse))
         row = _row(after, "delete")
+        if len(row) == 1 and (fields := _in_union(row)):
+            document, row, before = {**document, **row}, fields, _in_union(before)
         earlier = {**document, "after": before, **before} if isinstance(before, dict) else None
         return {**document, **row}, row, earlier
     return document, row, None
@@ -81,6 +85,15 @@ def from_text(value: Any, parse: Callable[[bytes], Any]) -> Any:
     if isinstance(value, str) and value.lstrip().startswith("{"):
         return parse(value.encode(errors="surrogatepass"))
     return value
+
+
+def _in_union(row: Any) -> Document | None:
+    """The fields of a row, if Avro's JSON has put them under the name of its record."""
+    if isinstance(row, dict) and len(row) == 1:
+        [(name, fields)] = row.items()
+        if name.endswith(".Value") and isinstance(fields, dict):
+            return fields
+    return None
 
 
 def _from_mongodb(value: Any) -> Any:
@@ -137,6 +150,10 @@ def plain(values: list[Any]) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, dict) and len(value) == 1:
+        [(kind, content)] = value.items()
+        if kind in _AVRO_TYPES and not isinstance(content, dict | list):
+            return content
     if is_scaled(value):
         with contextlib.suppress(ArithmeticError):
             return scaled(base64.b64decode(value["value"]), value["scale"])

@@ -117,7 +117,8 @@ def _has_named_field(plan: Plan, event: Document) -> bool:
 
 def _from_x(plan: Plan, document: Document) -> list[str]:
     taken = _taken(plan)
-    names = [paths.name_of(r) for r, _ in paths.leaves(document["x"], ("x",)) if r not in taken]
+    routes = (route for route, _ in paths.leaves(document["x"], ("x",)))
+    names = [paths.name_of(route) for route in routes if not paths.is_within(route, taken)]
     if not names and not _has_named_terms(plan):
         raise Unusable(*field_fault("missing_feature", "x"))
     if len(names) > MOST_FEATURES:
@@ -147,7 +148,7 @@ def _numeric_fields(plan: Plan, documents: Sequence[Document]) -> list[str]:
     """The fields with no other role whose values are mostly numbers."""
     names, taken = [], _taken(plan)
     for route, values in _by_route(documents).items():
-        if route in taken or _ROW_NUMBERS.fullmatch(name := paths.name_of(route)):
+        if paths.is_within(route, taken) or _ROW_NUMBERS.fullmatch(name := paths.name_of(route)):
             continue
         numbers = Column(plain(values)).numbers(plan.values)
         words = [values[row] for row in (numbers == NOT_A_NUMBER).nonzero()[0].tolist()]

@@ -10,7 +10,7 @@ import itertools
 import operator
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,6 +93,11 @@ def leaves(value: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
             yield from leaves(child, (*route, step))
     else:
         yield route, value
+
+
+def is_within(route: Route, routes: Set[Route]) -> bool:
+    """Whether a route is one of these, or leads into the value of one."""
+    return any(route[:length] in routes for length in range(len(route), 0, -1))
 
 
 def name_of(route: Route) -> str:

@@ -163,4 +163,4 @@ class Plan:
     def unused(self, document: Any) -> list[str]:
         """The names of the fields in a document that nothing reads."""
         used = {route for _, routes in self.wanted for route in routes}
-        return [paths.name_of(route) for route, _ in paths.leaves(document) if route not in used]
+        return [paths.name_of(r) for r, _ in paths.leaves(document) if not paths.is_within(r, used)]

@@ -113,7 +113,9 @@ def _with_optional_fields(
         if all(len(part.absent(document)) == len(part.wanted) for document in documents):
             continue
         if part.fields.time and not part.formulas:  # Six times as fast as the general way.
-            values = Column(paths.find_all(documents, part.others[part.fields.time]))
+            values = Column(
+                envelopes.plain(paths.find_all(documents, part.others[part.fields.time]))
+            )
             column = Times(part.values, part.fields.time_format, conventions).read(values)
             column[column <= AMBIGUOUS] = NO_TIME
         else:

@@ -83,3 +83,28 @@ def test_a_decimal_of_variable_scale_needs_no_schema(tmp_path):
 def test_other_objects_with_a_scale_are_no_numbers(scale, value):
     decoded = decode([{"a": 1, "y": {"scale": scale, "value": value}}], features=("a",))
     assert reasons(decoded) == ["not_a_number"]
+
+
+def test_unions_of_avros_json_give_their_values():
+    row = {"a": {"int": 2}, "y": {"double": 4.5}, "c": {"string": "n"}, "t": {"long": 1700000000}}
+    events = [
+        row,
+        change({"shop.public.sales.Value": row}),
+        row | {"a": None},
+        row | {"a": {"b": 2}},
+    ]
+    reader = decoder(features=("a",), categorical=("c",), time="t")
+    decoded = reader.decode(messages(events))
+    found = decoded.events
+    assert (found.x.tolist(), found.y.tolist()) == ([[2]] * 2, [4.5] * 2)
+    assert (texts(found.categories[0]), found.time.tolist()) == (["n"] * 2, [1700000000000] * 2)
+    assert reasons(decoded) == ["missing_feature", "not_a_number"]
+    assert "a.int" not in reader.advisor.ignored
+
+
+@pytest.mark.parametrize("target", ["y", "y.double"])
+def test_a_target_in_a_union_is_not_inferred_as_a_feature(tmp_path, target):
+    rows = [{"a": {"double": a}, "y": {"double": 2 * a}} for a in range(40)]
+    assert fitted(tmp_path, rows, "-y", target) == pytest.approx({"a.double": 2})
+    changes = [change({"shop.sales.Value": row}) for row in rows]
+    assert fitted(tmp_path, changes, "-y", target) == pytest.approx({"a.double": 2})
