@@ -52,6 +52,8 @@ def _is_too_deep(value: Any) -> bool:
 
 
 def as_event(value: Any) -> Document:
+    if type(value) is str:  # A producer may serialise an event twice.
+        value = envelopes.from_text(value, parse_json)
     if not isinstance(value, dict):
         kind = "a list" if isinstance(value, list) else "a single value"
         raise Unusable("malformed", f"the message is {kind}, and an event is an object")

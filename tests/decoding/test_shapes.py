@@ -108,3 +108,16 @@ def test_a_target_in_a_union_is_not_inferred_as_a_feature(tmp_path, target):
     assert fitted(tmp_path, rows, "-y", target) == pytest.approx({"a.double": 2})
     changes = [change({"shop.sales.Value": row}) for row in rows]
     assert fitted(tmp_path, changes, "-y", target) == pytest.approx({"a.double": 2})
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_file_of_events_that_were_serialised_twice_is_json(tmp_path, indent):
+    texts = [json.dumps({"a": a, "y": 2 * a}, indent=indent) for a in range(40)]
+    assert fitted(tmp_path, texts) == pytest.approx({"a": 2})
+
+
+def test_only_a_string_that_holds_an_object_is_an_event():
+    text = '{"a": 1, "y": 2}'
+    events = [text, {"schema": {"type": "string"}, "payload": text}, "{oops", "[1]", "2"]
+    decoded = decode(events, features=("a",))
+    assert (decoded.events.y.tolist(), reasons(decoded)) == ([2, 2], ["malformed"] * 3)

@@ -47,7 +47,7 @@ def head_of(blocks: Iterator[bytes], *, is_file: bool) -> Iterator[bytes]:
 def is_json(head: bytes | bytearray) -> bool:
     """Whether this begins as JSON or has a line that opens an object, in any Unicode encoding."""
     bare = head[:4096].translate(None, b"\0 \t\xef\xbb\xbf\xfe\xff")
-    return bool(re.search(rb'\A\s*(\{|\[\s*\{)|[\r\n]\{"[^"]', bare))
+    return bool(re.search(rb'\A\s*(\{|\[\s*\{|"\{\\)|[\r\n](\{"[^"]|"\{\\.*\}"[\r\n])', bare))
 
 
 def encoding_of(head: bytes, name: str) -> str:
