@@ -19,7 +19,7 @@ from streamfit.decoding.faults import Cause, Fault
 from streamfit.decoding.paths import listed, no_such_field
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.times import doubt_about_unit
-from streamfit.decoding.values import LONGEST_TEXT, printable, quoted
+from streamfit.decoding.values import LONGEST_TEXT, is_base64, printable, quoted
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints, natural_key
 
@@ -150,7 +150,7 @@ class Advisor:
             if event is not None and (name := self._never_seen(plan, event)):
                 advice, is_plain = no_such_field(name, plan.unused(event), event)
             elif fault.reason == "not_a_number":
-                advice += ": if it is a category, name it with --categorical"
+                advice += _cure_for_word(plan, fault)
             elif fault.reason in _MISSING:
                 return  # An empty value is ordinary.
         if is_plain or not self._plain_causes:
@@ -189,6 +189,19 @@ class _Lookalikes:
                     *map(quoted, (name, first, level)),
                 )
         self._seen.update(levels)
+
+
+def _cure_for_word(plan: Plan, fault: Fault) -> str:
+    cures, word = [], fault.found.strip("'")
+    is_word = word.isalpha() and (word.islower() or word.istitle())  # "east" is base64 too.
+    if is_base64(word) and not is_word:
+        cures.append(
+            "if it is a decimal in base64, set Debezium's decimal.handling.mode to double or "
+            "string, or the JSON converter's decimal.format to NUMERIC"
+        )
+    if fault.field != plan.fields.target:
+        cures.append("if it is a category, name it with --categorical")
+    return f": {'; '.join(cures)}" if cures else ""
 
 
 def _warn_of_near_names(plan: Plan, event: Document) -> None:

@@ -51,6 +51,11 @@ def unescaped(text: str) -> str:
     return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
 
 
+def is_base64(text: str) -> bool:
+    """Digits alone are more likely meant as they stand."""
+    return bool(_BASE64.fullmatch(text)) and not text.isdigit()
+
+
 def is_scaled(value: Any) -> bool:
     """Whether an object is one number: Debezium's decimal of variable scale, in base64."""
     return (
@@ -58,8 +63,7 @@ def is_scaled(value: Any) -> bool:
         and value.keys() == {"scale", "value"}
         and type(value["scale"]) is int
         and isinstance(digits := value["value"], str)
-        and bool(_BASE64.fullmatch(digits))
-        and not digits.isdigit()
+        and is_base64(digits)
     )
 
 

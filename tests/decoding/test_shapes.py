@@ -121,3 +121,19 @@ def test_only_a_string_that_holds_an_object_is_an_event():
     events = [text, {"schema": {"type": "string"}, "payload": text}, "{oops", "[1]", "2"]
     decoded = decode(events, features=("a",))
     assert (decoded.events.y.tolist(), reasons(decoded)) == ([2, 2], ["malformed"] * 3)
+
+
+@pytest.mark.parametrize(
+    ("event", "of_base64", "of_categories"),
+    [
+        (change({"a": 1, "y": in_base64(1140)}), True, False),
+        (change({"a": in_base64(114_000), "y": 1}), True, True),
+        ({"a": 1, "y": in_base64(11)}, True, False),
+        ({"a": "east", "y": 1}, False, True),
+    ],
+)
+def test_a_decimal_in_base64_gets_its_own_hint(event, of_base64, of_categories):
+    reader = decoder(features=("a",))
+    reader.decode(messages([event]))
+    assert ("decimal.handling.mode" in reader.advice) == of_base64
+    assert ("--categorical" in reader.advice) == of_categories
