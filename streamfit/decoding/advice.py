@@ -16,7 +16,7 @@ from streamfit.decoding.cells import Cells
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.envelopes import Document
 from streamfit.decoding.faults import Cause, Fault
-from streamfit.decoding.paths import listed, no_such_field
+from streamfit.decoding.paths import Route, leaves, listed, name_of, no_such_field
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.times import doubt_about_unit
 from streamfit.decoding.values import LONGEST_TEXT, is_base64, printable, quoted
@@ -148,7 +148,7 @@ class Advisor:
         advice, is_plain = fault.detail, fault.cause is Cause.OPTIONS
         if not is_plain:
             if event is not None and (name := self._never_seen(plan, event)):
-                advice, is_plain = no_such_field(name, plan.unused(event), event)
+                advice, is_plain = _no_such_field(plan, name, plan.unused(event), event)
             elif fault.reason == "not_a_number":
                 advice += _cure_for_word(plan, fault)
             elif fault.reason in _MISSING:
@@ -191,6 +191,28 @@ class _Lookalikes:
         self._seen.update(levels)
 
 
+def _no_such_field(plan: Plan, name: str, unused: list[str], event: Document) -> tuple[str, bool]:
+    """The nearest name in a list of events is that of one item, which would lose all the others."""
+    if (route := _list_of_events(plan, event)) is None:
+        return no_such_field(name, unused, event)
+    return (
+        f"there is no field {quoted(name)}, and {quoted(name_of(route))} seems to be a list of "
+        "events: send each as a message of its own (in Telegraf, use_batch_format = false), or "
+        f"convert a file with jq -c '.{name_of(route)}[]'"
+    ), True
+
+
+def _list_of_events(plan: Plan, event: Document) -> Route | None:
+    """The list whose items have the target, if the event itself has none."""
+    if plan.fields.target not in plan.absent(event):
+        return None
+    key = plan.fields.target.rpartition(".")[2]
+    for route, _ in leaves(event):
+        if route[-1] == key and int in (kinds := list(map(type, route))):
+            return route[: kinds.index(int)]
+    return None
+
+
 def _cure_for_word(plan: Plan, fault: Fault) -> str:
     cures, word = [], fault.found.strip("'")
     is_word = word.isalpha() and (word.islower() or word.istitle())  # "east" is base64 too.
@@ -208,6 +230,6 @@ def _warn_of_near_names(plan: Plan, event: Document) -> None:
     """Where a field may be missing, a wrong name causes no reject."""
     unused = plan.unused(event)
     for name in plan.absent(event)[:_MOST_LOOKS]:
-        advice, is_near = no_such_field(name, unused, event)
+        advice, is_near = _no_such_field(plan, name, unused, event)
         if is_near:
             log.warning("In the first event %s", advice)

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from streamfit.errors import StreamfitError
 from tests.support.commands import streamfit, write_lines
 from tests.support.payloads import decode, decoder, messages, reasons, texts
 
@@ -137,3 +138,16 @@ def test_a_decimal_in_base64_gets_its_own_hint(event, of_base64, of_categories):
     reader.decode(messages([event]))
     assert ("decimal.handling.mode" in reader.advice) == of_base64
     assert ("--categorical" in reader.advice) == of_categories
+
+
+@pytest.mark.parametrize("prefix", ["fields.", ""])
+def test_a_list_of_events_gets_no_hint_at_one_of_its_items(prefix):
+    batch = {"metrics": [{"name": "m", "fields": {"a": a, "y": 2 * a}} for a in range(10)]}
+    with pytest.raises(StreamfitError, match=r"'metrics' seems to be a list of events") as error:
+        decode([batch] * 20, target=f"{prefix}y", features=(f"{prefix}a",))
+    assert "metrics[0]" not in str(error.value)
+
+
+def test_a_feature_in_a_list_is_still_suggested():
+    with pytest.raises(StreamfitError, match=r"did you mean 'items\[0\].weight'"):
+        decode([{"items": [{"weight": 2}], "y": 1}] * 20, features=("items.weight",))
