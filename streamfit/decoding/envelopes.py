@@ -61,22 +61,23 @@ def unwrap(document: Document, parse: Callable[[bytes], Any]) -> Unwrapped:
         document = {**document, "payload": row, **row}
     if row.get("__deleted") in ("true", True):  # As Debezium's flattening marks a delete.
         raise Unusable("delete")
-    if row.get("type") in _MAXWELL_DELETES and all(key in row for key in _MAXWELL_KEYS):
-        raise Unusable("delete")
     if row.get("op") in _CHANGES and ("after" in row or "before" in row):
         if skipped := _SKIPPED_CHANGES.get(row["op"]):
             raise Unusable(skipped)
         before, after = row.get("before"), row.get("after")
-        if isinstance(after, str):
-            after = _from_mongodb(from_text(after, parse))
-            document = {**document, "after": after}
+        if type(after) is dict:
+            row = after
+        else:
+            row = _row(_from_mongodb(from_text(after, parse)), "delete")
+            document = {**document, "after": row}
             with contextlib.suppress(Unusable):
                 before = _from_mongodb(from_text(before, parse))
-        row = _row(after, "delete")
         if len(row) == 1 and (fields := _in_union(row)):
             document, row, before = {**document, **row}, fields, _in_union(before)
         earlier = {**document, "after": before, **before} if isinstance(before, dict) else None
         return {**document, **row}, row, earlier
+    if row.get("type") in _MAXWELL_DELETES and all(key in row for key in _MAXWELL_KEYS):
+        raise Unusable("delete")
     return document, row, None
 
 
