@@ -1,11 +1,11 @@
 """Learning one labelled event: the score, the screen, SGD, the window and the drift detector."""
 
 from streamfit.model import inputs, interval, level, pending, preconditioner, score, sgd, window
-from streamfit.model.drift.detector import detect
+from streamfit.model.drift.detector import detect, note_withheld
 from streamfit.model.inputs import ALARM, BURST, DIVERGED, DONE, RESTART, Job, Shared
 from streamfit.model.normal_equations import solve
 from streamfit.model.screen import restart
-from streamfit.model.screen.state import GOOD, IMPUTED
+from streamfit.model.screen.state import BAD_LABEL, GOOD, IMPUTED
 from streamfit.model.screening import screen
 from streamfit.model.state import AUTO, Model, PredictionRecord, Settings
 from streamfit.model.workspace import Workspace
@@ -56,6 +56,8 @@ def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work
         preconditioner.refresh(model, settings, work)
     if model.events == model.window.next_refit:
         _refit(model, settings, work)
+    if verdict == BAD_LABEL:
+        note_withheld(model, settings, work)
     if verdict != GOOD or stop != DONE:
         return stop
     job.signal = detect(model, weight, settings, work)

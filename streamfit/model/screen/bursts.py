@@ -9,6 +9,7 @@ from streamfit.model.context import KernelContext
 from streamfit.model.entry import ModelEntry
 
 TOLD_WITHIN = 500
+DATING_ERROR = 100
 
 
 def read(entry: ModelEntry, context: KernelContext, target: str, time: int | None) -> Alarm:
@@ -29,12 +30,20 @@ def read(entry: ModelEntry, context: KernelContext, target: str, time: int | Non
 
 def withdraw_lasting(entry: ModelEntry, target: str) -> None:
     """Take back the target's burst if it has lasted, now that another alarm tells of it."""
-    model, run = entry.model, entry.model.screen.run
-    if run.began_at <= run.released_at < entry.alarms[-1].event <= run.released_at + TOLD_WITHIN:
-        burst = "burst", run.began_at, target
-        kept = [
-            a for a in entry.alarms if (a.kind, a.since, *(m.feature for m in a.moved)) != burst
-        ]
-        events = [alarm.event for alarm in kept if alarm.kind == "burst"]
-        model.last_alarms[KINDS.index("burst")] = max(events, default=0)  # type: ignore[index]
-        entry.alarms[:] = kept
+    model, run, drift = entry.model, entry.model.screen.run, entry.alarms[-1]
+    if drift.kind not in ("coefficients", "noise") or drift.since is None:
+        return
+    has_lasted = run.began_at <= run.released_at < drift.event <= run.released_at + TOLD_WITHIN
+
+    def is_told(alarm: Alarm, since: int) -> bool:
+        if (alarm.kind, *(move.feature for move in alarm.moved)) != ("burst", target):
+            return False
+        if has_lasted and alarm.since == run.began_at:
+            return True
+        # A change of one level or slope may show as a burst some way into it, by chance.
+        is_part = since - DATING_ERROR <= (alarm.since or 0) <= since + TOLD_WITHIN
+        return is_part and alarm.moved[0].measure == "value"
+
+    entry.alarms[:] = [alarm for alarm in entry.alarms if not is_told(alarm, drift.since)]
+    events = [alarm.event for alarm in entry.alarms if alarm.kind == "burst"]
+    model.last_alarms[KINDS.index("burst")] = max(events, default=0)  # type: ignore[index]
