@@ -64,6 +64,6 @@ def _is_novel(model: Model, features: int, work: Workspace) -> bool:
 def note_outlier(model: Model, label: float) -> None:
     """Outliers that keep coming are the target's own heavy tail, unless they are all one code."""
     last_bad = model.screen.evidence.last_bad
-    if label != last_bad[0] and not model.screen.run.pressure:
+    if label != last_bad[0] and not model.screen.run.length:
         ranges.stretch(model, 0, label, FAR_EXCESS)
     last_bad[0], model.screen.outliers.last_at = label, model.events

@@ -18,8 +18,9 @@ LAST_EVENT = 512
 """A model may start again up to that long after its latest start, and this long after its first."""
 CHANCE = 1e-6
 """About how often labels lie that close together by chance."""
-EARLY, LEAST_RATIO = 32, 1e3
-"""After that many steps there is more to lose, so θ·x must miss by this many of their spreads."""
+EARLY_STEP, EARLY_EVENT = 32, 128
+LEAST_RATIO = 1e3
+"""After those there is more to lose, so θ·x must miss the labels by this many of their spreads."""
 _FORGOTTEN = (
     "sgd.",
     "preconditioner.",
@@ -39,8 +40,8 @@ def is_due(model: Model, work: Workspace) -> bool:
         return False
     model.screen.first_labels = lanes.replaced(model.screen.first_labels, steps % LANES, label)
     error, low, high = abs(label - work.record.without_level), label, label
-    widest = error if steps <= EARLY else error / LEAST_RATIO
-    fewest = 1 if steps <= EARLY else LANES - 2
+    is_early = steps <= EARLY_STEP and model.events <= EARLY_EVENT
+    widest, fewest = (error, 1) if is_early else (error / LEAST_RATIO, LANES - 2)
     for earlier in range(1, min(steps - 1, LANES)):
         other = model.screen.first_labels[(steps - earlier) % LANES]
         low, high = min(low, other), max(high, other)

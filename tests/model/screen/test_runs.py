@@ -195,3 +195,13 @@ def test_a_new_level_may_have_any_label():
     outcome = models.learn(Events(rows[:, :2], y, categories=(text(zones),)))
     assert not outcome.predictions.unusual[:, 0].any()
     assert abs(outcome.predictions.value - y)[5000:].max() < 0.6
+
+
+@pytest.mark.parametrize("levels", [2, 3, 4])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_level_that_rises_for_good_is_soon_learned(levels, seed):
+    rng = np.random.default_rng(seed)
+    x, zones = rng.normal(size=(5000, 1)), rng.integers(levels, size=5000)
+    y = x[:, 0] + rng.normal(size=5000) + 60 * ((zones == 0) & (np.arange(5000) >= 3000))
+    outcome = models_for(x, ("zone",)).learn(Events(x, y, categories=(text(zones),)))
+    assert outcome.predictions.unusual[:, 0].sum() < 40
