@@ -11,6 +11,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from itertools import count, repeat
 from typing import Any
@@ -37,6 +38,17 @@ _BASE64 = re.compile(
     r"(?:[A-Za-z0-9+/]{4}){0,250}[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/][A-Za-z0-9+/=]|==)"
 )
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
+
+
+@dataclass(frozen=True)
+class InvalidValue:
+    """A value that its declared type does not allow. It is no number, time or text."""
+
+    declared_type: str
+    written: Any
+
+
+_NOT_TEXT = dict, list, InvalidValue
 
 
 def printable(text: str) -> str:
@@ -71,6 +83,8 @@ def quoted(value: Any) -> str:
     """Show a value in a message: short, and on one line."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
+    if isinstance(value, InvalidValue):
+        return f"an invalid {value.declared_type} ({quoted(value.written)})"
     text = str(value)
     return f"'{printable(text[:80])}{'...' * (len(text) > 80)}'"
 
@@ -113,7 +127,7 @@ class Values:
         """The value's one spelling, or else `MISSING` or `UNUSABLE`."""
         if value is None or value != value:
             return MISSING
-        if isinstance(value, dict | list):
+        if isinstance(value, _NOT_TEXT):
             return UNUSABLE
         text = _spelling(value)
         if text in self._na_texts:
