@@ -1,20 +1,16 @@
 """Messages written through a Schema Registry.
 
 Such a message names its schema either in a prefix or in a header. Both are a zero byte and a
-four-byte id, or a one and a GUID. Avro is read with the writer's schema alone: fields match by
-name afterwards, which is all that schema evolution needs.
+four-byte id, or a one and a GUID.
 """
 
-import io
-import json
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from streamfit.batches import Messages
-from streamfit.decoding import envelopes
 from streamfit.decoding.faults import Cause, Unusable
 
 SchemaId = int | str
@@ -85,49 +81,8 @@ def body_parser(
     if kind == "PROTOBUF":
         detail = "the message is Protobuf, which streamfit cannot read: send Avro or JSON"
         raise Unusable("unsupported_encoding", detail, Cause.OPTIONS)
-    return parse_json if kind == "JSON" else _avro_parser(schema_id, document)
+    if kind == "JSON":
+        return parse_json
+    from streamfit.decoding import avro  # Only a topic of Avro pays for importing fastavro.
 
-
-def _avro_parser(schema_id: SchemaId, document: SchemaDocument) -> Callable[[bytes], Any]:
-    import fastavro
-
-    fastavro.read.LOGICAL_READERS[f"record-{envelopes.VARIABLE_DECIMAL}"] = _variable_decimal
-    # fastavro reports bad input with a dozen kinds of exception, so all are caught here.
-    try:
-        schema = _parse_avro(document, {})
-    except Exception:
-        raise Unusable("unsupported_encoding", f"schema {schema_id} is not valid Avro") from None
-
-    def read(body: bytes) -> Any:
-        stream = io.BytesIO(body)
-        try:
-            record = fastavro.schemaless_reader(stream, schema, None)
-        except Exception:
-            record = None
-        if record is None or stream.tell() < len(body):
-            raise Unusable("malformed", f"the message is not Avro of schema {schema_id}")
-        return record
-
-    return read
-
-
-def _parse_avro(document: Mapping[str, Any], named: dict[str, Any]) -> Any:
-    import fastavro
-
-    for reference in document.get("references") or ():
-        if reference["name"] not in named:
-            _parse_avro(reference["resolved"], named)
-    return fastavro.parse_schema(json.loads(document["schema"], object_hook=_with_meaning), named)
-
-
-def _with_meaning(node: dict[str, Any]) -> dict[str, Any]:
-    """Give Debezium's dates and decimals the logical types that its Avro leaves out."""
-    if node.get("connect.name") in envelopes.DATE_TYPES:
-        node["logicalType"] = "date"
-    elif node.get("connect.name") == envelopes.VARIABLE_DECIMAL:
-        node["logicalType"] = envelopes.VARIABLE_DECIMAL
-    return node
-
-
-def _variable_decimal(record: dict[str, Any], *_schemas: Any) -> Any:
-    return envelopes.scaled(record["value"], record["scale"])
+    return avro.parser(schema_id, document)
