@@ -13,7 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from streamfit.decoding.faults import Unusable
-from streamfit.decoding.values import is_scaled
+from streamfit.decoding.values import InvalidValue, is_scaled
 
 Document = dict[str, Any]
 Unwrapped = tuple[Document, Document, Document | None]
@@ -133,7 +133,7 @@ def _typed(value: Any, schema: Any) -> Any:
         if name == VARIABLE_DECIMAL:
             return scaled(base64.b64decode(value["value"], validate=True), value["scale"])
         if name in DATE_TYPES and isinstance(value, int):
-            return date(1970, 1, 1) + timedelta(days=value)
+            return _date(value)
         if isinstance(value, dict):
             for part in schema.get("fields", ()):
                 if ("name" in part or "fields" in part) and part["field"] in value:
@@ -143,6 +143,13 @@ def _typed(value: Any, schema: Any) -> Any:
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
         raise Unusable("malformed", "the payload does not match its Connect schema") from None
     return value
+
+
+def _date(days: int) -> date | InvalidValue:
+    try:
+        return date(1970, 1, 1) + timedelta(days=days)
+    except OverflowError:  # As Postgres's infinity does. It matters only if the field is read.
+        return InvalidValue("date", days)
 
 
 def plain(values: list[Any]) -> list[Any]:

@@ -221,6 +221,18 @@ CONNECT_ROW = {
 }
 
 
+def test_an_impossible_date_in_connect_json_matters_only_if_it_is_read():
+    payload = {
+        "size": {"scale": 1, "value": connect_decimal(0.3, 1)},
+        "day": 2**31 - 1,
+        "y": "1234",
+    }
+    batch = messages([{"schema": CONNECT_ROW, "payload": payload}])
+    assert decoder(features=("size",)).decode(batch).events.x.tolist() == [[0.3]]
+    [reject] = decoder(features=("size",), time="day").decode(batch).rejects
+    assert "invalid date" in reject.detail
+
+
 @pytest.mark.parametrize("debezium", [False, True])
 def test_connect_json_has_decimals_in_base64(debezium):
     schema = CONNECT_ROW
