@@ -28,7 +28,7 @@ def predict(
     record.model_events, work.suspects.blamed = model.events, 0
     sgd.deviate(model, work)
     _from_deviation(model, record, work)
-    work.suspects.linear = record.value
+    work.suspects.linear, work.suspects.linear_theta = record.value, record.without_level
     is_suspect = shared.settings.optimizer == AUTO and features.may_be_unusual(model, count, work)
     if is_suspect and features.find(model, job, shared, False, work):
         features.report(job, shared, work)

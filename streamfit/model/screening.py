@@ -25,6 +25,7 @@ def screen(
 ) -> tuple[int, bool]:
     """Give the verdict, and whether a burst has begun. The workspace is left fit for learning."""
     settings, state, verdict, is_burst = shared.settings, model.screen, GOOD, False
+    work.suspects.skips_level = False
     state.run.times[model.events % LANES] = work.time
     if state.run.is_followed | state.run.is_label_dead:
         if state.run.is_followed:
@@ -64,6 +65,7 @@ def _judge(model: Model, job: Job, shared: Shared, work: Workspace) -> int:
         found.blamed *= is_bad and found.log_odds <= 0.0
         return BAD_LABEL
     if not is_bad:
+        found.skips_level = found.blamed > 0 and evidence.is_theta_absurd(model, work)
         return GOOD
     features.report(job, shared, work)
     guesswork = found.imputed_variance * (1.0 - model.level.damping.value) ** 2

@@ -87,7 +87,8 @@ def _learn_auto(
     if robust_weight < 1.0:
         # Far from the data, θ's error is mostly its own, and says little of the next.
         relative /= 1.0 + model.sgd.uncertainty * abs(work.distance)
-    level.learn(model, issued, min(relative, 1.0), work)
+    if not work.suspects.skips_level:
+        level.learn(model, issued, min(relative, 1.0), work)
     return robust_weight
 
 

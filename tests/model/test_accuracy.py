@@ -35,6 +35,13 @@ def test_one_wild_rain_reading_costs_the_traffic_model_nothing():
 
 
 @needs_shared
+@pytest.mark.parametrize("name", STREAMS)
+def test_wild_features_here_and_there_leave_the_other_predictions_alone(name):
+    """Metro's rain and snow are 0 for months, and so have slopes but no variance."""
+    assert max(accuracy.cost_after_outliers(*stream(name), seed) for seed in range(10)) < 1.05
+
+
+@needs_shared
 def test_huge_delays_are_real_and_keep_their_linear_prediction():
     assert accuracy.flights_rmse() < 17.5
 

@@ -77,6 +77,9 @@ def is_real(model: Model, features: int, work: Workspace) -> bool:
     is_foretold = gain > CONVINCING and abs(linear) < FORETOLD * abs(imputed)
     is_real = not found.is_stuck and (is_foretold or ((is_excused or is_shown) and not is_wild))
     is_real |= is_news and not is_code and _is_new_ground(model, work)
+    # SGD cannot mend the slope of a feature that has no variance, so it must not meet such a value.
+    is_unlearnable = is_theta_absurd(model, work) and not model.preconditioner.precision[column]
+    is_real &= is_foretold or not is_unlearnable
     for j in range(1, features + 1):
         if found.flags[j] == 1.0:
             state.log_odds[j] = log_odds
@@ -85,6 +88,12 @@ def is_real(model: Model, features: int, work: Workspace) -> bool:
         state.runs[column] += 1.0
         state.errors[column] += imputed * (gain > 0.0 or not labels.is_impossible(model, label))
     return is_real or (not found.is_stuck and _explains_more_than_its_slope(model, column, noise))
+
+
+@step
+def is_theta_absurd(model: Model, work: Workspace) -> bool:
+    beyond_labels = ranges.excess(model, 0, work.suspects.linear_theta)
+    return beyond_labels > WILD_EXCESS + ranges.margin(model)
 
 
 @step

@@ -37,7 +37,13 @@ def may_be_unusual(model: Model, features: int, work: Workspace) -> bool:
     """A quick test that most events fail. No feature's own distance exceeds that of them all."""
     is_outside = work.suspects.is_outside = ranges.is_outside(model, features, work)
     is_watched = (model.screen.repeats.may_be_stuck > 0) | (model.screen.run.length > 0)
-    return is_outside | is_watched | (work.distance > 0.8 * OUTLIER_DISTANCE)
+    theta, labels = work.suspects.linear_theta, model.screen.ranges
+    is_far = (
+        (work.distance > 0.8 * OUTLIER_DISTANCE)
+        | (theta < labels.low[0])
+        | (theta > labels.high[0])
+    )
+    return is_outside | is_watched | is_far
 
 
 @step
@@ -46,10 +52,12 @@ def find(model: Model, job: Job, shared: Shared, is_label_off: bool, work: Works
     features, found = shared.settings.features, work.suspects
     clear(found.flags, features + 1)
     found.log_odds, found.has_conflict, found.excess = math.inf, False, 0.0
-    is_absurd = ranges.excess(model, 0, found.linear) > 1.0 + ranges.margin(model)
+    # Damping may hide an absurd θ·x from this prediction, but not from the next ones.
+    beyond = max(ranges.excess(model, 0, found.linear), ranges.excess(model, 0, found.linear_theta))
+    is_absurd = beyond > 1.0 + ranges.margin(model)
     for j in range(1, features + 1):
         value, excess = work.row[j], ranges.excess(model, j, work.row[j])
-        is_outlier = _alone(model, j, work) > OUTLIER_DISTANCE
+        is_outlier = _alone(model, j, work) > OUTLIER_DISTANCE or has_woken(model, j, work)
         is_far = (excess > 0.0 or is_absurd) if is_outlier else excess > 1.0 + ranges.margin(model)
         is_stuck = repeats.is_stuck(model, j, value) and not _is_filled(j, job, shared)
         is_refuted = excess > 0.0 and model.screen.evidence.log_odds[j] < DOUBTFUL
@@ -81,6 +89,13 @@ def _find_conflict(model: Model, features: int, is_label_off: bool, work: Worksp
         for j in range(1, features + 1):
             work.suspects.flags[j] = 0.5 * (_given_others(model, j, work) > SHARED_BLAME * worst)
         _add(model, farthest, _log_odds(model, excess), False, work)
+
+
+@step
+def has_woken(model: Model, column: int, work: Workspace) -> bool:
+    """Whether a feature has left the one value that it has had of late. Its distance is unknown."""
+    is_constant = model.steps > LANES and not model.preconditioner.precision[column]
+    return is_constant and work.deviation[column] != 0.0
 
 
 @step

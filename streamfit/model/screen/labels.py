@@ -2,6 +2,7 @@
 
 from streamfit.events import LARGEST_VALUE
 from streamfit.model.screen import ranges, repeats
+from streamfit.model.screen.features import has_woken
 from streamfit.model.state import Model
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
@@ -56,7 +57,7 @@ def _is_novel(model: Model, features: int, work: Workspace) -> bool:
     """Whether θ may not know this event's features yet. The leverage leaves out constant ones."""
     is_novel = work.distance > NOVEL_LEVERAGE * (model.size + 5)
     for j in range(1, features + 1):
-        is_novel |= not model.preconditioner.precision[j] and work.deviation[j] != 0.0
+        is_novel |= has_woken(model, j, work)
     return is_novel
 
 

@@ -118,6 +118,8 @@ class Suspects(Struct):
     excess: float
     """The most by which one of them is outside its range."""
     has_conflict: int
+    skips_level: int
+    """Whether the event is learned, though its θ·x would spoil the level's averages."""
     linear: float
     linear_theta: float
     imputed: float
