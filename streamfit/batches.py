@@ -147,7 +147,7 @@ class Decoded:
     rejects: list[Reject]
     skipped: dict[str, int]
     """Messages that are no fault and hold nothing to learn, by outcome: `tombstone`, `delete`."""
-    conventions: dict[str, Any] = field(default_factory=dict)
+    conventions: dict[str, str] = field(default_factory=dict)
     """What the data has settled up to here, such as whether dates put the day first.
 
     JSON values, which are never changed afterwards.

@@ -6,7 +6,6 @@ what comes out.
 
 import logging
 from dataclasses import replace
-from typing import Any
 
 from streamfit.batches import Decoded, Merged, Messages, Payload, Requests, Table
 from streamfit.config.fields import FieldOptions
@@ -44,7 +43,7 @@ class Decoder:
         labels_topic: str | None = None,
         from_file: bool = False,
         schemas: Schemas | None = None,
-        conventions: dict[str, Any] | None = None,
+        conventions: dict[str, str] | None = None,
         window_ms: int = 0,
     ) -> None:
         requests = requests or fields.id is not None

@@ -2,9 +2,10 @@
 
 A model's clock only goes forward, so such a file would leave all its rows in the window. Only a
 file's beginning is judged: late rows further on are ordinary. What has been seen of it is kept with
-the conventions, so that neither the size of batches nor a restart changes the verdict.
+the conventions, which are all text, so that neither batches nor a restart change the verdict.
 """
 
+import json
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class DirectionCheck:
         self._window_ms = window_ms
         self._source: str | None = None
 
-    def review(self, payload: Messages | Table, decoded: Decoded) -> dict[str, Any]:
+    def review(self, payload: Messages | Table, decoded: Decoded) -> dict[str, str]:
         """Give the conventions after a batch, or raise `StreamfitError`."""
         events, conventions = decoded.events, decoded.conventions
         if events.time is None or not len(events) or payload.are_labels:
@@ -38,7 +39,7 @@ class DirectionCheck:
             source, line = payload.source_names[0], int(payload.offsets[decoded.rows[0]])
         else:
             return conventions  # A topic's partitions have no common order.
-        seen = conventions.get(_NAME)
+        seen = json.loads(conventions.get(_NAME, "null"))
         if seen is None or line <= seen["line"] or self._source not in (None, source):
             # Each model has its own clock, so the rows of one key are followed.
             key = None if events.key is None else events.key.names[events.key.codes[0]]
@@ -52,7 +53,7 @@ class DirectionCheck:
                 own &= is_key[events.key.codes]
             if own.any():
                 seen = self._followed(seen, events.time[own], source)
-        return conventions | {_NAME: seen}
+        return conventions | {_NAME: json.dumps(seen)}
 
     def _followed(self, seen: dict[str, Any], times: Ints, source: str) -> dict[str, Any]:
         steps = np.diff(times, prepend=seen["last"])

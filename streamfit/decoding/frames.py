@@ -89,7 +89,7 @@ def _unmasked(values: Any) -> Any:
 class FrameReader:
     """Tables without names have the features, and then the other `names`, as their columns."""
 
-    def __init__(self, fields: FieldOptions, fill: bool, conventions: dict[str, Any]) -> None:
+    def __init__(self, fields: FieldOptions, fill: bool, conventions: dict[str, str]) -> None:
         self.fields, self._fill = fields, fill
         self.values = Values(fields.na)
         self.clock = times.Times(self.values, fields.time_format, conventions)

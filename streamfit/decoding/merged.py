@@ -19,7 +19,7 @@ from streamfit.events import Coded, Events
 class Survey:
     """Says what some rows hold, without counting or rejecting any."""
 
-    def __init__(self, plan: Plan, documents: Documents, conventions: dict[str, Any]) -> None:
+    def __init__(self, plan: Plan, documents: Documents, conventions: dict[str, str]) -> None:
         self.plan, self._documents, self._conventions = plan, documents, conventions
         self._targets = MessageReader(plan.for_target, documents)
 

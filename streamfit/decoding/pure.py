@@ -28,7 +28,7 @@ MOST_REQUESTS = 10_000
 
 def decode(
     reader: MessageReader,
-    conventions: dict[str, Any],
+    conventions: dict[str, str],
     payload: Messages | Table,
     refused: Mapping[int, Fault],
 ) -> tuple[Decoded, Cells]:
@@ -54,7 +54,7 @@ def decode(
 
 
 def read_times(
-    reader: MessageReader, conventions: dict[str, Any], payload: Messages | Table
+    reader: MessageReader, conventions: dict[str, str], payload: Messages | Table
 ) -> tuple[Ints, dict[str, Any]]:
     """Each row's time, or `NO_TIME`, by a reader of `Plan.for_time`; and the conventions after."""
     plan = reader.plan
@@ -72,7 +72,7 @@ def read_times(
     return np.where(times > AMBIGUOUS, times, NO_TIME), clock.conventions
 
 
-def decode_requests(plan: Plan, conventions: dict[str, Any], body: bytes) -> Requests:
+def decode_requests(plan: Plan, conventions: dict[str, str], body: bytes) -> Requests:
     try:
         content = parse_json(body, "the body")
     except Unusable as unusable:
@@ -105,7 +105,7 @@ def decode_requests(plan: Plan, conventions: dict[str, Any], body: bytes) -> Req
 
 
 def _with_optional_fields(
-    plan: Plan, conventions: dict[str, Any], documents: list[envelopes.Document], events: Events
+    plan: Plan, conventions: dict[str, str], documents: list[envelopes.Document], events: Events
 ) -> Events:
     """Add the requests' targets and times. They need neither, so an unusable one is no fault."""
     optional = ("y", plan.for_target, np.nan), ("time", plan.for_time, NO_TIME)
@@ -129,7 +129,7 @@ def _with_optional_fields(
 
 
 def _events(
-    plan: Plan, conventions: dict[str, Any], cells: Cells
+    plan: Plan, conventions: dict[str, str], cells: Cells
 ) -> tuple[Events, Ints, dict[str, Any]]:
     clock = _derive(plan, conventions, cells)
     return *validate(plan, cells, clock), clock.conventions
@@ -146,7 +146,7 @@ def _cells(reader: MessageReader, payload: Messages | Table, refused: Mapping[in
     return cells
 
 
-def _derive(plan: Plan, conventions: dict[str, Any], cells: Cells) -> Times:
+def _derive(plan: Plan, conventions: dict[str, str], cells: Cells) -> Times:
     """Add the derived fields, and give the reader of times that they have used."""
     clock = Times(plan.values, plan.fields.time_format, conventions)
     if plan.formulas:

@@ -61,7 +61,7 @@ class Times:
     """Reads time columns. When the data settles something, `conventions` becomes a new dict."""
 
     def __init__(
-        self, values: Values, time_format: str | None, conventions: dict[str, Any]
+        self, values: Values, time_format: str | None, conventions: dict[str, str]
     ) -> None:
         self._values = values
         self._format = time_format or ""
@@ -161,14 +161,15 @@ class Times:
             is_date = not math.isnan(_from_digits(first := float(finite[0])))
             self.conventions = self.conventions | {"digits": "dates" if is_date else "counts"}
             if _LIKELY_DAYS[0] <= first < _LIKELY_DAYS[1]:
-                self.conventions["may_be_days"] = first
+                self.conventions["may_be_days"] = repr(first)
         return self.conventions.get("digits") == "dates"
 
 
-def doubt_about_unit(time_format: str | None, conventions: dict[str, Any]) -> str | None:
+def doubt_about_unit(time_format: str | None, conventions: dict[str, str]) -> str | None:
     """A warning, if the times that are read as seconds may well be counts of days."""
-    if (first := conventions.get("may_be_days")) is None or time_format:
+    if "may_be_days" not in conventions or time_format:
         return None
+    first = float(conventions["may_be_days"])
     unit = "excel" if first >= _DAYS_TO_1970["excel"] else "days"
     day = _EPOCH + timedelta(days=first - _DAYS_TO_1970[unit])
     return (

@@ -55,3 +55,12 @@ def test_replay_names_the_cause_and_takes_the_sorted_file(tmp_path):
     assert f"{newest} has its" in streamfit("replay", oldest, newest, *options).error
     window = streamfit("replay", oldest, *options).model["window"]
     assert window["coefficients"] == pytest.approx({"a": 3}, rel=1e-3)
+
+
+@pytest.mark.parametrize("start", [START, 45_000])
+def test_what_a_replay_has_seen_of_its_times_is_saved_and_opens_again(tmp_path, start):
+    """Times near 45,000 may be days, which is noted beside their direction."""
+    rows = [{"t": start + i, "a": i % 7, "y": i % 5} for i in range(6)]
+    options = "--time", "t", "--window", "30d", "--state", tmp_path / "state", "--json"
+    assert streamfit("replay", write_lines(tmp_path / "f", rows[:2]), *options).code == 0
+    assert streamfit("replay", write_lines(tmp_path / "f", rows), *options).model["events"] == 6
