@@ -7,6 +7,7 @@ nothing is held yet, so the process can answer meanwhile, and can end without lo
 
 import threading
 from concurrent.futures import Future, wait
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from streamfit.config.fields import FieldOptions
 from streamfit.config.model import ModelOptions
 from streamfit.decoding.decoder import Decoder
 from streamfit.decoding.plan import KEY
-from streamfit.events import Events, Schema
+from streamfit.events import Coded, Events, Schema
 from streamfit.model.models import Models
 from streamfit.native import jit
 from streamfit.runtime.health import Health, StoppedWhileCompilingError
@@ -54,8 +55,8 @@ def _learn(transforms: Transforms) -> None:
     events = Events(
         np.ones((1, 1)), np.ones(1), time=np.ones(1, np.int64), id=np.full(1, "", object)
     )
-    models = Models(ModelOptions(), _SCHEMA)
-    models.learn(events)
+    models = Models(ModelOptions(), replace(_SCHEMA, categoricals=("c",)))
+    models.learn(replace(events, categories=(Coded(np.zeros(1, np.int32), ["level"]),)))
     models.summary(None)
     if transforms.join:
         Join(_SCHEMA).pair(events, transforms.join)
