@@ -147,7 +147,7 @@ def test_a_burst_is_told_as_bad_values_and_after_any_drift(page, key):
     service = FedService(keyed=bool(key)).learn(3000, keys=key and [key])
     burst = Alarm(2900, None, "burst", (Move("y", 87.5, 0.0, "value"),), 2898)
     raise_alarm(service, burst, key)
-    told = "y read 0.0 where about 87.5 was expected, since about"
+    told = "y read 0 where about 87.5 was expected, since about"
     with service.serving() as http:
         page.open(
             http.base_url, f"Bad values in 1 of 1 modela: {told}" if key else f"Bad values: {told}"

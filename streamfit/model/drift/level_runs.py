@@ -42,4 +42,4 @@ def backdate(model: Model, onset: Onset) -> None:
 
 @step
 def restart(model: Model) -> None:
-    clear(model.drift.level_runs.lengths, model.stride)
+    clear(model.drift.level_runs.lengths, model.size)
