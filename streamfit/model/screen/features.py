@@ -14,12 +14,14 @@ from streamfit.model.screen import ranges, repeats
 from streamfit.model.state import Model
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
-from streamfit.native.lanes import LANES, load, store, total
+from streamfit.native.lanes import LANES, any_above, at_least, load, repeat, store, total
 
 CONFLICT = 3.0**2
 """A feature conflicts with the others if, given them, its squared distance is this much larger."""
 DOUBTED_DISTANCE = 2.5**2
 """A smaller squared distance than `OUTLIER_DISTANCE` will do when the label is far off too."""
+WIDE = 16
+"""With more features than this, the distance of them all is large for ordinary events too."""
 EVENTS_PER_COLUMN = 10
 """The correlations of fewer events are too unsure to find a conflict by."""
 SHARED_BLAME = 0.8
@@ -38,12 +40,22 @@ def may_be_unusual(model: Model, features: int, work: Workspace) -> bool:
     is_outside = work.suspects.is_outside = ranges.is_outside(model, features, work)
     is_watched = (model.screen.repeats.may_be_stuck > 0) | (model.screen.run.length > 0)
     theta, labels = work.suspects.linear_theta, model.screen.ranges
-    is_far = (
-        (work.distance > 0.8 * OUTLIER_DISTANCE)
-        | (theta < labels.low[0])
-        | (theta > labels.high[0])
-    )
-    return is_outside | is_watched | is_far
+    is_far = work.distance > 0.8 * OUTLIER_DISTANCE
+    if is_far and features > WIDE:
+        is_far = _may_have_far_feature(model, features, work)
+    return is_outside | is_watched | is_far | (theta < labels.low[0]) | (theta > labels.high[0])
+
+
+@step
+def _may_have_far_feature(model: Model, features: int, work: Workspace) -> bool:
+    """A feature's variance is about as large as its conditional one, or larger."""
+    beyond = repeat(0.0)
+    for j in range(0, features + 1, LANES):
+        precisions, directions = load(model.preconditioner.precision, j), load(work.direction, j)
+        scaled, least = load(work.deviation, j) * precisions, 0.8 * OUTLIER_DISTANCE
+        jointly = directions * directions * load(work.is_field, j) - least * precisions * precisions
+        beyond = at_least(beyond, at_least(jointly, scaled * scaled - least))
+    return any_above(beyond, 0.0)
 
 
 @step

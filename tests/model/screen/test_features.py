@@ -130,3 +130,12 @@ def test_a_model_that_began_at_night_follows_the_dawn(night):
     model = Replay(np.c_[sun, sun / 2 + rng.random(len(sun)) / 10])
     assert abs(model.errors[night + 15 :]).max() < 5
     assert model.bursts == []
+
+
+def test_a_conflict_is_found_among_many_features():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5000, 40))
+    x[:, 1] = x[:, 0] + x[:, 1] / 10
+    model = Replay(np.c_[x, x.sum(1) + rng.normal(size=5000)])
+    assert model.ask(2, -2, *x[0, 2:])[2] == [0, 1]
+    assert model.ask(2, 2, *x[0, 2:])[2] == []
