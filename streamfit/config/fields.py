@@ -45,6 +45,15 @@ class FieldOptions:
     label_time: str | None = option(
         None, metavar="NAME", help="The field with a late label's time, if it is not --time."
     )
+    default_label: float | None = option(
+        None, metavar="Y", help="Learn an event with this label if its own does not come in time."
+    )
+    positive: str | None = option(
+        None, metavar="VALUE", help="With --loss logistic, the label that counts as yes."
+    )
+    rename: tuple[str, ...] = option(
+        (), metavar="OLD=NEW", help="A field has a new name. Keep what it taught, and read either."
+    )
     na: tuple[str, ...] = option((), metavar="VALUE", help="One more spelling of 'missing'.")
 
     def __post_init__(self) -> None:
@@ -70,12 +79,20 @@ class FieldOptions:
                 f"--time-format {self.time_format!r} is not known: "
                 f"use {', '.join(TIME_FORMATS)}, or a pattern such as '%d.%m.%Y %H:%M'"
             )
-        _ = self.timeout_ms
+        _ = self.timeout_ms, self.new_names
 
     @property
     def timeout_ms(self) -> int | None:
         timeout = self.label_timeout
         return None if timeout is None else duration_ms(timeout, "--label-timeout")
+
+    @property
+    def new_names(self) -> dict[str, str]:
+        """The new name of each renamed field, by its old one."""
+        pairs = [text.partition("=")[::2] for text in self.rename]
+        if not all(map(all, pairs)):
+            raise StreamfitError("--rename must be OLD=NEW, as in 'sqft=size'")
+        return dict(pairs)
 
     @property
     def context(self) -> tuple[str, ...]:

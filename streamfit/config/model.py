@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from streamfit.config import count_or_duration, option
+from streamfit.config.terms import TermOptions
 from streamfit.errors import StreamfitError
 
 TIME_BLOCKS = 60
@@ -13,7 +14,7 @@ LONGEST_WINDOW = 10**12
 
 
 @dataclass(frozen=True)
-class ModelOptions:
+class ModelOptions(TermOptions):
     """Model"""
 
     optimizer: Literal["auto", "plain"] = option(
