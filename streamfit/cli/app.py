@@ -7,6 +7,7 @@ import difflib
 import functools
 import gc
 import importlib
+import inspect
 import logging
 import os
 import signal
@@ -29,14 +30,17 @@ from streamfit.runtime.health import StoppedWhileCompilingError
 
 
 class Command(NamedTuple):
+    """`run` is `main` in `commands/run.py`. `state list` is `main_list` in `commands/state.py`."""
+
     help: str
     options: tuple[type, ...]
-    argument: click.Argument | None = None
+    arguments: tuple[click.Argument, ...] = ()
     stops: bool = True
     """Whether a signal asks it to finish cleanly, and does not just end it."""
 
 
 _FILES = click.Argument(["paths"], nargs=-1, required=True, metavar="FILE...")
+_STATE = click.Argument(["path"], metavar="STATE")
 _LEARNING = (
     fields.FieldOptions,
     model.ModelOptions,
@@ -60,31 +64,33 @@ COMMANDS = {
     "replay": Command(
         "Learn from files, recordings or standard input (-).",
         (service.ReplayOptions, files.FileOptions, *_LEARNING),
-        _FILES,
+        (_FILES,),
     ),
     "record": Command(
         "Save a topic to a file, for replay.",
         (*_READING, kafka.RecordOptions),
-        click.Argument(["path"], metavar="FILE"),
+        (click.Argument(["path"], metavar="FILE"),),
     ),
     "produce": Command(
         "Send files or a recording to a topic.",
         (kafka.KafkaOptions, kafka.ProduceOptions, files.FileOptions),
-        _FILES,
+        (_FILES,),
     ),
     "fit": Command(
         "Fit all the rows of some files.",
         (fit.FitOptions, fields.FieldOptions, files.FileOptions, service.PrintOptions),
-        _FILES,
+        (_FILES,),
         stops=False,
     ),
     "inspect": Command(
         "Show the models in a state folder, a saved file, or a group (with --brokers).",
         (service.InspectOptions, kafka.KafkaOptions, service.PrintOptions),
-        click.Argument(["path"], metavar="STATE"),
+        (_STATE,),
         stops=False,
     ),
 }
+_PARENTS = {"state": "List, repair and move saved models."}
+"""The help of each command that has subcommands."""
 
 
 class _Text(click.types.StringParamType):
@@ -128,7 +134,7 @@ def _read_config(context: click.Context, _: click.Parameter, path: str | None) -
         raise StreamfitError(f"--config {path} is not TOML: {error}") from None
     known = {
         spelling.strip("-").replace("_", "-"): option
-        for command in group.commands.values()
+        for command in (*_BUILT.values(), context.command)  # Its own meaning of a name wins.
         for option in command.params
         for spelling in (option.name or "", *option.opts)
         if isinstance(option, click.Option)
@@ -166,7 +172,9 @@ def _run(name: str, **values: Any) -> None:
 
     with _stop_on_signals() if COMMANDS[name].stops else contextlib.nullcontext() as stop:
         offered[threading.Event] = stop
-        entry = importlib.import_module(f"streamfit.cli.commands.{name}").main
+        module, *subcommand = name.split()
+        code = importlib.import_module(f"streamfit.cli.commands.{module}")
+        entry = getattr(code, "_".join(["main", *subcommand]))
         hints = typing.get_type_hints(entry)
         entry(**{key: supply(key, kind) for key, kind in hints.items() if key != "return"})
 
@@ -191,13 +199,18 @@ def _stop_on_signals() -> Iterator[threading.Event]:
 
 
 class _Sectioned(click.Command):
-    """A command whose help has a section for each option class."""
+    """A command whose help lists each option under the class that declares it."""
+
+    kinds: tuple[type, ...] = ()
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {param.name: param.get_help_record(ctx) for param in self.get_params(ctx)}
+        options = (param for param in self.get_params(ctx) if isinstance(param, click.Option))
+        records = {option.name: option.get_help_record(ctx) for option in options}
         sections = [
-            (kind.__doc__, [records.pop(field.name) for field in dataclasses.fields(kind)])
-            for kind in COMMANDS[self.name or ""].options
+            (owner.__doc__, [records.pop(name, None) for name in inspect.get_annotations(owner)])
+            for kind in self.kinds
+            for owner in kind.__mro__
+            if dataclasses.is_dataclass(owner)
         ]
         for title, rows in (*sections, ("General", list(records.values()))):
             with formatter.section((title or "").splitlines()[0]):
@@ -221,13 +234,29 @@ def _build(name: str, command: Command) -> click.Command:
         callback=_read_config,
     )
     options = [_option(field) for kind in command.options for field in dataclasses.fields(kind)]
-    params = [*filter(None, [command.argument]), *options, config]
-    run = functools.partial(_run, name)
-    return _Sectioned(name, params=params, callback=run, help=command.help, short_help=command.help)
+    built = _Sectioned(
+        name.split()[-1],
+        params=[*command.arguments, *options, config],
+        callback=functools.partial(_run, name),
+        help=command.help,
+        short_help=command.help,
+    )
+    built.kinds = command.options
+    return built
 
 
-for _name, _command in COMMANDS.items():
-    group.add_command(_build(_name, _command))
+def _add_commands() -> None:
+    parents = {"": group}
+    for name, command in _BUILT.items():
+        parent = name.rpartition(" ")[0]
+        if parent not in parents:
+            parents[parent] = click.Group(parent, help=_PARENTS[parent])
+            group.add_command(parents[parent])
+        parents[parent].add_command(command)
+
+
+_BUILT = {name: _build(name, command) for name, command in COMMANDS.items()}
+_add_commands()
 
 
 class _Stderr(logging.Handler):

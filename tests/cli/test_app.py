@@ -15,8 +15,14 @@ def file(tmp_path):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command):
-    result = streamfit(command, "--help")
+    result = streamfit(*command.split(), "--help")
     assert result.code == 0 and "--config" in result.stdout
+
+
+def test_an_inherited_option_is_listed_under_the_class_that_declares_it():
+    sections = {part.split(":")[0]: part for part in streamfit("run", "-h").stdout.split("\n\n")}
+    assert "--auto-terms" in sections["Terms"] and "--auto-terms" not in sections["Model"]
+    assert "--refit-every" in sections["Model"]
 
 
 def test_help_imports_nothing_heavy():
