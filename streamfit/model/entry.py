@@ -1,7 +1,7 @@
 """One model as Python holds it, and as it is saved.
 
-Saved, it is a header, its buffer, and then JSON of its levels and alarms. The text comes last so
-that the numbers keep their offsets. In format version 1 it came first.
+Saved, it is a header, its buffer, that of its terms, and then JSON of its levels and alarms. The
+text comes last so that the numbers keep their offsets. In format version 1 it came first.
 """
 
 import json
@@ -19,6 +19,7 @@ from streamfit.model.categories import CategoryLevel
 from streamfit.model.shapes import Dimensions
 from streamfit.model.state import Model
 from streamfit.native.migration import Reader
+from streamfit.native.structs import aligned_copy
 
 VERSION = 2
 _HEADER = struct.Struct("<II")
@@ -28,6 +29,7 @@ _HEADER = struct.Struct("<II")
 class _Text(msgspec.Struct, array_like=True):
     levels: list[CategoryLevel]
     alarms: list[Alarm]
+    terms_bytes: int = 0
 
 
 @dataclass(slots=True)
@@ -35,14 +37,22 @@ class ModelEntry:
     buffer: Floats
     levels: list[CategoryLevel] = field(default_factory=list)
     alarms: list[Alarm] = field(default_factory=list)
+    terms: Floats | None = None
+    """The tables of its effects, if it has any."""
 
     @property
     def model(self) -> Model:
         return Model.from_buffer(self.buffer.data)
 
+    @property
+    def terms_bytes(self) -> int:
+        return 0 if self.terms is None else self.terms.nbytes
+
     def to_bytes(self) -> bytes:
-        text = json.dumps([self.levels, [alarm.as_dict() for alarm in self.alarms]]).encode()
-        return b"".join((_HEADER.pack(VERSION, len(text)), self.buffer.data, text))
+        alarms = [alarm.as_dict() for alarm in self.alarms]
+        text = json.dumps([self.levels, alarms, self.terms_bytes]).encode()
+        terms = b"" if self.terms is None else self.terms.data
+        return b"".join((_HEADER.pack(VERSION, len(text)), self.buffer.data, terms, text))
 
     @classmethod
     def from_bytes(
@@ -59,6 +69,10 @@ class ModelEntry:
         except msgspec.DecodeError:
             # Python's own parser is slower, but takes back all that it wrote, such as NaN.
             read = msgspec.convert(json.loads(bytes(text)), _Text)
+        if not 0 <= read.terms_bytes <= len(numbers):
+            raise ValueError("its terms are cut off")
+        numbers, saved_terms = np.split(numbers, [len(numbers) - read.terms_bytes])
+        terms = aligned_copy(saved_terms.view(np.float64)) if read.terms_bytes else None
         reader, levels = readers[version], read.levels
         size = int(reader.scalars["size"](numbers).item())
         blocks = int(reader.scalars["window.room"](numbers).item())
@@ -68,4 +82,4 @@ class ModelEntry:
         buffer = reader.read(numbers, Dimensions(size, blocks))
         if not buffers.is_sound(buffer.view(np.int64)):
             raise ValueError("a count is out of range")
-        return cls(buffer, levels, read.alarms)
+        return cls(buffer, levels, read.alarms, terms)

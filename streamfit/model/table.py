@@ -4,6 +4,7 @@ Each model is counted at the size that it will have with a full window, so the l
 long the models go on learning. It only ever refuses growth: it never drops a trained model.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
-from streamfit.events import Ints, Schema
+from streamfit.events import Floats, Ints, Schema
 from streamfit.model import buffers
 from streamfit.model.context import KernelContext
 from streamfit.model.entry import ModelEntry
@@ -24,6 +25,7 @@ from streamfit.native.structs import address
 
 Key = str | None
 MEGABYTE = 10**6
+_COLUMNS = 5
 
 
 class ModelTable:
@@ -38,7 +40,7 @@ class ModelTable:
         """In order of index."""
         self._entries: list[ModelEntry] = []
         self._deleted: dict[Key, None] = {}
-        self._set_columns(np.zeros((3, 0), np.int64))
+        self._set_columns(np.zeros((_COLUMNS, 0), np.int64))
         self._next_serial = self._reserved = 0
         self._smallest, self._most_blocks = 1 + len(schema.features), options.window_blocks
         if (needed := self._full_bytes(0)) > options.max_memory * MEGABYTE:
@@ -78,7 +80,7 @@ class ModelTable:
         for key in keys:
             if (index := self._indices.pop(key, None)) is not None:
                 kept[index], self._deleted[key] = False, None
-                self._reserved -= self._full_bytes(len(self._entries[index].levels))
+                self._reserved -= int(self._sizes[index])
         if not kept.all():
             self._entries = list(itertools.compress(self._entries, kept))
             self._indices = {key: index for index, key in enumerate(self._indices)}
@@ -90,6 +92,15 @@ class ModelTable:
         self._changed[:] = False
         deleted, self._deleted = self._deleted, {}
         return list(deleted | dict.fromkeys(keys[index] for index in changed))
+
+    def may_grow(self, more_bytes: int) -> bool:
+        """Whether the limit on memory leaves room for this much more."""
+        return self._has_room(0, more_bytes)
+
+    def set_terms(self, key: Key, terms: Floats | None) -> None:
+        """Give a model another buffer of terms. The limit on memory counts it, and is not asked."""
+        index = self._put(key, dataclasses.replace(self._entries[self._indices[key]], terms=terms))
+        self._changed[index] = True
 
     def _has_room(self, more_models: int, more_bytes: int) -> bool:
         sharing = {self, *self.neighbours}
@@ -105,20 +116,22 @@ class ModelTable:
         """Add a key's model, or replace it, and give its index."""
         index, levels = self._indices.setdefault(key, len(self._entries)), len(entry.levels)
         if index == len(self._addresses):
-            self._set_columns(np.hstack([self._columns, np.zeros((3, index + 16), np.int64)]))
+            self._set_columns(np.pad(self._columns, [(0, 0), (0, index + 16)]))
         if index == len(self._entries):
             self._entries.append(entry)
             self._serials[index], self._next_serial = self._next_serial, self._next_serial + 1
         else:
-            self._reserved -= self._full_bytes(len(self._entries[index].levels))
             self._entries[index] = entry
-        self._reserved += self._full_bytes(levels)
+        size = self._full_bytes(levels) + entry.terms_bytes
+        self._reserved += size - int(self._sizes[index])
+        self._sizes[index] = size
         self.context.make_room(self._smallest + levels)
         self._addresses[index] = address(entry.buffer)
+        self._term_addresses[index] = 0 if entry.terms is None else address(entry.terms)
         release_free_memory()
         return index
 
     def _set_columns(self, columns: Ints) -> None:
         self._columns = columns
-        self._addresses, self._changed, self._serials = columns
+        self._addresses, self._term_addresses, self._changed, self._serials, self._sizes = columns
         self.context.shared.point("addresses", self._addresses).point("changed", self._changed)
