@@ -1,10 +1,14 @@
 """Whether the loop is alive, and what it is waiting for."""
 
+import math
 import time
 from dataclasses import dataclass, field
+from typing import Literal
 
 STALL_SECONDS = 120
 UNREADY_SECONDS = 5
+_PAGE_SECONDS = 5
+"""A dashboard asks every two seconds, so one that has not for this long is closed."""
 
 
 class StoppedWhileCompilingError(Exception):
@@ -19,6 +23,23 @@ class Health:
     is_looping: bool = False
     problem: str | None = None
     heartbeat: float = field(default_factory=time.monotonic)
+    ending: Literal["finished", "stopped"] | None = None
+    """Once the loop has ended: whether its input did, or a signal came first."""
+    _pages: dict[str, float] = field(default_factory=dict)
+    """When each open dashboard that has not heard of the ending last asked."""
+
+    def note_page(self, page: str) -> None:
+        """A dashboard is being answered. It names itself at random."""
+        now = time.monotonic()
+        others = {name: at for name, at in self._pages.items() if now - at < _PAGE_SECONDS}
+        others.pop(page, None)
+        self._pages = others if self.ending else others | {page: now}
+
+    def end(self, stopped: bool) -> None:
+        """Let open dashboards ask once more, or they would take the end for a failure."""
+        self.ending = "stopped" if stopped else "finished"
+        while time.monotonic() < max(self._pages.values(), default=-math.inf) + _PAGE_SECONDS:
+            time.sleep(0.02)
 
     def beat(self, problem: str | None = None) -> None:
         """A sign of life. Whichever thread waits for a `problem` to pass gives one now and then."""

@@ -12,12 +12,16 @@ import itertools
 import time
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from streamfit.batches import Decoded, Reject
 from streamfit.events import NO_TIME, Coded, Events, Floats, Ints
 from streamfit.model.models import Models, Outcome
+from streamfit.runtime.intake import Intake
+from streamfit.state.state import State
 
 FIGURES = (
     "events",
@@ -91,6 +95,7 @@ class History:
     def __init__(self, sampling: Sampling) -> None:
         self.sampling, self._along_events = sampling, sampling.along_events
         self._model_sets: weakref.WeakKeyDictionary[Models, int] = weakref.WeakKeyDictionary()
+        self.intake = Intake()
         self._numbers = itertools.count()
         self._frames: list[_Frame] = []
         self._pieces: deque[_Piece] = deque()
@@ -101,6 +106,18 @@ class History:
         self._time = np.nan if sampling.along_events else time.time() * 1000
         self._last_event = time.monotonic()
         self._marks = deque([(self._last_event, 0)], maxlen=20 * _RATE_SECONDS)
+
+    def piece_size(self, state: State, events: Events, start: int) -> int:
+        """How many of these events may be learned before a chart needs another point."""
+        return self.sampling.interval(self._seen, len(state.models or ()))
+
+    def note_batch(self, state: State, decoded: Decoded, rejects: Sequence[Reject]) -> None:
+        """A batch has been dealt with. `rejects` has those for which there was no room too."""
+        self.intake.note(decoded, rejects)
+
+    def note_learned(self, state: State, events: Events, outcome: Outcome) -> None:
+        assert state.models is not None
+        self.observe(state.models, events, outcome)
 
     def observe(self, models: Models, events: Events, outcome: Outcome) -> None:
         """Take note of events that `models` has just learned."""

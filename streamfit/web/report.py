@@ -1,7 +1,9 @@
 """The dashboard as one file that needs no server, after `replay` or `fit`."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,13 @@ MAX_CHARTS = 250
 """Coefficients whose past a report carries, over all of its models."""
 
 _PASSES = 400
+
+
+def check_writable(path: str | Path) -> None:
+    """Fail before the work that a report is to tell of, and leave any report there alone."""
+    file = Path(path)
+    with _explained(path), file.open("ab") if file.exists() else TemporaryFile(dir=file.parent):
+        pass
 
 
 def write_replay_report(path: str | Path, service: Service) -> None:
@@ -103,7 +112,15 @@ def _thinned(count: int) -> list[int]:
 
 
 def _write(path: str | Path, title: str, report: views.Json) -> None:
-    try:
+    with _explained(path):
         Path(path).write_bytes(page.render(report | {"title": views.readable(title)}).encode())
+
+
+@contextlib.contextmanager
+def _explained(path: str | Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise StreamfitError(f"cannot write the report {path}: {error.strerror}") from None
+        raise StreamfitError(
+            f"cannot write the report {path} ({error.strerror}): name another file with --report"
+        ) from None

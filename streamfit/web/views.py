@@ -5,8 +5,9 @@ Call these under the tasks' lock. NaN may stand for an undefined number: it is s
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 
 from streamfit.events import Floats
@@ -19,6 +20,18 @@ Json = dict[str, Any]
 
 TABLE_PAGE = 8
 COEFFICIENT_PAGE = 12
+
+
+class ViewQuery(msgspec.Struct, forbid_unknown_fields=True):
+    key: str | None = None
+    search: str = ""
+    offset: Annotated[int, msgspec.Meta(ge=0)] = 0
+    show: Annotated[str, msgspec.Meta(pattern=r"\A(\d{1,6},?){0,30}\Z")] = ""
+
+
+def view(service: Service, query: ViewQuery) -> Json:
+    shown = [int(index) for index in query.show.split(",") if index]
+    return live(service, query.key, shown, query.search, query.offset)
 
 
 def live(service: Service, key: str | None, shown: list[int], search: str, offset: int) -> Json:
