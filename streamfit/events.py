@@ -53,6 +53,8 @@ class Schema:
 
     features: tuple[str, ...]
     categoricals: tuple[str, ...] = ()
+    past_only: tuple[str, ...] = ()
+    """The last of `features`, which only a lag names. Models see their past alone."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,9 @@ class FieldOptions:
     categorical: tuple[str, ...] = option(
         (), flags=("-c",), metavar="NAME", help="A feature with a coefficient for each level."
     )
+    each: str | None = option(
+        None, metavar="PATH", help="Where a message has a list of events: '.' if it is one."
+    )
     derive: tuple[str, ...] = option(
         (), metavar="NAME=SQL", help="A computed field, such as 'log_size=ln(size)'."
     )
