@@ -8,15 +8,37 @@ from streamfit.errors import StreamfitError
 
 
 @dataclass(frozen=True)
-class StateOptions:
+class SnapshotOptions:
+    """Snapshots"""
+
+    snapshot_mb: float = option(
+        2000.0, metavar="MB", help="The cap on the earlier states that are kept. 0 keeps none."
+    )
+
+    def __post_init__(self) -> None:
+        if not self.snapshot_mb >= 0:
+            raise StreamfitError("--snapshot-mb must be 0 or more")
+
+    @property
+    def budget(self) -> float:
+        return self.snapshot_mb * 1e6
+
+
+@dataclass(frozen=True)
+class StateOptions(SnapshotOptions):
     """State"""
 
     state: str | None = option(
         None, metavar="DIR", help="Where checkpoints live. run defaults to ./streamfit-state."
     )
     checkpoint_every: float = option(5.0, metavar="SECONDS", help="Time between checkpoints.")
+    migrate: bool = option(False, help="Go on from a state that was made with other options.")
+    replay_dead_letters: bool = option(
+        False, help="First learn those dead letters that are now valid, each once."
+    )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 <= self.checkpoint_every < math.inf:
             raise StreamfitError("--checkpoint-every must be a number of seconds, 0 or more")
 

@@ -37,7 +37,8 @@ class Guard:
         if self._token and not hmac.compare_digest(_offered_token(headers), self._token.encode()):
             error = "send 'Authorization: Bearer TOKEN', or in a browser give it as the password"
             response = JSONResponse({"error": error}, 401)
-            for scheme in ("Bearer", "Basic"):
+            # A script's request must not open the browser's password dialog.
+            for scheme in ("Bearer",) if "x-requested-with" in headers else ("Bearer", "Basic"):
                 response.headers.append("WWW-Authenticate", f'{scheme} realm="streamfit"')
             return response
         return None

@@ -48,13 +48,6 @@ class ModelsQuery(msgspec.Struct, forbid_unknown_fields=True):
     limit: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 100
 
 
-class ViewQuery(msgspec.Struct, forbid_unknown_fields=True):
-    key: str | None = None
-    search: str = ""
-    offset: Annotated[int, msgspec.Meta(ge=0)] = 0
-    show: Annotated[str, msgspec.Meta(pattern=r"\A(\d{1,6},?){0,30}\Z")] = ""
-
-
 def application(service: Service, options: WebOptions, token: str | None) -> Starlette:
     routes = _Routes(service, options)
     own_host = None if options.allow_remote else options.address()[0].lower()
@@ -116,10 +109,9 @@ class _Routes:
         return _json(summary | {"total": len(rows), "offset": query.offset, "limit": query.limit})
 
     def view(self, request: Request) -> Response:
-        query = _query(request, ViewQuery)
-        shown = [int(index) for index in query.show.split(",") if index]
+        query = _query(request, views.ViewQuery)
         with self._service.tasks.lock:
-            view = views.live(self._service, query.key, shown, query.search, query.offset)
+            view = views.view(self._service, query)
         return _json(view)
 
     async def predict(self, request: Request) -> Response:

@@ -1,0 +1,127 @@
+"""What people have done to a state, as its metadata keeps it. Times are milliseconds since 1970."""
+
+from collections.abc import Container, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from streamfit.model.table import Key
+
+MOST_ACTIONS = 100
+MOST_REWINDS = 100
+
+
+def spelled_time(time: int) -> str:
+    """In ISO 8601 to the millisecond, so that it names one snapshot when it is read back."""
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class Snapshot(msgspec.Struct, frozen=True, array_like=True):
+    """An earlier state that is kept."""
+
+    time: int
+    """When the state came to be. It held until the next change."""
+    before: str
+    """What it was kept for, such as `run`, `migration` or `drop`. Empty if only for its time."""
+    events: int | None
+    """How many had been learned; None if that cannot be read."""
+    size: int
+    pages: int = 0
+    """Its records, if it is in a topic."""
+
+    def as_dict(self) -> dict[str, Any]:
+        time, before = spelled_time(self.time), self.before or None
+        return {"time": time, "before": before, "events": self.events, "bytes": self.size}
+
+
+class ActionRecord(msgspec.Struct, omit_defaults=True):
+    time: int
+    action: str
+    by: str
+    key: Key = None
+    """None stands for all models."""
+    to: int | None = None
+    """The snapshot that a rollback went back to."""
+    rewind: bool = False
+    undo: int | None = None
+    """The snapshot of the state just before."""
+    letters: int | None = None
+    """How many dead letters a replay took in."""
+
+    def as_dict(self) -> dict[str, Any]:
+        fields = msgspec.structs.asdict(self)
+        times = {name: fields[name] for name in ("time", "to", "undo") if fields[name] is not None}
+        return fields | {name: spelled_time(time) for name, time in times.items()}
+
+
+class Paused(msgspec.Struct, omit_defaults=True):
+    """The keys whose models learn nothing: a few, or all but a few."""
+
+    all: bool = False
+    exceptions: set[Key] = set()
+
+    def __bool__(self) -> bool:
+        return self.all or bool(self.exceptions)
+
+    def __contains__(self, key: object) -> bool:
+        return self.all != (key in self.exceptions)
+
+    def put(self, key: Key, is_paused: bool) -> None:
+        """For one key or, with None, for all."""
+        if key is None:
+            self.all = is_paused
+            self.exceptions.clear()
+        elif is_paused == self.all:
+            self.exceptions.discard(key)
+        else:
+            self.exceptions.add(key)
+
+
+class Rewind(msgspec.Struct, array_like=True):
+    """Reading began again at some offsets, so older dead letters from there on no longer count."""
+
+    time: int
+    offsets: dict[str, dict[int, int]]
+
+
+class Repairs(msgspec.Struct, omit_defaults=True):
+    replayed: dict[str, str] = {}
+    """The dead letters that have been learned: packed offsets, by where they came from."""
+    rewinds: list[Rewind] = []
+    actions: list[ActionRecord] = []
+    """The latest, oldest first."""
+    paused: Paused = msgspec.field(default_factory=Paused)
+    replay_asked_by: str | None = None
+    """Set until the dead letters have been replayed."""
+    snapshots: list[Snapshot] = []
+    """In a group, those of this partition, oldest first."""
+
+    def note(self, record: ActionRecord) -> None:
+        self.actions = [*self.actions, record][-MOST_ACTIONS:]
+
+    def actions_on(self, key: Key) -> list[ActionRecord]:
+        return [record for record in self.actions if record.key in (None, key)]
+
+    def about(self, key: Key) -> dict[str, Any]:
+        """What a model's summary gains, if anything was done to it."""
+        actions = [record.as_dict() for record in self.actions_on(key)]
+        is_paused = key in self.paused
+        return {"paused": is_paused, "actions": actions} if actions or is_paused else {}
+
+    @classmethod
+    def merged(cls, parts: Sequence["Repairs"], keys: Container[Key]) -> "Repairs":
+        """For a state that takes over these keys from some others."""
+        merged = cls(paused=Paused(all(part.paused.all for part in parts)))
+        records = {}
+        for part in parts:
+            for key in part.paused.exceptions:
+                if key in keys:
+                    merged.paused.put(key, key in part.paused)
+            own = (record for record in part.actions if record.key is None or record.key in keys)
+            records |= {(record.time, record.action, record.key or ""): record for record in own}
+            merged.replayed |= part.replayed
+            merged.rewinds += part.rewinds
+        merged.actions = [records[name] for name in sorted(records)][-MOST_ACTIONS:]
+        return merged
