@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from streamfit.config import count_or_duration, option
+from streamfit.config import count_or_duration, duration_ms, option
 from streamfit.config.terms import TermOptions
 from streamfit.errors import StreamfitError
 
+LOSSES = ("squared", "huber", "logistic", "poisson")
 TIME_BLOCKS = 60
 """A window of time is cut into this many slices."""
 LONGEST_WINDOW = 10**12
@@ -22,11 +23,18 @@ class ModelOptions(TermOptions):
     )
     learning_rate: float | None = option(None, metavar="A", help="The step of the plain rule.")
     window: int | str = option(
-        5000, metavar="N", help="The sliding window, in events or as a duration such as 6h."
+        5000,
+        metavar="N",
+        help="The window of the second, least-squares fit, in events or as a duration such as 6h. "
+        "It does not affect predictions.",
     )
     refit_every: int = option(100, metavar="N", help="Events between refits of the window.")
     l2: float = option(0.0, help="Ridge penalty: the cost gains l2/2 times each squared slope.")
-    loss: Literal["squared", "huber"] = option("squared", help="huber limits the pull of outliers.")
+    loss: Literal["squared", "huber", "logistic", "poisson"] = option(
+        "squared",
+        help="huber limits the pull of outliers; logistic is for yes/no targets, and poisson for "
+        "counts.",
+    )
     intercept: bool = option(True, help="Fit an intercept.")
     fill: str | None = option(
         None, metavar="mean|NUMBER", help="Fill missing features, in place of rejecting the event."
@@ -41,10 +49,16 @@ class ModelOptions(TermOptions):
     max_memory: int = option(
         2000, metavar="MB", help="Memory for models, counted with full windows."
     )
+    expire_after: str | None = option(
+        None,
+        metavar="DURATION",
+        help="Drop keys and levels that are idle this long, in event time.",
+    )
 
     def __post_init__(self) -> None:
+        _ = self.expiry_ms
         _check(self.optimizer in ("auto", "plain"), "--optimizer must be auto or plain")
-        _check(self.loss in ("squared", "huber"), "--loss must be squared or huber")
+        _check(self.loss in LOSSES, "--loss must be squared, huber, logistic or poisson")
         _check(isinstance(self.intercept, bool), "intercept must be True or False")
         if self.optimizer == "plain":
             cure = "--optimizer plain needs a --learning-rate above 0, such as 0.01"
@@ -72,6 +86,11 @@ class ModelOptions(TermOptions):
     def window_ms(self) -> int:
         """The window's duration, or 0 for a window of events."""
         return count_or_duration(self.window, "--window")[1]
+
+    @property
+    def expiry_ms(self) -> int:
+        """How long a key or a level may be idle, or 0 for ever."""
+        return 0 if self.expire_after is None else duration_ms(self.expire_after, "--expire-after")
 
     @property
     def window_blocks(self) -> int:

@@ -77,7 +77,12 @@ def _ratio(model: Model, prediction: float, work: Workspace) -> float:
         distances = lanes.at_most(lanes.at_least(scaled, 0.0 - scaled), repeat(FARTHEST))
         store(work.distances, j, distances)
         sums += deviations * load(state.slopes, j) + distances * load(state.bends, j)
-    standard = (prediction - scaling.centre[0]) * scaling.label_precision
+    standard, labels = (
+        (prediction - scaling.centre[0]) * scaling.label_precision,
+        model.score.labels,
+    )
+    if labels.mass:
+        standard = (prediction - labels.mean) / math.sqrt(labels.variance)
     work.standard_prediction = standard = max(-FARTHEST, min(standard, FARTHEST))
     log_ratio = total(sums) + state.prediction_slope * standard
     root = 1.0 + max(-LARGEST_LOG_RATIO, min(log_ratio, LARGEST_LOG_RATIO)) / 8

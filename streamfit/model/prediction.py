@@ -2,7 +2,7 @@
 
 import math
 
-from streamfit.model import interval, level, sgd
+from streamfit.model import interval, level, score, sgd
 from streamfit.model.inputs import Job, Shared
 from streamfit.model.preconditioner import precondition
 from streamfit.model.screen import evidence, features, ranges
@@ -24,7 +24,7 @@ def predict(
 ) -> None:
     """Predict `work.row`, and leave its unusual features in `work.suspects`."""
     count = shared.settings.features
-    record.mean_label, record.last_label = model.fit.mean_label, model.score.last_label
+    score.predict_baselines(model, record)
     record.model_events, work.suspects.blamed = model.events, 0
     sgd.deviate(model, work)
     _from_deviation(model, record, work)
@@ -35,6 +35,16 @@ def predict(
         _choose(model, record, count, work)
     if work.has_unseen:
         interval.widen(record, interval.STANDARD_DEVIATIONS * math.sqrt(work.unseen_variance))
+
+
+@step
+def write(job: Job, issued: PredictionRecord, work: Workspace) -> None:
+    """Give the job the prediction that was issued for its next event."""
+    i = job.next
+    job.values[i], job.model_events[i] = issued.value, int(issued.model_events)
+    job.lowers[i] = issued.value - issued.half_width
+    job.uppers[i] = issued.value + issued.half_width
+    job.surprises[i] = interval.surprise(job.y[i], issued)
 
 
 @step
@@ -51,7 +61,7 @@ def evaluate(
 @inlined_step
 def _from_deviation(model: Model, record: PredictionRecord, work: Workspace) -> None:
     work.distance = precondition(model, work)
-    record.lanes = sgd.predict(model, work)
+    record.lanes = sgd.predict(model, work) + work.effects
     record.without_level = total(record.lanes * model.sgd.shares)
     level.predict(model, record)
     interval.predict(model, record, work)

@@ -29,6 +29,12 @@ class Figures(Struct):
     cost_without_level: float
     mean_baseline_cost: float
     last_label_baseline_cost: float
+    lifetime_mean_baseline_cost: float
+    lifetime_last_label_baseline_cost: float
+    rmse: float
+    mae: float
+    coverage: float
+    """These three are over the model's life. The last leaves out events without an interval."""
     window_cost: float
     sgd_window_cost: float
     gap: float
@@ -47,12 +53,19 @@ def figures(addresses: Ints, rows: NDArray[Any]) -> None:
         model, row = as_model(addresses[i]), rows[i]
         recent = score.running(model.score)
         recent, lifetime = recent / (2.0 * recent[score.MASS]), model.score.lifetime
+        lifetime = lifetime / (2.0 * lifetime[score.MASS])
         row.events, row.alarm_count = model.events, model.alarm_count
         row.running_cost = recent[score.PREDICTION]
-        row.mean_cost = lifetime[score.PREDICTION] / (2.0 * lifetime[score.MASS])
+        row.mean_cost = lifetime[score.PREDICTION]
         row.cost_without_level = recent[score.WITHOUT_LEVEL]
         row.mean_baseline_cost = recent[score.MEAN_LABEL]
         row.last_label_baseline_cost = recent[score.LAST_LABEL]
+        row.lifetime_mean_baseline_cost = lifetime[score.MEAN_LABEL]
+        row.lifetime_last_label_baseline_cost = lifetime[score.LAST_LABEL]
+        totals = model.score.totals
+        row.rmse = math.sqrt(totals[score.SQUARED] / totals[score.MASS])
+        row.mae = totals[score.ABSOLUTE] / totals[score.MASS]
+        row.coverage = totals[score.COVERED] / totals[score.WITH_INTERVAL]
         row.window_cost, row.sgd_window_cost = model.fit.cost, model.fit.sgd_cost
         row.gap = model.fit.gap
         row.level, row.damping, row.anchor = level.shown(model)

@@ -119,8 +119,22 @@ class Level(Struct):
 
 
 @struct
+class Labels(Struct):
+    """Moving averages of the labels. They are kept only if the window holds something else."""
+
+    mass: float
+    mean: float
+    variance: float
+    covariance: float
+    """Of each label with the one before it."""
+
+
+@struct
 class Score(Struct):
     last_label: float
+    labels: Labels
+    totals: Lanes
+    """Lifetime sums in the target's units, whatever the loss."""
     lifetime: Lanes
     bucket: Lanes
     buckets: Annotated[Doubles, (COST_BUCKETS, LANES)]
@@ -237,6 +251,7 @@ class PredictionRecord(Struct):
     lanes: Lanes
     averages: Lanes
     without_level: float
+    """θ·x + effects, as `lanes` has it for each step size."""
     level: float
     value: float
     half_width: float

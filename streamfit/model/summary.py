@@ -88,9 +88,16 @@ def describe(context: KernelContext, entry: ModelEntry, names: list[str], final:
             "running": number(own.running_cost),
             "mean": number(own.mean_cost),
             "without_level": number(own.cost_without_level),
+            "rmse": number(own.rmse),
+            "mae": number(own.mae),
+            "coverage": number(own.coverage),
             "baselines": {
                 "mean": number(own.mean_baseline_cost),
                 "last_label": number(own.last_label_baseline_cost),
+            },
+            "lifetime_baselines": {
+                "mean": number(own.lifetime_mean_baseline_cost),
+                "last_label": number(own.lifetime_last_label_baseline_cost),
             },
         },
         "gap": number(context.work.fit.gap if final else own.gap),

@@ -28,7 +28,8 @@ def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work
     if settings.block_ms:
         window.advance_to(model, job.times[job.next], settings, work)
     model.events += 1
-    score.record(model, work.row[0], weight, issued)
+    work.label, work.is_learned = work.row[0], False
+    score.record(model, weight, issued, work)
     if not issued.model_events:
         issued = work.record  # An untrained model's error says nothing of later ones.
 
@@ -43,6 +44,7 @@ def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work
         model.largest_label = max(model.largest_label, abs(work.row[0]))
         if not abs(work.record.value) <= DIVERGENCE * model.largest_label:
             return DIVERGED
+        _note_residuals(weight, work)
         sgd.plain_step(model, weight, settings, work)
     elif weight > 0.0 and verdict <= IMPUTED:
         robust_weight = _learn_auto(model, issued, weight, settings, work)
@@ -51,6 +53,7 @@ def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work
     robust_weight = robust_weight if verdict == GOOD else 0.0
     if settings.fill_with_mean and weight > 0.0:
         inputs.track_means(model, job, shared, robust_weight)
+    work.row[0] -= work.effects
     pending.append(model, weight, robust_weight, work)
     if model.steps > model.preconditioner.next_refresh:
         preconditioner.refresh(model, settings, work)
@@ -75,6 +78,7 @@ def _learn_auto(
         model.mean_weight += (weight - model.mean_weight) / min(model.steps, WEIGHT_MEMORY)
         relative = weight / model.mean_weight
     robust_weight = preconditioner.robust_weight(model, work)
+    _note_residuals(relative * robust_weight, work)
     sgd.auto_step(model, relative, settings, work)
     if model.steps == 1:
         return robust_weight
@@ -90,6 +94,13 @@ def _learn_auto(
     if not work.suspects.skips_level:
         level.learn(model, issued, min(relative, 1.0), work)
     return robust_weight
+
+
+@step
+def _note_residuals(weight: float, work: Workspace) -> None:
+    work.is_learned, work.working_weight = weight > 0.0, weight
+    work.residual = work.label - work.record.without_level
+    work.residual_with_level = work.label - work.record.value
 
 
 @step

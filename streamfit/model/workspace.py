@@ -19,6 +19,17 @@ class Workspace(Struct):
     """1 for the target and each feature, and 0 beyond. This never changes either."""
     time: float
     """The event's time in milliseconds since 1970, or NaN."""
+    effects: float
+    """The sum of the event's effects, on the link's scale. It is set before the prediction."""
+    label: float
+    """The event's own label. While it is learned, `row` has what is left for θ to explain."""
+    is_learned: int
+    """Whether SGD took a step on the event. Only then are the next three set."""
+    residual: float
+    residual_with_level: float
+    """The working residuals of θ·x + effects, and of the whole prediction."""
+    working_weight: float
+    """Their weight: the relative weight, times the robust one and the loss's curvature."""
     distance: float
     """The event's squared Mahalanobis distance from the centre."""
     suspects: Suspects

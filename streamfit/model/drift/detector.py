@@ -66,7 +66,7 @@ def detect(model: Model, weight: float, settings: Settings, work: Workspace) -> 
 @step
 def note_withheld(model: Model, settings: Settings, work: Workspace) -> None:
     """An event whose label the screen withholds is no evidence, but it may date a change."""
-    level_runs.add_event(model, work.row[0] - work.record.value, settings, work)
+    level_runs.add_event(model, work.label - work.record.value, settings, work)
 
 
 @step

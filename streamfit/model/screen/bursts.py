@@ -17,6 +17,7 @@ def read(entry: ModelEntry, context: KernelContext, target: str, time: int | Non
     model, names, blamed = entry.model, [target, *context.features], context.work.suspects.blamed
     arrays = map(context.scratch, ("suspects.flags", "suspects.expected", "row"))
     flags, expected, row = map(np.nan_to_num, arrays)
+    row[0] = context.work.label
     others = [j for j in range(len(names)) if blamed and j != blamed and flags[j] == 1.0]
     measure: Measure = "stuck" if context.work.suspects.is_stuck else "value"
     moved = (
