@@ -143,9 +143,11 @@ class Models(ModelTable):
     def coefficient_names(self, key: Key) -> list[str]:
         return [INTERCEPT, *self.schema.features, *(level.label for level in self.levels(key))]
 
-    def overview(self) -> np.recarray[Any, Any]:
-        """A column for each of the `queries.Figures`, with a row for each model."""
-        return summary.figures(self._addresses[: len(self)]).view(np.recarray)
+    def overview(self, indices: Ints | None = None) -> np.recarray[Any, Any]:
+        """A column for each of the `queries.Figures`, with a row for these models, or for all."""
+        addresses = self._addresses[: len(self)]
+        chosen = addresses if indices is None else addresses[indices]
+        return summary.figures(chosen).view(np.recarray)
 
     def thetas(self, indices: Sequence[int] | Ints) -> Floats:
         """Shape (models, 3, widest): SGD's θ, and the last refit's θ and standard errors."""
