@@ -93,6 +93,9 @@ class Predictions(Columns):
     NaN without a label or an interval."""
     unusual: Bools
     """Which fields were far out. Shape (events, 1 + features): the target comes first."""
+    baselines: Floats | None = None
+    """What each of `BASELINES` predicted, in a column of its own, if the models report that."""
 
 
 NO_MODEL = -1
+BASELINES = ("mean", "last_label")

@@ -69,6 +69,8 @@ class Job(Struct):
     model_events: Integers
     surprises: Doubles
     unusual: Flags
+    has_baselines: FixedInt
+    baselines: Doubles
 
 
 as_shared = viewer(Shared)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamfit.events import NO_TIME, Coded, Events, Floats, Ints, Predictions
+from streamfit.events import BASELINES, NO_TIME, Coded, Events, Floats, Ints, Predictions
 from streamfit.model.categories import level_id
 from streamfit.model.context import KernelContext
 from streamfit.model.inputs import UNKNOWN, Job
@@ -17,12 +17,14 @@ from streamfit.model.state import RECORD_SIZE
 class KernelCall:
     """Owns a `Job` and the arrays that it points to. `indices` are those of the keys' models."""
 
-    def __init__(self, events: Events, context: KernelContext, indices: Mapping[Any, int]) -> None:
+    def __init__(
+        self, events: Events, context: KernelContext, indices: Mapping[Any, int], baselines: bool
+    ) -> None:
         count, order = len(events), context.category_order
         if events.x.shape != (count, len(context.features)) or len(events.categories) != len(order):
             raise ValueError("the events do not have the columns of the schema")
         self.job = Job(count=count, weighted=events.weight is not None)
-        self.job.timed = events.time is not None
+        self.job.timed, self.job.has_baselines = events.time is not None, baselines
         self.address = ctypes.addressof(self.job)
         self._arrays: list[NDArray[Any]] = []
         x = np.require(events.x, np.float64, "A")
@@ -57,6 +59,7 @@ class KernelCall:
             self._attach("model_events", np.empty(count, np.int64)),
             self._attach("surprises", np.empty(count)),
             self._attach("unusual", np.zeros((count, 1 + x.shape[1]), bool)),
+            self._attach("baselines", np.empty((count, len(BASELINES)))) if baselines else None,
         )
 
     def use_records(self, records: Floats, slots: Ints) -> None:

@@ -36,6 +36,9 @@ class Outcome:
 class Models(ModelTable):
     """Not safe to use from two threads at once, even to read: they share scratch space."""
 
+    reports_baselines = False
+    """Whether predictions come with those of the baselines."""
+
     def learn(
         self, events: Events, records: Floats | None = None, slots: Ints | None = None
     ) -> Outcome:
@@ -61,7 +64,7 @@ class Models(ModelTable):
 
     def prepare(self, events: Events) -> KernelCall:
         """Lay out events for the kernel."""
-        return KernelCall(events, self.context, self._indices)
+        return KernelCall(events, self.context, self._indices, self.reports_baselines)
 
     def finish(self, call: KernelCall, stop: int) -> Outcome:
         """Give the kernel what it stops for, until it has been through the job."""
