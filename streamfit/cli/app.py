@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import dataclasses
-import difflib
 import functools
 import gc
 import importlib
@@ -13,16 +12,14 @@ import os
 import signal
 import sys
 import threading
-import tomllib
 import types
 import typing
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import click
-from click.core import ParameterSource
 
+from streamfit.cli.settings import CommandLineOption, Settings, read_file
 from streamfit.config import fields, files, fit, kafka, model, registry, service, web
 from streamfit.config.group import GroupOptions
 from streamfit.errors import StreamfitError
@@ -97,7 +94,7 @@ class _Text(click.types.StringParamType):
     envvar_list_splitter = ","  # Column names have spaces more often than commas.
 
 
-def _option(field: dataclasses.Field[Any]) -> click.Option:
+def _option(field: dataclasses.Field[Any], command_line_only: bool) -> click.Option:
     flags = list(field.metadata["flags"])
     if not any(flag.startswith("--") for flag in flags):
         flags.append("--" + field.name.replace("_", "-"))
@@ -115,54 +112,29 @@ def _option(field: dataclasses.Field[Any]) -> click.Option:
         settings["required"] = True
     elif default not in (None, ()):
         settings.update(default=default, show_default=bool(default))
-    return click.Option(
+    return (CommandLineOption if command_line_only else click.Option)(
         [field.name, *flags],
         help=field.metadata["help"],
         metavar=field.metadata["metavar"] or None,
-        envvar="STREAMFIT_" + name.upper().replace("-", "_"),
+        envvar=None if command_line_only else "STREAMFIT_" + name.upper().replace("-", "_"),
         **settings,
     )
 
 
 def _read_config(context: click.Context, _: click.Parameter, path: str | None) -> None:
-    """Take defaults from a TOML file, whose keys are long flags. One file serves all commands."""
-    if path is None:
-        return
-    try:
-        document = tomllib.loads(Path(path).read_text("utf-8-sig"))
-    except ValueError as error:
-        raise StreamfitError(f"--config {path} is not TOML: {error}") from None
-    known = {
-        spelling.strip("-").replace("_", "-"): option
-        for command in (*_BUILT.values(), context.command)  # Its own meaning of a name wins.
-        for option in command.params
-        for spelling in (option.name or "", *option.opts)
-        if isinstance(option, click.Option)
-    }
-    context.default_map = {}
-    for key, value in document.items():
-        if (option := known.get(key.replace("_", "-"))) is None:
-            near = difflib.get_close_matches(key, known, n=1)
-            cure = f"did you mean {near[0]!r}?" if near else "its keys are the long flags of --help"
-            raise StreamfitError(f"--config {path} has no option {key!r}: {cure}")
-        if isinstance(value, dict):
-            value = [f"{name}={setting}" for name, setting in value.items()]
-        if isinstance(value, list) != option.multiple:
-            value = [value] if option.multiple else ",".join(map(str, value))
-        context.default_map[option.name or ""] = value
+    if path is not None:
+        context.default_map = read_file(context, path, "--config")
 
 
 def _run(name: str, **values: Any) -> None:
     """Call a command's `main` with what its annotations ask for."""
-    source = click.get_current_context().get_parameter_source
-    given = frozenset(key for key in values if source(key) != ParameterSource.DEFAULT)
-    offered: dict[Any, Any] = {frozenset[str]: given}
-    for kind in COMMANDS[name].options:
-        names = given & {field.name for field in dataclasses.fields(kind)}
-        offered[kind] = kind(**{key: values[key] for key in names})
+    settings = Settings.given(click.get_current_context())
+    offered: dict[Any, Any] = {frozenset[str]: frozenset(settings.values), Settings: settings}
 
     def supply(key: str, kind: Any) -> Any:
         """The argument, an option object or a bundle of some. Others' options keep defaults."""
+        if kind in COMMANDS[name].options:
+            return settings.of(kind)
         if kind in offered:
             return offered[kind]
         if dataclasses.is_dataclass(kind) and isinstance(kind, type):
@@ -233,7 +205,11 @@ def _build(name: str, command: Command) -> click.Command:
         expose_value=False,
         callback=_read_config,
     )
-    options = [_option(field) for kind in command.options for field in dataclasses.fields(kind)]
+    options = [
+        _option(field, getattr(kind, "command_line_only", False))
+        for kind in command.options
+        for field in dataclasses.fields(kind)
+    ]
     built = _Sectioned(
         name.split()[-1],
         params=[*command.arguments, *options, config],
@@ -247,15 +223,14 @@ def _build(name: str, command: Command) -> click.Command:
 
 def _add_commands() -> None:
     parents = {"": group}
-    for name, command in _BUILT.items():
+    for name, command in COMMANDS.items():
         parent = name.rpartition(" ")[0]
         if parent not in parents:
             parents[parent] = click.Group(parent, help=_PARENTS[parent])
             group.add_command(parents[parent])
-        parents[parent].add_command(command)
+        parents[parent].add_command(_build(name, command))
 
 
-_BUILT = {name: _build(name, command) for name, command in COMMANDS.items()}
 _add_commands()
 
 

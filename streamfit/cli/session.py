@@ -135,6 +135,7 @@ class Session:
                 update(batch.progress, service.counters.outcomes["learned"])
 
             loop.run(options.store.checkpoint_every, show)
+        service.health.end(stopped=options.stop.is_set())
 
 
 @contextlib.contextmanager

@@ -29,6 +29,10 @@ def main(
     if delayed and (options.store.state or options.requested.fields.id):
         raise StreamfitError("--label-delay makes up its own late labels: drop --state and --id")
     protect(paths, options.outputs.predictions, options.outputs.dead_letters, replay.report)
+    if replay.report:
+        from streamfit.web.report import check_writable
+
+        check_writable(replay.report)
     with session(options, ", ".join(paths), report=bool(replay.report)) as running:
         state = running.restore()
         transforms = running.transforms(state.metadata)
