@@ -15,7 +15,10 @@ RowIndex = slice | Ints | Bools
 LARGEST_VALUE = 1e100
 """No feature, target or weight is beyond this, so that sums of their squares stay finite."""
 NO_TIME = -(2**63)
-"""The time of a label that names none."""
+"""The time of a label or a request that names none."""
+LEARN, PREDICT, REPORT = range(3)
+"""What the models do with a label. The last two give its surprise, and learn nothing: `PREDICT`
+writes the event's prediction record, and `REPORT` goes by the one that was written."""
 
 
 def natural_key(name: str) -> tuple[str, str]:
@@ -73,6 +76,12 @@ class Events(Columns):
     id: NDArray[np.object_] | None = None
     label_only: Bools | None = None
     """Rows that bring an id and a target, and no features. They never reach a model as they are."""
+    feature_time: Ints | None = None
+    """With late labels, the time of each event's features. `time` may be that of its label."""
+    last_period: Floats | None = None
+    """The label one period earlier, as a baseline."""
+    role: Ints | None = None
+    """`LEARN`, unless the label must wait for the horizon."""
 
     def __len__(self) -> int:
         return len(self.y)

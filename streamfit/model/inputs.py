@@ -63,6 +63,10 @@ class Job(Struct):
     has_records: FixedInt
     slots: Integers
     records: Doubles
+    has_roles: FixedInt
+    roles: Integers
+    has_period: FixedInt
+    last_period: Doubles
     values: Doubles
     lowers: Doubles
     uppers: Doubles

@@ -34,6 +34,12 @@ class KernelCall:
         if events.weight is not None:
             self._column("weights", events.weight, np.float64)
         self.times = None if events.time is None else self._column("times", events.time, np.int64)
+        if events.role is not None:
+            self.job.has_roles = True
+            self._column("roles", events.role, np.int64)
+        if events.last_period is not None:
+            self.job.has_period = True
+            self._column("last_period", events.last_period, np.float64)
 
         self.keys: Sequence[str | None] = [None]
         self.key_codes = None

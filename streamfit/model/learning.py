@@ -7,7 +7,7 @@ growth happens at the same event however the stream was cut into batches.
 
 import math
 
-from streamfit.events import NO_MODEL
+from streamfit.events import LEARN, NO_MODEL, REPORT
 from streamfit.model import inputs, interval, prediction, update
 from streamfit.model.inputs import DONE, FULL_QUEUE, NEW_LEVEL, NEW_MODEL, UNKNOWN, Job
 from streamfit.model.shapes import PANEL
@@ -29,6 +29,10 @@ def run(shared_address: int, job_address: int) -> int:
         index = job.models[job.keys[i] if job.keyed else 0]
         slot = job.slots[i] if job.has_records else -1
         issued = work.record if slot < 0 else as_record(job.records + slot * RECORD_SIZE)
+        role = job.roles[i] if job.has_roles else LEARN
+        if role == REPORT and issued.model_events != NO_MODEL:
+            _write(job, issued)
+            continue
         is_request = job.keyed and not job.only_predict and math.isnan(job.y[i])
         if index < 0 and not is_request:
             if index == UNKNOWN and not job.only_predict:
@@ -37,7 +41,7 @@ def run(shared_address: int, job_address: int) -> int:
             job.model_events[i] = issued.model_events = NO_MODEL
             continue
         model = as_model(shared.addresses[index] if index >= 0 else shared.blank)
-        learns = not job.only_predict and not math.isnan(job.y[i])
+        learns = role == LEARN and not job.only_predict and not math.isnan(job.y[i])
         if learns and model.window.length == model.window.room < settings.window_blocks:
             return FULL_QUEUE
         inputs.read_features(model, i - fetched, has_missing, settings, work)

@@ -100,6 +100,10 @@ class Models(ModelTable):
             stop = learning.run(self.context.address, call.address)
         return Outcome(call.predictions, job.learned, alarms, job.level_overflows, corrections)
 
+    def admit(self, key: Key) -> bool:
+        """Give a key its model ahead of its first label, if it has none. Say if it has one now."""
+        return key in self._indices or self._add_model(key) != inputs.REFUSED
+
     def _add_model(self, key: Key) -> int:
         if not self._has_room(1, self._full_bytes(0)):
             return inputs.REFUSED
