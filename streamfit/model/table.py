@@ -36,6 +36,8 @@ class ModelTable:
         self.context = KernelContext(options, schema)
         self.neighbours: Sequence[ModelTable] = []
         """Others whose models count towards the limits on models and memory."""
+        self.past_bytes = self.new_past_bytes = 0
+        """What the keys' pasts count for in the limit on memory, and what one more will."""
         self._indices: dict[Key, int] = {}
         """In order of index."""
         self._entries: list[ModelEntry] = []
@@ -86,6 +88,10 @@ class ModelTable:
             self._indices = {key: index for index, key in enumerate(self._indices)}
             self._set_columns(self._columns.take(np.flatnonzero(kept), axis=1))
 
+    def mark_changed(self, keys: Iterable[Key]) -> None:
+        """Have `take_changed` report these keys, whether or not they have models."""
+        self._deleted |= dict.fromkeys(keys)
+
     def take_changed(self) -> list[Key]:
         """The keys whose models have changed, or were deleted, since the last call."""
         changed, keys = np.flatnonzero(self._changed).tolist(), self.keys()
@@ -106,7 +112,8 @@ class ModelTable:
         sharing = {self, *self.neighbours}
         if more_models and sum(map(len, sharing)) + more_models > self.options.max_models:
             return False
-        reserved = sum(table._reserved for table in sharing)
+        reserved = sum(table._reserved + table.past_bytes for table in sharing)
+        more_bytes += more_models * self.new_past_bytes
         return reserved + more_bytes <= self.options.max_memory * MEGABYTE
 
     def _full_bytes(self, levels: int) -> int:

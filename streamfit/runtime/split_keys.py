@@ -80,8 +80,9 @@ class SplitKeys:
         """Those of the models that answer, made one at a time."""
         for task, state in self._states.items():
             if (models := state.models) is not None:
-                hidden = self.outranked[task]
-                yield from (models.summary(k) for k in models.keys() if k not in hidden)  # noqa: SIM118
+                for key in models.keys():  # noqa: SIM118
+                    if key not in self.outranked[task]:
+                        yield models.summary(key) | state.metadata.repairs.about(key)
 
 
 def events_by_key(models: Models) -> dict[Key, int]:

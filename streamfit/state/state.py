@@ -24,6 +24,9 @@ from streamfit.model.models import Models
 from streamfit.model.table import Key
 from streamfit.state import layouts
 from streamfit.state.checkpoint import VERSION, Change, DamagedError, Part, check_version
+from streamfit.state.history.saved import KINDS as HISTORY_KINDS
+from streamfit.state.history.saved import SavedHistory
+from streamfit.state.repairs import Repairs
 from streamfit.transforms.join import Join
 
 METADATA = "head"
@@ -65,6 +68,7 @@ class Metadata:
     fields: FieldOptions
     schema: Schema | None = None
     """None until an event has fixed the features."""
+    repairs: Repairs = field(default_factory=Repairs)
     partitions: int = 0
     """In a group, the input's partition count when the state was last used; 0 if not known."""
     discounts: dict[str, _Count] = field(default_factory=dict)
@@ -79,6 +83,8 @@ class Metadata:
     """The length of each output file, by path. What lies beyond was written before a crash."""
     output_marks: dict[str, dict[str, _Count]] = field(default_factory=dict)
     """For an output file that may be rotated, what finds that place again without the length."""
+    changed_at: int = 0
+    """In a group, when the state last took in events or was repaired, in ms since 1970."""
     version: int = VERSION
 
 
@@ -87,6 +93,9 @@ class State:
     metadata: Metadata
     models: Models | None = None
     join: Join | None = None
+    history: SavedHistory = field(default_factory=SavedHistory)
+    was_migrated: bool = False
+    """Whether it was restored from a state with other options, which its store should keep."""
 
     def start_models(self, schema: Schema) -> Models:
         self.metadata.schema = schema
@@ -107,6 +116,7 @@ class State:
             self.models.delete(doomed)
         if self.join is not None:
             self.join.void_records(doomed)
+        self.history.forget(doomed)
 
     @overload
     def parts(self) -> Iterator[Part]: ...
@@ -117,6 +127,7 @@ class State:
 
         The part of a deleted model is None.
         """
+        changed = None if changed is None else list(changed)
         # The layouts come first, where they stay put and a state topic need not send them again.
         head = {"layouts": msgspec.Raw(layouts.LAYOUTS)} | vars(self.metadata)
         yield METADATA, msgspec.json.encode(head)
@@ -127,6 +138,7 @@ class State:
         if self.join is not None:
             for name, data in self.join.parts(changed_only=changed is not None):
                 yield f"join/{name}", data
+        yield from self.history.parts(changed)
 
     @classmethod
     def from_parts(
@@ -154,10 +166,16 @@ class State:
             raise DamagedError("the parts of its join do not agree")
         return state
 
+    def put(self, name: str, data: bytes) -> None:
+        """Take a part that a state with the same options has given."""
+        self._restore(name, data, layouts.readers(layouts.LAYOUTS))
+
     def _restore(self, name: str, data: bytes, readers: layouts.Readers) -> None:
         kind, _, label = name.partition("/")
         if kind == "join":
             self.open_join().restore(label, data, readers.join)
+        elif kind in HISTORY_KINDS:
+            self.history.restore(name, data)
         elif kind == "model" and self.models is not None and isinstance(json.loads(label), Key):
             self.models.restore(json.loads(label), data, readers.models)
         else:
@@ -264,4 +282,5 @@ def model_summaries(states: Iterable[State]) -> Iterator[dict[str, Any]]:
     """Made one at a time, since those of many keys would take much memory."""
     for state in states:
         if state.models is not None:
-            yield from map(state.models.summary, state.models.keys())
+            for key in state.models.keys():  # noqa: SIM118
+                yield state.models.summary(key) | state.metadata.repairs.about(key)
