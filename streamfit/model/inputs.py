@@ -60,6 +60,9 @@ class Job(Struct):
     keys: Integers
     models: Integers
     """The index of each key's model."""
+    has_paused: FixedInt
+    paused: Integers
+    """For each key, whether its model is only to predict and be scored."""
     has_records: FixedInt
     slots: Integers
     records: Doubles

@@ -1,7 +1,7 @@
 """A batch of events, laid out for the kernel, with room for its predictions."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,10 @@ class KernelCall:
         self.job.has_records = True
         self._attach("records", records)
         self._column("slots", slots, np.int64)
+
+    def pause(self, keys: Container[str | None]) -> None:
+        self.job.has_paused = True
+        self._attach("paused", np.array([key in keys for key in self.keys], np.int64))
 
     def time_of(self, row: int) -> int | None:
         return None if self.times is None or self.times[row] == NO_TIME else int(self.times[row])

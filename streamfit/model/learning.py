@@ -8,12 +8,12 @@ growth happens at the same event however the stream was cut into batches.
 import math
 
 from streamfit.events import LEARN, NO_MODEL, REPORT
-from streamfit.model import inputs, interval, prediction, update
-from streamfit.model.inputs import DONE, FULL_QUEUE, NEW_LEVEL, NEW_MODEL, UNKNOWN, Job
+from streamfit.model import inputs, prediction, update
+from streamfit.model.inputs import DONE, FULL_QUEUE, NEW_LEVEL, NEW_MODEL, UNKNOWN
 from streamfit.model.shapes import PANEL
-from streamfit.model.state import RECORD_SIZE, PredictionRecord, as_model, as_record
+from streamfit.model.state import RECORD_SIZE, as_model, as_record
 from streamfit.model.workspace import as_workspace
-from streamfit.native.jit import step, stepped_kernel
+from streamfit.native.jit import stepped_kernel
 
 
 @stepped_kernel
@@ -26,12 +26,13 @@ def run(shared_address: int, job_address: int) -> int:
         job.next = i
         if i >= fetched + PANEL:
             fetched, has_missing = i, inputs.fetch(job, shared, work)
-        index = job.models[job.keys[i] if job.keyed else 0]
+        key = job.keys[i] if job.keyed else 0
+        index = job.models[key]
         slot = job.slots[i] if job.has_records else -1
         issued = work.record if slot < 0 else as_record(job.records + slot * RECORD_SIZE)
         role = job.roles[i] if job.has_roles else LEARN
         if role == REPORT and issued.model_events != NO_MODEL:
-            _write(job, issued)
+            prediction.write(job, issued, work)
             continue
         is_request = job.keyed and not job.only_predict and math.isnan(job.y[i])
         if index < 0 and not is_request:
@@ -41,16 +42,17 @@ def run(shared_address: int, job_address: int) -> int:
             job.model_events[i] = issued.model_events = NO_MODEL
             continue
         model = as_model(shared.addresses[index] if index >= 0 else shared.blank)
-        learns = role == LEARN and not job.only_predict and not math.isnan(job.y[i])
+        is_scored = role == LEARN and not job.only_predict and not math.isnan(job.y[i])
+        learns = is_scored and not (job.has_paused and job.paused[key])
         if learns and model.window.length == model.window.room < settings.window_blocks:
             return FULL_QUEUE
         inputs.read_features(model, i - fetched, has_missing, settings, work)
         needs_column = inputs.read_levels(model, job, learns, settings, work)
-        if slot >= 0 and learns and issued.model_events == NO_MODEL:
+        if slot >= 0 and is_scored and issued.model_events == NO_MODEL:
             issued = work.record  # The earlier prediction was not this model's.
-        prediction.predict(model, work.record if learns else issued, job, shared, work)
+        prediction.predict(model, work.record if is_scored else issued, job, shared, work)
         if not job.is_predicted:
-            _write(job, issued)
+            prediction.write(job, issued, work)
         job.is_predicted = needs_column
         if needs_column:
             return NEW_LEVEL
@@ -63,14 +65,3 @@ def run(shared_address: int, job_address: int) -> int:
                 return reason
     job.next = 0
     return DONE
-
-
-@step
-def _write(job: Job, issued: PredictionRecord) -> None:
-    i = job.next
-    job.values[i], job.model_events[i] = issued.value, int(issued.model_events)
-    job.lowers[i] = issued.value - issued.half_width
-    job.uppers[i] = issued.value + issued.half_width
-    job.surprises[i] = interval.surprise(job.y[i], issued)
-    if job.has_baselines:
-        job.baselines[2 * i], job.baselines[2 * i + 1] = issued.mean_label, issued.last_label

@@ -1,6 +1,6 @@
 """Any number of models, one for each key. An unkeyed stream has the one key `None`."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,19 +40,26 @@ class Models(ModelTable):
     """Whether predictions come with those of the baselines."""
 
     def learn(
-        self, events: Events, records: Floats | None = None, slots: Ints | None = None
+        self,
+        events: Events,
+        records: Floats | None = None,
+        slots: Ints | None = None,
+        paused: Container[Key] = (),
     ) -> Outcome:
         """Predict each event, and then learn it unless its target is NaN.
 
         A key's first label gets it a model if there is room, and otherwise `NO_MODEL`. For late
         labels, `slots` gives each event a row of `records`, or -1. An event without a target writes
-        its prediction record, and one with a target is scored by it.
+        its prediction record, and one with a target is scored by it. The models of `paused` keys
+        are scored, and learn nothing.
         """
         if self.options.window_ms and events.time is None:
             raise StreamfitError("a window of time needs the events' times: give --time")
         call = self.prepare(events)
         if records is not None and slots is not None:
             call.use_records(records, slots)
+        if paused:
+            call.pause(paused)
         return self.finish(call, learning.run(self.context.address, call.address))
 
     def predict(self, events: Events) -> Predictions:
