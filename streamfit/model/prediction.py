@@ -45,6 +45,8 @@ def write(job: Job, issued: PredictionRecord, work: Workspace) -> None:
     job.lowers[i] = issued.value - issued.half_width
     job.uppers[i] = issued.value + issued.half_width
     job.surprises[i] = interval.surprise(job.y[i], issued)
+    if job.has_baselines:
+        job.baselines[2 * i], job.baselines[2 * i + 1] = issued.mean_label, issued.last_label
 
 
 @step

@@ -65,7 +65,8 @@ class Tasks:
         for other in others:
             if (known := other.model_events != NO_MODEL).any():
                 for field, column in vars(first).items():
-                    column[known] = getattr(other, field)[known]
+                    if column is not None:
+                        column[known] = getattr(other, field)[known]
         return first
 
     def _withdraw_outranked(self, keys: Coded, answers: Mapping[TaskId, Predictions]) -> None:

@@ -114,7 +114,7 @@ class Repairs(msgspec.Struct, omit_defaults=True):
     def merged(cls, parts: Sequence["Repairs"], keys: Container[Key]) -> "Repairs":
         """For a state that takes over these keys from some others."""
         merged = cls(paused=Paused(all(part.paused.all for part in parts)))
-        records = {}
+        records: dict[tuple[int, str, str], ActionRecord] = {}
         for part in parts:
             for key in part.paused.exceptions:
                 if key in keys:
