@@ -1,5 +1,6 @@
 """What sources hand to the decoder, and what it hands on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,19 +40,25 @@ class Messages:
     """How many partitions of each topic are read together, with or without messages here."""
     are_labels: bool = False
     """Whether they come from a file of labels."""
+    items: Ints | None = None
+    """If `--each` has split messages, each one's place in its list, or `NULL` if it was whole."""
 
     def __len__(self) -> int:
         return len(self.offsets)
 
     def __getitem__(self, rows: RowIndex) -> "Messages":
         columns = "values", "keys", "headers", "timestamps", "partitions", "offsets", "sources"
-        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+        items = None if self.items is None else self.items[rows]
+        return replace(self, items=items, **{name: getattr(self, name)[rows] for name in columns})
 
     def value(self, row: int) -> bytes | None:
         return self._bytes(self.values[row])
 
     def key(self, row: int) -> bytes | None:
         return self._bytes(self.keys[row])
+
+    def header_section(self, row: int) -> bytes | None:
+        return self._bytes(self.headers[row])
 
     def _bytes(self, span: Ints) -> bytes | None:
         start, length = span.tolist()
@@ -70,6 +77,11 @@ class Reject(NamedTuple):
     """The Kafka offset, or the line in the file."""
     value: bytes
     key: bytes | None = None
+    timestamp: int = NULL
+    headers: bytes | None = None
+    """The record's whole header section, which may name its schema."""
+    item: int | None = None
+    """With `--each`, the event's place in its message's list. `value` is then that event alone."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,8 @@ class Table:
     """Rows that could not be split into the header's columns."""
     are_labels: bool = False
     """Whether they come from a file of labels."""
+    respell: "Callable[[pl.Series, Ints], pl.Series] | None" = None
+    """Given a column that was kept as written, and `lines`, spells its numbers as JSON does."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -154,6 +168,8 @@ class Decoded:
     """
     ignored: str = ""
     """For messages to the user, the latest fields that have come and that nothing reads."""
+    split: Payload | None = None
+    """With `--each`, the payload with a row for each event. `rows` are then rows of this one."""
 
 
 @dataclass(frozen=True)
@@ -179,4 +195,7 @@ def reject(payload: Payload, row: int, reason: str, detail: str) -> Reject:
         int(payload.offsets[row]),
         payload.value(row) or b"",
         payload.key(row),
+        int(payload.timestamps[row]),
+        payload.header_section(row),
+        None if payload.items is None or payload.items[row] == NULL else int(payload.items[row]),
     )

@@ -32,7 +32,7 @@ class Texts:
     @classmethod
     def of_series(cls, series: "pl.Series") -> "Texts":
         """From polars' strings, and so by `pl.Series(array)` from Arrow's. A null is empty."""
-        joined = series.str.join("").cast(bytes).item()
+        joined = series.str.join("").item().encode()
         return cls._packed(joined, series.str.len_bytes().fill_null(0).to_numpy())
 
     @classmethod

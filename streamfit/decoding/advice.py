@@ -12,6 +12,7 @@ from collections import defaultdict
 import numpy as np
 
 from streamfit.batches import Decoded, Messages, Table
+from streamfit.decoding import labels
 from streamfit.decoding.cells import Cells
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.envelopes import Document
@@ -59,8 +60,8 @@ class Advisor:
         from streamfit.decoding import tables
 
         fields = plan.fields
-        if plan.need_time and fields.time is None:
-            raise StreamfitError("a duration needs each row's time: name its column with --time")
+        if (option := plan.needs.time_for) and fields.time is None:
+            raise StreamfitError(f"{option} needs each row's time: name its column with --time")
         if not len(table) or self._checked == (plan, table.frame.columns):
             return
         self._checked = plan, table.frame.columns
@@ -74,6 +75,7 @@ class Advisor:
         for name in sorted(absent, key=plan.of_target.__contains__) if fields.id else absent:
             is_feature = name in (*plan.features, *fields.categorical)
             may_lack = plan.fill if is_feature else name in plan.of_target and plan.requests
+            may_lack |= name in plan.past_only
             may_lack &= not table.are_labels
             if not (may_lack and (self._is_proven or (self.labels_come_apart and not is_feature))):
                 advice, _ = no_such_field(name, unused, document)
@@ -223,6 +225,8 @@ def _cure_for_word(plan: Plan, fault: Fault) -> str:
         )
     if fault.field != plan.fields.target:
         cures.append("if it is a category, name it with --categorical")
+    elif not cures:
+        cures.append(labels.cure_for_word(word))
     return f": {'; '.join(cures)}" if cures else ""
 
 
@@ -231,5 +235,5 @@ def _warn_of_near_names(plan: Plan, event: Document) -> None:
     unused = plan.unused(event)
     for name in plan.absent(event)[:_MOST_LOOKS]:
         advice, is_near = _no_such_field(plan, name, unused, event)
-        if is_near:
+        if is_near or name in plan.past_only:
             log.warning("In the first event %s", advice)

@@ -56,9 +56,9 @@ class CellsBuilder:
     """Fills cells out of order: runs of rows from a typed decoder, and single documents."""
 
     def __init__(self, plan: Plan, count: int) -> None:
-        self.others: list[list[Any]] = [[None] * count for _ in plan.others]
-        """The values of `plan.others`."""
-        columns = dict(zip(plan.others, map(Column, self.others), strict=True))
+        self.others: list[list[Any]] = [[None] * count for _ in plan.kept]
+        """The values of `plan.kept`."""
+        columns = dict(zip(plan.kept, map(Column, self.others), strict=True))
         numbers = np.full((count, len(plan.matrix)), np.nan)
         self.cells = Cells(numbers, columns, signatures=np.empty(count, np.int64))
         self._plan = plan
@@ -79,7 +79,7 @@ class CellsBuilder:
             numbers += find_all(documents, routes)
         columns = np.array(list(plan.numbers), np.int64)
         self.cells.put(np.tile(rows, len(columns)), columns.repeat(len(rows)), numbers, plan.values)
-        for values, routes in zip(self.others, plan.others.values(), strict=True):
+        for values, routes in zip(self.others, plan.kept.values(), strict=True):
             for row, value in zip(rows, plain(find_all(documents, routes)), strict=True):
                 values[row] = value
         return self.cells

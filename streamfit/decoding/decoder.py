@@ -9,12 +9,14 @@ from dataclasses import replace
 
 from streamfit.batches import Decoded, Merged, Messages, Payload, Requests, Table
 from streamfit.config.fields import FieldOptions
+from streamfit.config.terms import TermOptions
 from streamfit.decoding import inference, merged, pure
 from streamfit.decoding.advice import Advisor
 from streamfit.decoding.direction import DirectionCheck
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.faults import Fault
 from streamfit.decoding.messages import MessageReader
+from streamfit.decoding.needs import Needs
 from streamfit.decoding.paths import ColumnSelection, listed
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.schemas import Schemas
@@ -27,9 +29,11 @@ log = logging.getLogger(__name__)
 class Decoder:
     """Reads the events of one model, or of one set of keyed models.
 
-    `fill` lets features be missing, and `requests` the target. `from_file` lets flat rows give the
-    features. `conventions` are those of the last `Decoded` before this decoder took over. With
-    `window_ms`, a file must not go back in time by more than that from its start.
+    `terms` and `loss` are the model's. `fill` lets features be missing, and `requests` the target.
+    `need_time` is true, or better an option's name, if that option needs each event's time.
+    `from_file` lets flat rows give the features. `conventions` are those of the last `Decoded`
+    before this decoder took over. With `window_ms`, a file must not go back in time by more than
+    that from its start.
     """
 
     def __init__(
@@ -37,8 +41,10 @@ class Decoder:
         fields: FieldOptions,
         *,
         schema: Schema | None = None,
+        terms: TermOptions | None = None,
+        loss: str = "squared",
         fill: bool = False,
-        need_time: bool = False,
+        need_time: bool | str = False,
         requests: bool = False,
         labels_topic: str | None = None,
         from_file: bool = False,
@@ -47,11 +53,12 @@ class Decoder:
         window_ms: int = 0,
     ) -> None:
         requests = requests or fields.id is not None
-        plan = Plan(fields, {}, schema, fill, requests, need_time, labels_topic)
-        if fields.derive:
-            from streamfit.decoding.formulas import parse_all
-
-            plan = replace(plan, formulas=parse_all(fields.formulas))
+        needs = Needs.of(terms, loss)
+        if need_time and not needs.time_for:
+            needs = replace(needs, time_for="a duration" if need_time is True else need_time)
+        plan = Plan.of(
+            fields, needs, schema=schema, fill=fill, requests=requests, labels_topic=labels_topic
+        )
         if fields.features and not schema:
             plan = plan.with_features(fields.features)
         self._conventions = dict(conventions or {})
@@ -89,7 +96,7 @@ class Decoder:
         if self.schema is None and plan.schema:
             self._reader = MessageReader(plan, self._documents)
             names = listed([*plan.features, *plan.fields.categorical], most=100)
-            log.info("Learning %s from %s", quoted(plan.fields.target), names)
+            log.info("Learning %s from %s", quoted(plan.fields.target), names or "its own past")
 
     def decode(self, payload: Payload) -> Decoded:
         """Raises `StreamfitError` only for a mistake in the options, never for one bad event."""

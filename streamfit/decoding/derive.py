@@ -5,7 +5,7 @@ result. So each row takes the first of a formula's typings under which its own v
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,17 @@ _WITHOUT_NA = Values()
 
 def add_derived(plan: Plan, cells: Cells, clock: times.Times) -> None:
     """Compute the plan's formulas. Rows for which one cannot be computed get a fault."""
-    for name, formula in plan.formulas.items():
-        pieces = list(_results(name, formula, cells, plan.values, clock))
-        cells.columns[name] = _assembled(pieces, len(cells))
+    add_columns(plan.formulas, cells, plan.values, clock)
     for column in plan.is_derived.nonzero()[0].tolist():
         cells.put_column(column, cells.columns[plan.matrix[column]], _WITHOUT_NA)
+
+
+def add_columns(
+    formulas: Mapping[str, Formula], cells: Cells, values: Values, clock: times.Times
+) -> None:
+    for name, formula in formulas.items():
+        pieces = list(_results(name, formula, cells, values, clock))
+        cells.columns[name] = _assembled(pieces, len(cells))
 
 
 def _results(

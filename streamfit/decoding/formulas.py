@@ -41,6 +41,8 @@ _FORBIDDEN = re.compile(
     r"|\b(now|today|unnest|read_\w+)\s*\(|\b(current_|local)(date|time|timestamp)\b",
     re.IGNORECASE,
 )
+_OF_THE_PAST = re.compile(r"\b(lag|lead|shift|rolling\w*|first_value|last_value|over)\s*\(", re.I)
+_USE_A_LAG = "for earlier events' values, use --lag NAME:N or --rolling NAME:N"
 
 
 class Formula:
@@ -89,7 +91,8 @@ class Formula:
                 continue
             if not is_row_wise or len(result) != 2 or self._expression.meta.has_multiple_outputs():
                 raise StreamfitError(
-                    "must depend on one event alone: take out any aggregate, window or random()"
+                    "must depend on one event alone: take out any aggregate, window or random(); "
+                    + _USE_A_LAG
                 )
             yield typing
 
@@ -117,6 +120,8 @@ def _parse(sql: str) -> Formula:
         raise StreamfitError(
             "may use only the event's own fields: take out any subquery, comment or clock"
         )
+    if _OF_THE_PAST.search(re.sub(_QUOTED, " quoted ", sql)):
+        raise StreamfitError(f"must depend on one event alone: {_USE_A_LAG}")
     tokens = [f'"{t}"' if re.fullmatch(_PATH, t) else t for t in _TOKEN.split(sql)]
     constants: dict[str, float] = {}
     formula = Formula("".join(tokens), constants)

@@ -20,7 +20,7 @@ from streamfit.decoding.envelopes import Document, plain
 from streamfit.decoding.faults import Cause, Fault, Unusable, field_fault, number_fault
 from streamfit.decoding.messages import from_labels
 from streamfit.decoding.plan import Plan
-from streamfit.decoding.values import LONGEST_TEXT, NOT_A_NUMBER, Column, quoted
+from streamfit.decoding.values import LONGEST_TEXT, MISSING, NOT_A_NUMBER, Column, quoted
 from streamfit.errors import StreamfitError
 from streamfit.events import LARGEST_VALUE, natural_key
 
@@ -51,7 +51,8 @@ def infer(
         is_file = from_file and bool((payload.partitions == NULL).all())
         features, faults = _from_events(plan, events, is_file)
     if features is not None:
-        plan = plan.with_features(sorted(set(features), key=natural_key))
+        names = {plan.newest_names.get(name, name) for name in features}
+        plan = plan.with_features(sorted(names, key=natural_key))
     return plan, faults
 
 
@@ -64,12 +65,13 @@ def _from_events(
         if _are_flat_rows(plan, sample := [event for _, event in first]):
             return _from_rows(plan, sample), faults
         events = chain(first, events)
+    named = plan.with_features([])
     for row, event in events:
         try:
             if event.get("x") not in (None, {}, []):
                 _check_target(plan, event)
                 return _from_x(plan, event), faults
-            if _has_named_terms(plan) and _has_named_field(plan, event):
+            if _has_named_terms(plan) and _has_named_field(named, event):
                 return [], faults
             is_label = plan.fields.id is not None and plan.fields.target not in plan.absent(event)
             if not is_label:
@@ -107,12 +109,20 @@ def _are_flat_rows(plan: Plan, sample: list[Document]) -> bool:
 
 
 def _has_named_terms(plan: Plan) -> bool:
-    fields = plan.fields
-    return bool(fields.categorical or fields.formulas.keys() - {fields.target, *fields.context})
+    """Whether the options give a model something to predict from, without any other feature."""
+    fields, needs = plan.fields, plan.needs
+    derived = fields.formulas.keys() - {fields.target, *fields.context}
+    timed = needs.has_seasons or (needs.auto_terms and fields.time)
+    return bool(fields.categorical or derived or needs.features or needs.lagged or timed)
 
 
 def _has_named_field(plan: Plan, event: Document) -> bool:
-    return bool(plan.others.keys() - {*plan.fields.context, *plan.absent(event)})
+    """Whether an event has one of the plan's inputs or, if there are none, all that it needs."""
+    absent, fields = {*plan.absent(event)}, plan.fields
+    if inputs := {name for name, _ in plan.wanted} - {*fields.context} - plan.of_target:
+        return not inputs <= absent
+    # A late label says nothing about the features, so the event that it is for must decide.
+    return absent == (plan.of_target & {*dict(plan.wanted)} if fields.id else set())
 
 
 def _from_x(plan: Plan, document: Document) -> list[str]:
@@ -138,7 +148,11 @@ def _check_target(plan: Plan, document: Document) -> None:
     name = plan.fields.target
     if plan.requests or name in plan.formulas:
         return
-    [value] = plain([paths.find(document, plan.numbers[0], None)])
+    routes = dict(plan.wanted)[name]
+    found = plain([paths.find(document, [route], None) for route in routes])
+    value = next((value for value in found if value is not None), None)
+    if plan.has_classes and plan.values.text(value) != MISSING:
+        return
     number = math.nan if plan.values.is_missing(value) else plan.values.number(value)
     if not abs(number) <= LARGEST_VALUE:
         raise Unusable(*number_fault(name, number, value, "missing_target"))
@@ -184,7 +198,9 @@ def _taken(plan: Plan) -> set[paths.Route]:
         if name in names - {*fields.categorical}:
             names.update(formula.inputs)
     names.update(plan.formulas)
-    under_x = (route for name in names - {fields.target} for route in paths.routes_under_x(name))
+    names.update(*map(plan.aliases, list(names)))
+    targets = {fields.target, *plan.aliases(fields.target)}
+    under_x = (route for name in names - targets for route in paths.routes_under_x(name))
     return {*under_x, *(route for name in names for route in paths.routes(name))}
 
 

@@ -102,12 +102,12 @@ def gather(data: Bytes, spans: Ints, out: Bytes) -> tuple[int, int]:
 
 
 @kernel
-def screen(numbers: Floats, na: Floats, is_derived: Bools, suspect: Bools) -> None:
+def screen(numbers: Floats, na: Floats, is_computed: Bools, suspect: Bools) -> None:
     """Turn the `na` values into NaN, and flag the rows with a cell that is NaN or out of range."""
     for row in range(len(numbers)):
         for value in na:
             for column in range(numbers.shape[1]):
-                if numbers[row, column] == value and not is_derived[column]:
+                if numbers[row, column] == value and not is_computed[column]:
                     numbers[row, column] = np.nan
         fine = True
         for column in range(numbers.shape[1]):

@@ -35,7 +35,7 @@ class MessageReader:
         self.plan = plan
         self._documents = documents
         self._typed: TypedDecoder | None = None
-        self._chosen: list[paths.Route | None] = [None] * len(plan.wanted)
+        self._chosen: list[paths.Route | None] = [None] * len(plan.slots)
         self._typed_for = functools.lru_cache(maxsize=16)(functools.partial(_typed_decoder, plan))
 
     def read(self, messages: Messages, refused: Mapping[int, Fault]) -> Cells:
@@ -88,9 +88,10 @@ class MessageReader:
     def _is_repeat(self, document: Document, earlier: Document) -> bool:
         """Whether an update changed nothing that is learned, so that the row would count twice."""
         incidental = {self.plan.fields.time, self.plan.fields.label_time} - {*self.plan.matrix}
+        incidental.update(*(self.plan.aliases(name) for name in incidental if name))
         return self.plan.reads_target and all(
             paths.find(document, routes) == paths.find(earlier, routes)
-            for name, routes in self.plan.wanted
+            for name, routes in self.plan.slots
             if name not in incidental
         )
 
@@ -99,7 +100,7 @@ class MessageReader:
         guards = envelopes.guards(example)
         found = [
             next((r for r in routes if paths.find(example, [r]) is not paths.ABSENT), None)
-            for _, routes in self.plan.wanted
+            for _, routes in self.plan.slots
         ]
         if guards is None:
             return

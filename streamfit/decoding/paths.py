@@ -128,13 +128,20 @@ class ColumnSelection:
     text: frozenset[str] = frozenset()
     """Columns that must stay as they were written, even where they look like numbers."""
     others_too: bool = True
+    renamed: tuple[tuple[str, str], ...] = ()
+    """Each old name, with the newest name of its field. A header may have either."""
 
     def among(self, header: Sequence[str]) -> dict[str, bool]:
         """The columns to read, each with whether it is text. Empty if a needed one is absent."""
-        wanted, text = set(map(folded, self.wanted)), set(map(folded, self.text))
-        found = {name: folded(name) for name in header}
-        has_labels = self.of_labels and set(map(folded, self.of_labels)) <= set(found.values())
-        if not has_labels and wanted.difference(map(folded, self.optional), found.values()):
+        newest = {folded(old): folded(new) for old, new in self.renamed}
+
+        def keys(names: Iterable[str]) -> list[str]:
+            return [newest.get(key, key) for key in map(folded, names)]
+
+        wanted, text = set(keys(self.wanted)), set(keys(self.text))
+        found = dict(zip(header, keys(header), strict=True))
+        has_labels = self.of_labels and set(keys(self.of_labels)) <= set(found.values())
+        if not has_labels and wanted.difference(keys(self.optional), found.values()):
             return {}
         return {
             name: key in text for name, key in found.items() if self.others_too or key in wanted

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from streamfit.batches import NULL, Decoded, Messages, Reject, Requests, Table, reject
-from streamfit.decoding import envelopes, paths
+from streamfit.decoding import envelopes, paths, renames
 from streamfit.decoding.cells import Cells, CellsBuilder
 from streamfit.decoding.documents import as_event, parse_json
 from streamfit.decoding.faults import SKIPPED, Fault, Unusable
 from streamfit.decoding.messages import MessageReader
 from streamfit.decoding.plan import KEY, Plan
-from streamfit.decoding.times import AMBIGUOUS, Times
+from streamfit.decoding.times import AMBIGUOUS, Times, time_fault
 from streamfit.decoding.validation import validate
 from streamfit.decoding.values import Column
 from streamfit.errors import StreamfitError
@@ -97,35 +97,60 @@ def decode_requests(plan: Plan, conventions: dict[str, str], body: bytes) -> Req
     if plan.schema is None:
         events, rows, faults = events[:0], rows[:0], {}
     elif not faults:
-        events = _with_optional_fields(plan, conventions, documents, events)
+        events = _with_targets(plan.for_target, conventions, documents, events)
+        events, faults = _with_times(plan, conventions, documents, events)
+        if faults:
+            rows = np.delete(rows, list(faults))
+            events = events[rows]
     rejects = [
         Reject(f.reason, f.detail, "request", NULL, r, b"") for r, f in sorted(faults.items())
     ]
     return Requests(plan.schema, events, rows, rejects, {}, is_list=isinstance(content, list))
 
 
-def _with_optional_fields(
+def _with_targets(
     plan: Plan, conventions: dict[str, str], documents: list[envelopes.Document], events: Events
 ) -> Events:
-    """Add the requests' targets and times. They need neither, so an unusable one is no fault."""
-    optional = ("y", plan.for_target, np.nan), ("time", plan.for_time, NO_TIME)
-    for name, part, missing in optional:
-        if all(len(part.absent(document)) == len(part.wanted) for document in documents):
-            continue
-        if part.fields.time and not part.formulas:  # Six times as fast as the general way.
-            values = Column(
-                envelopes.plain(paths.find_all(documents, part.others[part.fields.time]))
-            )
-            column = Times(part.values, part.fields.time_format, conventions).read(values)
-            column[column <= AMBIGUOUS] = NO_TIME
-        else:
-            builder, column = CellsBuilder(part, len(documents)), np.full(len(documents), missing)
-            for row, document in enumerate(documents):
-                builder.add(row, document)
-            found, rows, _ = _events(part, conventions, builder.flush())
-            column[rows] = getattr(found, name)
-        events = replace(events, **{name: column})  # type: ignore[arg-type]
-    return events
+    """Add the requests' targets. They need none, so an unusable one is no fault."""
+    if not _has_any_field(plan, documents):
+        return events
+    found, rows, _ = _events(plan, conventions, _cells_of(plan, documents))
+    y = np.full(len(documents), np.nan)
+    y[rows] = found.y
+    return replace(events, y=y)
+
+
+def _with_times(
+    plan: Plan, conventions: dict[str, str], documents: list[envelopes.Document], events: Events
+) -> tuple[Events, dict[int, Fault]]:
+    """Add the requests' times. An unreadable one is a fault if predictions depend on the time."""
+    part, name = plan.for_time, plan.for_time.fields.time
+    if name is None or not _has_any_field(part, documents):
+        return events, {}
+    faults: dict[int, Fault] = {}
+    if part.formulas or part.aliases(name):
+        cells = _cells_of(part, documents)
+        clock, column, faults = _derive(part, conventions, cells), cells.columns[name], cells.faults
+    else:  # Six times as fast as the general way.
+        clock = Times(part.values, part.fields.time_format, conventions)
+        column = Column(envelopes.plain(paths.find_all(documents, part.others[name])))
+    times = clock.read(column)
+    for row in np.flatnonzero((times <= AMBIGUOUS) & (times != NO_TIME)).tolist():
+        faults[row] = time_fault(int(times[row]), name, column[row])
+    events = replace(events, time=np.where(times > AMBIGUOUS, times, NO_TIME))
+    return events, faults if plan.predicts_from_time else {}
+
+
+def _has_any_field(plan: Plan, documents: list[envelopes.Document]) -> bool:
+    found = (paths.find(document, routes) for _, routes in plan.slots for document in documents)
+    return any(value is not paths.ABSENT for value in found)
+
+
+def _cells_of(plan: Plan, documents: list[envelopes.Document]) -> Cells:
+    builder = CellsBuilder(plan, len(documents))
+    for row, document in enumerate(documents):
+        builder.add(row, document)
+    return builder.flush()
 
 
 def _events(
@@ -147,7 +172,9 @@ def _cells(reader: MessageReader, payload: Messages | Table, refused: Mapping[in
 
 
 def _derive(plan: Plan, conventions: dict[str, str], cells: Cells) -> Times:
-    """Add the derived fields, and give the reader of times that they have used."""
+    """Add the renamed and derived fields, and give the reader of times that they have used."""
+    if plan.newest_names:
+        renames.merge(plan, cells)
     clock = Times(plan.values, plan.fields.time_format, conventions)
     if plan.formulas:
         from streamfit.decoding.derive import add_derived

@@ -36,6 +36,17 @@ class SeriesColumn(Column):
     def tolist(self) -> list[Any]:
         return self._values.to_list()
 
+    def or_else(self, other: Column) -> Column:
+        own, second = self._values, other._values
+        if own.null_count() == len(own):
+            return other
+        if isinstance(second, pl.Series) and not own.dtype.is_float():
+            if not own.has_nulls() or second.null_count() == len(own):
+                return self
+            if own.dtype == second.dtype:
+                return SeriesColumn(own.zip_with(own.is_not_null(), second))
+        return super().or_else(other)
+
     def as_array(self) -> Floats | None:
         return self._values.cast(pl.Float64).to_numpy() if _is_plain(self._values) else None
 
@@ -99,7 +110,7 @@ def _header_for(name: str, headers: Sequence[str]) -> str:
 @functools.lru_cache(maxsize=4)
 def _headers_by_name(plan: Plan, headers: tuple[str, ...]) -> dict[str, str]:
     """All headers, under the plan's name for them or else their own."""
-    meant = {name: _header_for(name, headers) for name, _ in plan.wanted}
+    meant = {name: _header_for(name, headers) for name, _ in plan.slots}
     by_name = {name: header for name, header in meant.items() if header in headers}
     for header in headers:
         if header not in meant.values():
@@ -128,7 +139,7 @@ def sample(plan: Plan, table: Table, rows: int) -> list[dict[str, Any]]:
 def read(plan: Plan, frame: pl.DataFrame) -> Cells:
     by_name = _named(plan, frame)
     nulls = pl.Series([None], dtype=pl.Float64).new_from_index(0, frame.height)
-    series = [nulls if (s := _first(by_name, routes)) is None else s for _, routes in plan.wanted]
+    series = [nulls if (s := _first(by_name, routes)) is None else s for _, routes in plan.slots]
     numbers = dict(zip(plan.numbers, series, strict=False))
     plain = {column: values for column, values in numbers.items() if _is_plain(values)}
     matrix = {str(i): plain.get(i, nulls).cast(pl.Float64) for i in range(len(plan.matrix))}
@@ -136,7 +147,7 @@ def read(plan: Plan, frame: pl.DataFrame) -> Cells:
     for column, values in numbers.items():
         if column not in plain:
             cells.put_column(column, SeriesColumn(values), plan.values)
-    cells.columns = dict(zip(plan.others, map(SeriesColumn, series[len(numbers) :]), strict=True))
+    cells.columns = dict(zip(plan.kept, map(SeriesColumn, series[len(numbers) :]), strict=True))
     return cells
 
 

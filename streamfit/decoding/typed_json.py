@@ -34,7 +34,7 @@ class NoType(Exception):
 
 @dataclass
 class _Leaf:
-    """One value: for a column of the matrix, for some of `plan.others`, or for both."""
+    """One value: for a column of the matrix, for some of `plan.kept`, or for both."""
 
     column: int = -1
     required: bool = False
@@ -48,7 +48,7 @@ _Tree = dict[str | int, "_Tree | _Leaf | None"]
 
 
 class TypedDecoder:
-    """Decodes the messages that have the field of `plan.wanted[i]` at `chosen[i]`.
+    """Decodes the messages that have the field of `plan.slots[i]` at `chosen[i]`.
 
     None stands for a field that they lack. Where the plan lets fields be missing they may lack
     any; otherwise a message that lacks one does not fit. Nor does one that fails `envelope`.
@@ -122,9 +122,10 @@ class TypedDecoder:
 
 def _tree(plan: Plan, chosen: Sequence[Route | None], envelope: Sequence[Guard]) -> _Tree:
     tree: _Tree = {}
-    columns, sparse = list(plan.numbers), plan.fill or plan.requests
+    columns = list(plan.numbers)
     guards: list[Route] = [(key,) for key, choices in envelope if not choices]
-    for slot, ((_, routes), route) in enumerate(zip(plan.wanted, chosen, strict=True)):
+    for slot, ((name, routes), route) in enumerate(zip(plan.slots, chosen, strict=True)):
+        sparse = plan.fill or plan.requests or name in plan.past_only or bool(plan.aliases(name))
         if route is None:
             guards += routes
             continue

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamfit.decoding import kernels, times
+from streamfit.decoding import kernels, labels, times
 from streamfit.decoding.cells import Cells
 from streamfit.decoding.faults import Cause, Fault, field_fault, number_fault, text_fault
-from streamfit.decoding.plan import Plan
-from streamfit.decoding.values import MISSING, coded, quoted
+from streamfit.decoding.plan import NEGATIVE, Plan
+from streamfit.decoding.values import MISSING, Values, coded, quoted
 from streamfit.events import LARGEST_VALUE, NO_TIME, Bools, Coded, Events, Floats, Ints
 
 MISSING_LEVEL = "(missing)"
@@ -30,8 +30,9 @@ class _Validation:
         self._plan = plan
         self._cells = cells
         self._texts: dict[str, Coded] = {}
+        self._classes = self._read_classes() if plan.has_classes else None
         suspect = np.empty(len(cells), np.bool_)
-        kernels.screen(cells.numbers, plan.values.na_numbers, plan.is_derived, suspect)
+        kernels.screen(cells.numbers, plan.values.na_numbers, plan.is_computed, suspect)
         self._suspects = suspect.nonzero()[0]
         self._is_label = self._labels()
 
@@ -44,6 +45,11 @@ class _Validation:
         ids = None if fields.id is None else self._text(fields.id, "missing_id", of_labels=True)
         weight = None if fields.weight is None else self._weights(fields.weight)
         time = self._times(clock)
+        if self._classes is not None:
+            self._check_classes(self._classes, clock)
+        elif plan.needs.loss == "poisson":
+            y = cells.numbers[:, -1]
+            self._reject(y < 0, lambda row: labels.negative_count(fields.target, _shown(y[row])))
 
         rows = np.arange(len(cells))
         if cells.faults:
@@ -75,6 +81,38 @@ class _Validation:
             self._texts[name] = self._cells.columns[name].texts(self._plan.values)
         return self._texts[name]
 
+    def _read_classes(self) -> Coded | None:
+        """Fill in the target as 1 or 0. With `--positive`, give the labels for a later check."""
+        plan, name = self._plan, self._plan.fields.target
+        column, y = self._cells.columns[name], self._cells.numbers[:, -1]
+        values = Values() if name in plan.formulas else plan.values
+        if plan.positive is None:
+            y[:] = numbers = labels.standard(column, values)
+            is_odd = (numbers != 0) & (numbers != 1) & ~np.isnan(numbers)
+            self._reject(is_odd, lambda row: labels.not_standard(name, _shown(column[row])))
+            return None
+        classes = labels.named(column, values, plan.positive)
+        # The codes for unusable and missing labels count from the end.
+        numbers = np.array([*(text == plan.positive for text in classes.names), 0, np.nan])
+        y[:] = numbers[classes.codes]
+        return classes
+
+    def _check_classes(self, classes: Coded, clock: times.Times) -> None:
+        """Reject any third label. This comes last, so only a valid event settles the second."""
+        plan, name = self._plan, self._plan.fields.target
+        is_other = self._cells.numbers[:, -1] == 0
+        is_other[list(self._cells.faults)] = False
+        negative = plan.negative(clock.conventions)
+        if negative is None and len(named := classes.codes[is_other & (classes.codes >= 0)]):
+            negative = classes.names[named[0]]
+            clock.conventions = clock.conventions | {NEGATIVE: negative}
+        if negative in classes.names:
+            is_other &= classes.codes != classes.names.index(negative)
+        column, positive = self._cells.columns[name], plan.fields.positive
+        self._reject(
+            is_other, lambda row: labels.third_value(name, column[row], positive, negative)
+        )
+
     def _labels(self) -> Bools:
         """Find the rows that bring a label and none of the features."""
         plan, numbers = self._plan, self._cells.numbers
@@ -101,7 +139,8 @@ class _Validation:
         failing[:, -1] |= missing[:, -1] & (is_label | (not plan.requests))
         # Filling makes no request out of a message that holds nothing at all.
         may_lack = is_label | (plan.fill & ~missing.all(axis=1))
-        failing[:, :-1] |= missing[:, :-1] & ~may_lack[:, None]
+        needed = len(plan.features) - len(plan.past_only)
+        failing[:, :needed] |= missing[:, :needed] & ~may_lack[:, None]
         first = np.where(failing[:, -1], failing.shape[1] - 1, failing.argmax(axis=1))
         failed = failing.any(axis=1)
         cells, target = self._cells, len(self._plan.features)
@@ -139,9 +178,12 @@ class _Validation:
         if name is None:
             if timestamps is None or not (lacks := timestamps < 0).any():
                 return timestamps
-            if not self._plan.need_time:
+            if not (option := self._plan.needs.time_for):
                 return None
-            detail = "the message has no timestamp: name the field with its time with --time"
+            detail = (
+                f"the message has no timestamp, which {option} needs: "
+                "name the field with its time with --time"
+            )
             self._reject(lacks, lambda _: Fault("bad_time", detail, Cause.OPTIONS))
             return timestamps
         time = clock.read(self._cells.columns[name])

@@ -205,6 +205,23 @@ class Column:
     def tolist(self) -> list[Any]:
         return list(self._values)
 
+    def take(self, rows: Ints) -> "Column":
+        if type(self._values) is list:
+            return Column(list(map(self._values.__getitem__, rows.tolist())))
+        return type(self)(self._values[rows])
+
+    def or_else(self, other: "Column") -> "Column":
+        """These values, and the other column's in place of those that are null."""
+        pairs = zip(self.tolist(), other.tolist(), strict=True)
+        return Column([second if own is None or own != own else own for own, second in pairs])
+
+    def as_flags(self) -> Floats | None:
+        """A short cut to `as_array` for a list of booleans and small whole numbers."""
+        if type(self._values) is list:
+            with contextlib.suppress(TypeError, ValueError):
+                return np.frombuffer(bytes(self._values), np.uint8).astype(np.float64)
+        return None
+
     def as_array(self) -> Floats | None:
         """All values as floats, NaN for null, if they came as numbers."""
         if not set(map(type, self._values)) <= {float, int, type(None)}:

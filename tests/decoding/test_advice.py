@@ -99,6 +99,7 @@ def test_a_likely_cause_is_kept_for_the_end(event, advice):
         ({"target": "price"}, "no field 'price': name another, from 'size', 'y'"),
         ({"weight": "size"}, "no numeric column but the target"),
         ({"need_time": True}, "name its column with --time"),
+        ({"need_time": "--speed"}, "--speed needs each row's time"),
     ],
 )
 def test_a_mistake_about_a_table_stops_at_once(settings, message):

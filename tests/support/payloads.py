@@ -6,6 +6,7 @@ import numpy as np
 
 from streamfit.batches import NULL, Messages, Table
 from streamfit.config.fields import FieldOptions
+from streamfit.config.terms import TermOptions
 from streamfit.decoding.decoder import Decoder
 
 
@@ -38,7 +39,9 @@ def table(columns):
 
 
 def decoder(**settings):
-    """A decoder from one set of keywords: those of `FieldOptions`, and its own."""
+    """A decoder from one set of keywords: those of fields, those of terms, and its own."""
+    terms = settings.keys() & TermOptions.__dataclass_fields__.keys()
+    settings["terms"] = TermOptions(**{name: settings.pop(name) for name in terms})
     names = settings.keys() & FieldOptions.__dataclass_fields__.keys()
     return Decoder(FieldOptions(**{name: settings.pop(name) for name in names}), **settings)
 

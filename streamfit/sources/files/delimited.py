@@ -52,7 +52,8 @@ class _CsvReader:
         self._structure = structure
         self._known = known
         self._lines_read = 0
-        self._parser = ColumnParser(structure, DecimalMark(name, decimal, structure.separator))
+        self._decimal = DecimalMark(name, decimal, structure.separator)
+        self._parser = ColumnParser(structure, self._decimal)
         self._headers = LaterHeaders(name, structure)
         self._named = max((i + 1 for i, label in enumerate(structure.names) if label), default=0)
         self._has_totals = any(map(_is_total, structure.sample[:-1]))
@@ -160,7 +161,8 @@ class _CsvReader:
             for row in is_garbled.arg_true():
                 broken.append(self._reject(frame[row].write_ndjson().encode(), lines[row], fault))
             frame, lines = frame.filter(~is_garbled), lines[~is_garbled.to_numpy()]
-        return Table(frame, self._name, lines, sorted(broken, key=lambda reject: reject.offset))
+        broken.sort(key=lambda reject: reject.offset)
+        return Table(frame, self._name, lines, broken, respell=self._decimal.respell)
 
     def _reject(self, text: bytes, line: int, detail: str) -> Reject:
         return Reject("malformed", detail, self._name, NULL, int(line), text)
