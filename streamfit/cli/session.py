@@ -28,14 +28,16 @@ from streamfit.sources.order import JoinOrder
 from streamfit.sources.source import Source
 from streamfit.state import folder
 from streamfit.state.state import Metadata, RequestedOptions, State, summarise_ended
+from streamfit.transforms.delay import Delay
 from streamfit.transforms.join import JoinLimits
 
 log = logging.getLogger(__name__)
 
 DEAD_LETTERS = "dead-letters.jsonl"
-_SWITCH_SECONDS = 0.001
+SWITCH_SECONDS = 0.001
 """How long a thread waits for the GIL before it asks for it. Python's 5 ms would starve the
 learner, which needs the GIL briefly but often."""
+_NO_TIMEOUT = 2**60
 
 
 class _Closable(Protocol):
@@ -61,13 +63,40 @@ class SessionOptions:
 
 def decoder_for(metadata: Metadata, need_time: bool = False, **more: Any) -> Decoder:
     """A decoder that gives what this state's models need."""
+    spans_time = bool(metadata.model.window_ms or metadata.model.expiry_ms)
     return Decoder(
         metadata.fields,
         schema=metadata.schema,
         fill=metadata.model.fill is not None,
-        need_time=need_time or metadata.fields.id is not None or metadata.model.window_ms > 0,
+        need_time=need_time or metadata.fields.id is not None or spans_time,
         conventions=metadata.decoder,
         **more,
+    )
+
+
+def file_decoder(metadata: Metadata, need_time: bool, schemas: dict[Any, Any]) -> Decoder:
+    """The same for files, whose source puts the schemas of recordings in `schemas`."""
+    window_ms = metadata.model.window_ms
+    return decoder_for(metadata, need_time, from_file=True, schemas=schemas, window_ms=window_ms)
+
+
+def transforms_for(metadata: Metadata, labels: LabelOptions, delay: tuple[int, int]) -> Transforms:
+    """`delay` is that of `--label-delay`, in events and in milliseconds."""
+    fields = metadata.fields
+    if any(delay) and fields.id:
+        raise StreamfitError("--label-delay makes up its own late labels: drop --id")
+    if fields.id and fields.timeout_ms is None:
+        raise StreamfitError(
+            "--id needs --label-timeout: say how long features wait for a label, such as 2h"
+        )
+    if fields.timeout_ms and not fields.id:
+        raise StreamfitError("--label-timeout needs --id, which pairs features with a label")
+    if fields.label_time and not (fields.id and fields.time):
+        raise StreamfitError("--label-time needs --id, and --time for the features' time")
+    timeout = _NO_TIMEOUT if any(delay) else fields.timeout_ms
+    return Transforms(
+        delay=Delay(*delay) if any(delay) else None,
+        join=JoinLimits(timeout, labels.max_waiting) if timeout else None,
     )
 
 
@@ -96,18 +125,10 @@ class Session:
         requested = self.options.requested
         return self.store.restore(requested) if self.store else requested.fresh()
 
-    def transforms(self, metadata: Metadata) -> Transforms:
-        timeout, history = metadata.fields.timeout_ms, self.service.history
-        if metadata.fields.id and timeout is None:
-            raise StreamfitError(
-                "--id needs --label-timeout: say how long features wait for a label, such as 2h"
-            )
-        if timeout and not metadata.fields.id:
-            raise StreamfitError("--label-timeout needs --id, which pairs features with a label")
-        if metadata.fields.label_time and not (metadata.fields.id and metadata.fields.time):
-            raise StreamfitError("--label-time needs --id, and --time for the features' time")
-        join = JoinLimits(timeout, self.options.labels.max_waiting) if timeout else None
-        return Transforms(join=join, sampling=history.sampling if history else None)
+    def transforms(self, metadata: Metadata, delay: tuple[int, int] = (0, 0)) -> Transforms:
+        history = self.service.history
+        transforms = transforms_for(metadata, self.options.labels, delay)
+        return replace(transforms, sampling=history.sampling if history else None)
 
     def start_task(self, state: State, transforms: Transforms, sinks: Sequence[Sink] = ()) -> None:
         """Make the one task of a single process, with its output files beside `sinks`."""
@@ -141,7 +162,7 @@ class Session:
 @contextlib.contextmanager
 def session(options: SessionOptions, title: str, report: bool = False) -> Iterator[Session]:
     """Lock the state folder and start the server. At the end, print the summary."""
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    sys.setswitchinterval(SWITCH_SECONDS)
     history = History(REPORT if report else LIVE) if report or options.web.listen else None
     challenger = Challenger(options.outputs.challenger) if options.outputs.challenger else None
     service = Service(title, history, challenger)

@@ -8,26 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from streamfit.batches import Batch
-from streamfit.cli.session import SessionOptions, decoder_for, join_order, session
+from streamfit.cli.session import SessionOptions, file_decoder, join_order, session
 from streamfit.config.files import FileOptions
 from streamfit.config.service import ReplayOptions
 from streamfit.errors import StreamfitError
 from streamfit.runtime.warm_up import warm_up
 from streamfit.sinks.files import protect
 from streamfit.sources.files.source import FileSource
-from streamfit.transforms.delay import Delay
-from streamfit.transforms.join import JoinLimits
 from streamfit.transforms.pacing import Pacer
-
-_NO_TIMEOUT = 2**60
 
 
 def main(
     paths: tuple[str, ...], replay: ReplayOptions, files: FileOptions, options: SessionOptions
 ) -> None:
-    delayed = any(replay.delay)
-    if delayed and (options.store.state or options.requested.fields.id):
-        raise StreamfitError("--label-delay makes up its own late labels: drop --state and --id")
+    if any(replay.delay) and options.store.state:
+        raise StreamfitError("--label-delay makes up its own late labels: drop --state")
     protect(paths, options.outputs.predictions, options.outputs.dead_letters, replay.report)
     if replay.report:
         from streamfit.web.report import check_writable
@@ -35,22 +30,12 @@ def main(
         check_writable(replay.report)
     with session(options, ", ".join(paths), report=bool(replay.report)) as running:
         state = running.restore()
-        transforms = running.transforms(state.metadata)
-        if delayed:
-            join = JoinLimits(_NO_TIMEOUT, options.labels.max_waiting)
-            transforms = replace(transforms, delay=Delay(*replay.delay), join=join)
+        transforms = running.transforms(state.metadata, replay.delay)
         if replay.speed:
             pacer = Pacer(replay.speed, options.stop, running.service.health.beat)
             transforms = replace(transforms, pacer=pacer)
         schemas: dict[Any, Any] = {}
-        need_time = bool(replay.speed or replay.delay[1])
-        decoder = decoder_for(
-            state.metadata,
-            need_time,
-            from_file=True,
-            schemas=schemas,
-            window_ms=state.metadata.model.window_ms,
-        )
+        decoder = file_decoder(state.metadata, bool(replay.speed or replay.delay[1]), schemas)
         position, remember = state.metadata.position, running.store is not None
         source = FileSource(
             paths, files, position, replay.again, decoder.columns, remember, schemas=schemas
