@@ -90,7 +90,8 @@ class Transactions(Publisher):
 
         def finish() -> None:
             self._begin()
-            self.producer.send_offsets_to_transaction(entries, ConsumerGroupMetadata(group))
+            if entries:
+                self.producer.send_offsets_to_transaction(entries, ConsumerGroupMetadata(group))
             self.producer.commit_transaction()
 
         self._call(finish)

@@ -69,17 +69,28 @@ class Restore:
         """Check every part, and then hand them on, the metadata first. None is no state."""
         if not self.is_whole():
             raise DamagedError("some of its records are missing")
-        parts = {part_name(name): self._take(name) for name in self._manifest.hashes}
-        order = sorted(parts, key=lambda name: name != METADATA)
-        return ((name, parts.pop(name)) for name in order) if parts else None
+        parts = {name: self._take(name) for name in self.names()}
+        return ((name, parts.pop(name)) for name in list(parts)) if parts else None
 
-    def _take(self, name: bytes) -> bytes:
-        hashes = self._manifest.hashes[name]
-        if (pages := self._pages.pop(name, None)) is None:
+    def names(self) -> list[str]:
+        """Those of the parts that `is_whole` found, the metadata first."""
+        return sorted(map(part_name, self._manifest.hashes), key=lambda name: name != METADATA)
+
+    def _take(self, name: str) -> bytes:
+        data = self.part(name)
+        if self._pages.pop(stored := name.encode(), None) is None:
+            for number in range(len(self._manifest.hashes[stored]) // 8):
+                del self._others[b"%b#%d" % (stored, number)]
+        return data
+
+    def part(self, label: str) -> bytes:
+        """One of `names`, checked. Its pages are kept, so more records can be added."""
+        hashes = self._manifest.hashes[name := label.encode()]
+        if (pages := self._pages.get(name)) is None:
             keys = [b"%b#%d" % (name, number) for number in range(len(hashes) // 8)]
             if not all(key in self._others for key in keys):
                 raise DamagedError("it holds a record that is no part of a state")
-            return b"".join(unpack(key, self._others.pop(key))[1] for key in keys)
+            return b"".join(unpack(key, self._others[key])[1] for key in keys)
         size = max(1, int(pages[0, _SIZE]))
         data = pages[:, _DATA].view(np.uint8)[:, :size].tobytes()[: pages[:, _SIZE].sum()]
         if pages[-1, _NUMBER] >= len(pages) or hashes_of(name, data, size) != hashes:

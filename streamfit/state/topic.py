@@ -86,7 +86,7 @@ class StateTopic:
     @contextlib.contextmanager
     def reading(self, index: int) -> Iterator[MergedReader]:
         partition = TopicPartition(self.name, index)
-        consumer = self._connect("read_committed")
+        consumer = self.connect("read_committed")
         try:
             consumer.assign([partition])
             found = log_offsets(consumer, [partition], OffsetSpec.EARLIEST, ELECTION_MS, self._stop)
@@ -94,9 +94,10 @@ class StateTopic:
             reader.start(partition, found[partition].offset, found[partition].offset)
             yield reader
         except DamagedError as error:
-            raise StreamfitError(
+            raise DamagedError(
                 f"partition {index} of {self.name} is no whole state, since {error}: check the"
-                " topic's name, restore it from a copy, or start again under a new --group"
+                " topic's name, or go back to a snapshot with: streamfit state rollback"
+                f" {self.name} --brokers {self._kafka.brokers} --rewind"
             ) from None
         except errors.AuthorizationError:
             raise StreamfitError(f"this user may not read {self.name}: grant it an ACL") from None
@@ -108,23 +109,27 @@ class StateTopic:
     def until(self, reader: MergedReader, end: int) -> Iterator[Messages]:
         [(partition, offset)] = reader.offsets.items()
         reader.start(partition, offset, end, end)
-        heard = time.monotonic()
+        return self.rest(reader)
+
+    def rest(self, reader: MergedReader) -> Iterator[Messages]:
+        """All that a reader has before its stops."""
+        offsets, heard = reader.offsets, time.monotonic()
         while not reader.finished:
             yield from reader.read(200)
             if self._stop.is_set():
                 raise StoppedError
-            if reader.offsets[partition] > offset:
-                offset, heard = reader.offsets[partition], time.monotonic()
+            if reader.offsets != offsets:
+                offsets, heard = reader.offsets, time.monotonic()
             elif time.monotonic() - heard > _SILENCE_SECONDS:
                 raise LostError(f"{self.name} does not answer, or has a transaction left open")
 
     def end(self, index: int, past_open: bool) -> int:
         """A reader of committed records is told of an end at the first open transaction."""
         partition = TopicPartition(self.name, index)
-        with self._connect("read_uncommitted" if past_open else "read_committed") as consumer:
+        with self.connect("read_uncommitted" if past_open else "read_committed") as consumer:
             return newest_end(consumer, partition, ELECTION_MS, self._stop).offset
 
-    def _connect(self, isolation: str) -> Any:
+    def connect(self, isolation: str) -> Any:
         fixed = {"group_id": None, "max_partition_fetch_bytes": _FETCH_BYTES}
         try:
             return connect(BatchConsumer, self._kafka, None, isolation_level=isolation, **fixed)
@@ -173,9 +178,8 @@ class StatePartition:
 
 def read_all(kafka: KafkaOptions, name: str) -> list[Iterator[Part]]:
     """The parts of every partition's state, given the name of a group or of its state topic."""
-    check_topic_name(name)
     try:
-        name, partitions = _find(kafka, name)
+        name, partitions = find_state_topic(kafka, name)
         topic = StateTopic(kafka, name, threading.Event())
         topic.definition()  # This refuses a topic of another kind.
         with ThreadPoolExecutor() as pool:
@@ -186,7 +190,9 @@ def read_all(kafka: KafkaOptions, name: str) -> list[Iterator[Part]]:
         raise StreamfitError(f"cannot read the state ({error}): check that Kafka is up") from None
 
 
-def _find(kafka: KafkaOptions, name: str) -> tuple[str, int]:
+def find_state_topic(kafka: KafkaOptions, name: str) -> tuple[str, int]:
+    """The state topic that a group's name or its own means, and its partition count."""
+    check_topic_name(name)
     names = [topic_of(name, "state"), name] if GROUP_NAME.fullmatch(name) else [name]
     with connect(BatchConsumer, kafka, group_id=None) as consumer:
         for topic in names:
