@@ -6,6 +6,8 @@ import http.client
 import itertools
 import json
 import os
+import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -17,10 +19,14 @@ import numpy as np
 import psutil
 
 from benchmarks import measure, workloads
+from benchmarks.http_load import predictions_a_second
 from benchmarks.kafka_speed import JAVA_FLAGS, learn_backlog, run_arguments
 from streamfit.state import folder as state_folder
 from tests.support.commands import Service
-from tests.support.kafka import Broker
+from tests.support.groups import Group
+from tests.support.kafka import Broker, free_ports
+from tests.support.kafka_topics import wait_until
+from tests.support.serving import Server
 
 BACKLOG = 10_000_000
 KEYS = 10_000
@@ -169,6 +175,53 @@ def many_keys(
     report("10,000 keys, slowest of 20 scrapes during a backlog", 1000 * max(scrapes), "ms", 200)
 
 
+def serve(broker, keys=1000, partitions=6, seconds=3):
+    """`serve` on a group's state, beside one River model behind FastAPI. Each is one process."""
+    with Group(broker, partitions, "--checkpoint-every=1") as group:
+        workloads.fill(broker, group.topic, workloads.plain(10), 100 * keys, keys)
+        names = [model["key"] for model in group.run().summary["models"]]
+        events = [
+            {"x": x, "@key": k} for k, (x, _) in zip(names, workloads.pairs(10), strict=False)
+        ]
+        bodies, ports = list(map(workloads.encode, events)), free_ports(2)
+        peer = [measure.PEERS_PYTHON, measure.PEERS / "over_http.py", str(ports[1]), "10"]
+        listen = f"--listen=127.0.0.1:{ports[0]}"
+        with (
+            Server(group.name, *broker.arguments, listen) as ours,
+            subprocess.Popen(peer) as theirs,
+        ):
+            try:
+                ours.wait_for(lambda: ours.get("/readyz").is_success)
+                wait_until(lambda: accepts(ports[1]))
+                for clients in 32, 1:
+                    our_rate, their_rate = (
+                        predictions_a_second(port, process.pid, bodies, clients, seconds)
+                        for port, process in zip(ports, (ours.process, theirs), strict=True)
+                    )
+                    by_clock, by_cpu = np.divide(our_rate, their_rate)
+                    measure.row(
+                        f"`serve` against FastAPI with River, {clients} clients",
+                        f"{our_rate[0]:,.0f} against {their_rate[0]:,.0f} a second:"
+                        f" {by_clock:.2f}×, and {by_cpu:.2f}× for its CPU time",
+                        "at least " + measure.ratio(by_clock, 2)[1],
+                    )
+            finally:
+                theirs.kill()
+            worker, delays = group.start(), []
+            for count in range(101, 106):
+                workloads.fill(broker, group.topic, workloads.plain(10), keys, keys)
+                worker.wait_for(lambda count=count: group.committed() == count * keys)
+                began = time.perf_counter()
+                ours.wait_for(lambda count=count: ours.events(events) == count * keys)
+                delays.append(time.perf_counter() - began)
+            report("`serve`, longest time from a commit to its answers", max(delays), "s", 2)
+
+
+def accepts(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 def start_up(_):
     report(
         "`--help`",
@@ -194,6 +247,7 @@ def main():
             produce_to_prediction,
             waiting_events,
             many_keys,
+            serve,
             start_up,
         ):
             if not words or any(word in part.__name__ for word in words):

@@ -85,6 +85,11 @@ COMMANDS = {
         (_STATE,),
         stops=False,
     ),
+    "serve": Command(
+        "Answer /predict from a state folder or a group (with --brokers), and learn nothing.",
+        (web.WebOptions, kafka.KafkaOptions),
+        (_STATE,),
+    ),
 }
 _PARENTS = {"state": "List, repair and move saved models."}
 """The help of each command that has subcommands."""

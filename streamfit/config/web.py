@@ -17,7 +17,7 @@ class WebOptions:
     """HTTP"""
 
     listen: str | None = option(
-        None, metavar="HOST:PORT", help=f"Serve here. run and demo default to {DEFAULT_LISTEN}."
+        None, metavar="HOST:PORT", help=f"Serve here. All but replay default to {DEFAULT_LISTEN}."
     )
     allow_remote: bool = option(
         False, help="Let --listen go beyond loopback, and answer to any host name."
