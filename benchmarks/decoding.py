@@ -43,6 +43,10 @@ def iso(index):
     return datetime.fromtimestamp(1.7e9 + index, UTC).isoformat()
 
 
+def level(index):
+    return f"user{index * 7919 % 1_000_000}"
+
+
 def avro():
     names = [*rows(10, 1)[0][0], "y"]
     fields = [{"name": name, "type": "double"} for name in names]
@@ -84,6 +88,14 @@ INPUTS = {
         features=tuple(f"a.b.{name}" for name in FLAT),
         categorical=("a.zone", "a.kind"),
     ),
+    "JSON, 3 large categories": lambda: events(
+        lambda i, x, y: {"x": x, "y": y, **{name: level(i) for name in "abc"}},
+        categorical=tuple("abc"),
+    ),
+    "JSON, yes or no": lambda: events(
+        lambda i, x, y: {"x": x, "y": "Yes" if y > 0 else "No"}, loss="logistic"
+    ),
+    "JSON, 1 or 0": lambda: events(lambda i, x, y: {"x": x, "y": int(y > 0)}, loss="logistic"),
     "JSON, 10,000 keys": lambda: events(
         lambda i, x, y: {"k": f"m{i * 7919 % 10_000}", "x": x, "y": y}, key=("k",)
     ),
@@ -103,6 +115,10 @@ INPUTS = {
     "Avro": avro,
     "table, 10 features": lambda: (columns(), {}),
     "table, a category": lambda: (columns(z=lambda i: f"z{i % 7}"), {"categorical": ("z",)}),
+    "table, 3 large categories": lambda: (
+        columns(a=level, b=level, c=level),
+        {"categorical": tuple("abc")},
+    ),
     "table, ISO times": lambda: (columns(t=iso), {"time": "t"}),
     "table, written times": lambda: (
         columns(t=lambda i: f"{datetime.fromtimestamp(1.7e9 + 60 * i, UTC):%d/%m/%Y %H:%M}"),

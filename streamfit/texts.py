@@ -24,10 +24,18 @@ class Texts:
     def of(cls, strings: Sequence[str]) -> "Texts":
         # Finding separators afterwards takes a third of the time of asking for each length.
         data = "\0".join([*strings, ""]).encode()
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
-        if len(ends) > len(strings):
-            return cls._packed(data, [len(string.encode()) for string in strings], gap=1)
-        return cls._packed(data, np.diff(ends, prepend=-1) - 1, gap=1)
+        if len(texts := cls.split(data, b"\0")) == len(strings):
+            return texts
+        return cls._packed(data, [len(string.encode()) for string in strings], gap=1)
+
+    @classmethod
+    def split(cls, data: bytes, end: bytes) -> "Texts":
+        """From texts that are each followed by one byte."""
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end))
+        spans = np.zeros((len(ends), 2), np.int64)
+        spans[1:, 0] = ends[:-1] + 1
+        spans[:, 1] = ends - spans[:, 0]
+        return cls(np.frombuffer(data, np.uint8), spans)
 
     @classmethod
     def of_series(cls, series: "pl.Series") -> "Texts":

@@ -17,12 +17,14 @@ from streamfit.decoding.cells import Cells
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.envelopes import Document
 from streamfit.decoding.faults import Cause, Fault
+from streamfit.decoding.levels import NewLevels
 from streamfit.decoding.paths import Route, leaves, listed, name_of, no_such_field
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.times import doubt_about_unit
 from streamfit.decoding.values import LONGEST_TEXT, is_base64, printable, quoted
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints, natural_key
+from streamfit.texts import Texts
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ MOST_IGNORED = 1_000
 
 _MISSING = ("missing_feature", "missing_target", "missing_key", "missing_id")
 _MOST_LOOKS = 100
-_MOST_LEVELS = 10_000
+_MOST_LEVELS = 2_000
 _MOST_WARNINGS = 5
 _ROWS_TO_FORGET = 100_000
 _SAMPLES_PER_BATCH = 8
@@ -103,7 +105,7 @@ class Advisor:
             self._logged.add(doubt)
             log.warning("%s", doubt)
         for name, category in zip(plan.fields.categorical, events.categories, strict=True):
-            self._lookalikes[name].review(name, category.names)
+            self._lookalikes[name].review(name, Texts.of(category.names)[category.codes])
         if self._is_proven:
             return
         if len(accepted):
@@ -170,27 +172,30 @@ class Advisor:
 
 
 class _Lookalikes:
-    """Points out levels that differ only in case or punctuation, which may or may not be meant."""
+    """Points out levels that differ only in case or punctuation, which may or may not be meant.
+
+    Many levels are likelier to be ids, of which some look alike by chance.
+    """
 
     def __init__(self) -> None:
-        self._seen: set[str] = set()
+        self._new = NewLevels()
         self._by_letters: dict[str, str] = {}
-        self._warnings = 0
+        self._count = self._warnings = 0
 
-    def review(self, name: str, levels: list[str]) -> None:
-        if len(self._seen) > _MOST_LEVELS or self._seen.issuperset(levels):
+    def review(self, name: str, texts: Texts) -> None:
+        if self._count > _MOST_LEVELS or not len(new := self._new.among(texts)):
             return
-        for level in levels:
+        self._count += len(new)
+        for level in new.tolist() if self._count <= _MOST_LEVELS else ():
             letters = unicodedata.normalize("NFKC", level).casefold().rstrip(".,;")
             first = self._by_letters.setdefault(" ".join(letters.split()), level)
-            if first != level and level not in self._seen and self._warnings < _MOST_WARNINGS:
+            if first != level and self._warnings < _MOST_WARNINGS:
                 self._warnings += 1
                 log.warning(
                     "%s has both %s and %s, which are learned as two levels: if they are one, "
                     "mend the data or name a --derive field such as lower(NAME) with -c",
                     *map(quoted, (name, first, level)),
                 )
-        self._seen.update(levels)
 
 
 def _no_such_field(plan: Plan, name: str, unused: list[str], event: Document) -> tuple[str, bool]:

@@ -91,6 +91,13 @@ class Decoder:
         """A way to tell files of labels from files of features, which changes nothing here."""
         return merged.Survey(self._reader.plan, self._documents, self._conventions)
 
+    def features_of(self, payload: Messages | Table) -> Schema | None:
+        """What a new decoder would fix for this payload. Any thread may call this."""
+        plan = replace(self._reader.plan, schema=None)
+        if plan.fields.features:
+            return plan.with_features(plan.fields.features).schema
+        return inference.infer(plan, payload, self._documents, self._from_file)[0].schema
+
     def adopt(self, plan: Plan) -> None:
         """Take a plan's features, unless they are fixed already."""
         if self.schema is None and plan.schema:

@@ -24,6 +24,7 @@ from streamfit.decoding.validation import validate
 from streamfit.decoding.values import Column, Values, quoted
 from streamfit.errors import StreamfitError
 from streamfit.events import LARGEST_VALUE, NO_TIME, Events, Floats, Ints, Schema
+from streamfit.texts import Texts
 
 _TARGET, _WEIGHT = "(target)", "(weight)"
 _ARGUMENTS = {_TARGET: "the target", _WEIGHT: "the weight"}
@@ -48,6 +49,10 @@ class _Array(Column):
         is_time = self._values.dtype.kind == "M"
         return self._values.astype("datetime64[ms]").astype(np.int64) if is_time else None
 
+    def as_texts(self) -> Texts | None:
+        is_large = self._values.dtype.kind in "iu" and self._values.max(initial=0) >= 2**10
+        return Column(self.tolist()).as_texts() if is_large else None
+
     def distinct(self) -> tuple[Ints, list[Any]]:
         values = self._values
         if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < 2**16:
@@ -65,7 +70,8 @@ def _plain(value: Any) -> Any:
 def _column(values: Any) -> Column:
     """One column of any kind. Lists are kept from NumPy, which would turn 1 beside "a" to text."""
     if isinstance(values, list | tuple):
-        return Column(list(map(_plain, values)))
+        has_numpy = any(issubclass(kind, _NUMPY) for kind in set(map(type, values)))
+        return Column(list(map(_plain, values) if has_numpy else values))
     if getattr(values, "shape", ())[1:] == (1,):
         values = (values if np.ma.isMA(values) else np.asarray(values))[:, 0]
     if np.ma.isMA(values) and np.ma.is_masked(values):

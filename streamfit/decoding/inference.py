@@ -5,9 +5,11 @@ the user can see in the log and correct. Flat events on a topic give nothing: a 
 unattended must not learn from an id.
 """
 
+import contextlib
 import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 1_000
 
+_MOST_STRAYS = 10
 _ROW_NUMBERS = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
 """What pandas and R call the column in which they save their index."""
 _AMOUNT = re.compile(r"[-+]?[$€£¥]? ?[-+]?\d[\d,' ]{0,20}(\.\d[\d,]{0,20})?\s?[^\d\s]{0,6}")
@@ -70,7 +73,7 @@ def _from_events(
         try:
             if event.get("x") not in (None, {}, []):
                 _check_target(plan, event)
-                return _from_x(plan, event), faults
+                return _prevailing(plan, _from_x(plan, event), events), faults
             if _has_named_terms(plan) and _has_named_field(named, event):
                 return [], faults
             is_label = plan.fields.id is not None and plan.fields.target not in plan.absent(event)
@@ -80,6 +83,24 @@ def _from_events(
         except Unusable as unusable:
             faults[row] = unusable.fault
     return None, faults
+
+
+def _prevailing(plan: Plan, first: list[str], later: Iterator[tuple[int, Document]]) -> list[str]:
+    """The first event's features, unless it was a stray, such as a test, among many with others."""
+    counts: Counter[frozenset[str]] = Counter()
+    alike = 1
+    for _, event in islice(later, SAMPLE_ROWS):
+        with contextlib.suppress(Unusable):
+            if event.get("x") not in (None, {}, []):
+                _check_target(plan, event)
+                counts[names := frozenset(_from_x(plan, event))] += 1
+                alike += names.issuperset(first)
+        if alike > _MOST_STRAYS:
+            return first
+    for names, count in counts.most_common(1):
+        if count >= _MOST_STRAYS * max(alike, 2):
+            return list(names)
+    return first
 
 
 def _from_rows(plan: Plan, rows: Sequence[Document]) -> list[str]:

@@ -19,6 +19,7 @@ from streamfit.decoding.times import YEAR_1, YEAR_10_000
 from streamfit.decoding.values import Column, Values, quoted
 from streamfit.errors import StreamfitError
 from streamfit.events import NO_TIME, Floats, Ints
+from streamfit.texts import Texts
 
 _ISO = (
     r"^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{6}[0-5][0-9](\.[0-9]{1,9})?(Z|[-+][01][0-9]:[0-5][0-9])?$"
@@ -58,6 +59,14 @@ class SeriesColumn(Column):
         if not isinstance(series.dtype, pl.Datetime | pl.Date):
             return None
         return series.dt.epoch("ms").fill_null(NO_TIME).to_numpy()
+
+    def as_texts(self) -> Texts | None:
+        series = self._values
+        if series.dtype.is_float():  # As pandas keeps whole numbers, if one is missing.
+            whole = series.cast(pl.Int64, strict=False)
+            series = whole.set(whole.cast(series.dtype) != series, None)
+        is_text = series.dtype in (pl.String, pl.Categorical, pl.Enum) or series.dtype.is_integer()
+        return Texts.of_series(series.cast(pl.String)) if is_text else None
 
     def distinct(self) -> tuple[Ints, list[Any]]:
         if self._values.dtype.is_nested() or self._values.dtype == pl.Null:

@@ -5,15 +5,18 @@ first fault found, so its reason does not depend on its neighbours.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamfit.decoding import kernels, labels, times
+from streamfit.decoding import kernels, labels, levels, times
 from streamfit.decoding.cells import Cells
 from streamfit.decoding.faults import Cause, Fault, field_fault, number_fault, text_fault
 from streamfit.decoding.plan import NEGATIVE, Plan
-from streamfit.decoding.values import MISSING, Values, coded, quoted
+from streamfit.decoding.values import MISSING, UNUSABLE, Values, coded, quoted
 from streamfit.events import LARGEST_VALUE, NO_TIME, Bools, Coded, Events, Floats, Ints
+from streamfit.texts import Texts
 
 MISSING_LEVEL = "(missing)"
 
@@ -30,6 +33,9 @@ class _Validation:
         self._plan = plan
         self._cells = cells
         self._texts: dict[str, Coded] = {}
+        self._levels = {
+            name: levels.read(cells.columns[name], plan.values) for name in plan.fields.categorical
+        }
         self._classes = self._read_classes() if plan.has_classes else None
         suspect = np.empty(len(cells), np.bool_)
         kernels.screen(cells.numbers, plan.values.na_numbers, plan.is_computed, suspect)
@@ -40,7 +46,7 @@ class _Validation:
         plan, fields, cells = self._plan, self._plan.fields, self._cells
         if len(self._suspects):
             self._check_numbers()
-        categories = [self._text(name, "missing_feature", plan.fill) for name in fields.categorical]
+        categories = list(map(self._category, fields.categorical))
         key = _joined([self._text(name, "missing_key") for name in fields.key])
         ids = None if fields.id is None else self._text(fields.id, "missing_id", of_labels=True)
         weight = None if fields.weight is None else self._weights(fields.weight)
@@ -66,7 +72,7 @@ class _Validation:
             weight=None if weight is None else weight[kept],
             time=None if time is None else time[kept],
             key=None if key is None else key[kept],
-            categories=tuple(category[kept] for category in categories),
+            categories=tuple(Coded(*category[kept].distinct()) for category in categories),
             id=None if ids is None else np.array(ids.names, object)[ids.codes[kept]],
             label_only=None if fields.id is None else self._is_label[kept],
         ), rows
@@ -122,7 +128,8 @@ class _Validation:
         own = [c for c in plan.numbers if c < len(plan.features) and plan.matrix[c] not in shared]
         is_label: Bools = ~np.isnan(numbers[:, -1]) & np.isnan(numbers[:, own]).all(axis=1)
         for name in plan.others.keys() - shared:
-            is_label &= self._coded(name).codes == MISSING
+            marks = self._levels[name].spans[:, 1] if name in self._levels else None
+            is_label &= (self._coded(name).codes if marks is None else marks) == MISSING
         if self._cells.from_labels is not None:
             is_label |= self._cells.from_labels
         numbers[is_label, :-1] = np.nan
@@ -150,15 +157,29 @@ class _Validation:
                 if_missing = "missing_target" if column == target else "missing_feature"
                 cells.faults[row] = number_fault(name, cells.numbers[row, column], word, if_missing)
 
-    def _text(self, name: str, reason: str, fill: bool = False, of_labels: bool = False) -> Coded:
-        """A column of keys, levels or ids. Only `of_labels` does a label need it too."""
-        text, column = self._coded(name), self._cells.columns[name]
+    def _category(self, name: str) -> Texts:
+        texts = self._levels[name]
+        if not (lacks := texts.spans[:, 1] < 0).any():
+            return texts
+        reason = None if self._plan.fill else "missing_feature"
+        self._check_text(name, texts.spans[:, 1], ~self._is_label, reason)
+        return levels.replaced(texts, lacks.nonzero()[0], Texts.of([MISSING_LEVEL]))
+
+    def _text(self, name: str, reason: str, of_labels: bool = False) -> Coded:
+        """A column of keys or ids. Only `of_labels` does a label need it too."""
+        text = self._coded(name)
         if not (lacks := text.codes < 0).any():
             return text
-        failing, missing = lacks & (~self._is_label | of_labels), text.codes == MISSING
-        self._reject(failing & ~missing, lambda row: text_fault(name, column[row]))
-        self._reject(failing & (not fill), lambda _: field_fault(reason, name))
+        self._check_text(name, text.codes, ~self._is_label | of_labels, reason)
         return coded(np.where(lacks, len(text.names), text.codes), [*text.names, MISSING_LEVEL])
+
+    def _check_text(
+        self, name: str, marks: NDArray[Any], is_needed: Bools, if_missing: str | None
+    ) -> None:
+        column = self._cells.columns[name]
+        self._reject(is_needed & (marks == UNUSABLE), lambda row: text_fault(name, column[row]))
+        if if_missing:
+            self._reject(is_needed & (marks == MISSING), lambda _: field_fault(if_missing, name))
 
     def _weights(self, name: str) -> Floats:
         column = self._cells.columns[name]

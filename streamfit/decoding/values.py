@@ -6,6 +6,7 @@ same level or key. Text from outside is made printable here, before it can reach
 """
 
 import contextlib
+import functools
 import math
 import re
 import unicodedata
@@ -16,9 +17,11 @@ from decimal import Decimal
 from itertools import count, repeat
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from streamfit.events import Coded, Floats, Ints
+from streamfit.texts import Texts
 
 NOT_A_NUMBER = -math.inf
 OUT_OF_RANGE = math.inf
@@ -99,6 +102,10 @@ class Values:
         )
         """Whoever holds a column of numbers compares it with these, all at once."""
         self._na_texts = self._na | {"", *map(_spelling, self.na_numbers.tolist())}
+
+    @functools.cached_property
+    def na_texts(self) -> Texts:
+        return Texts.of(list(map(printable, self._na_texts - {""})))
 
     def number(self, value: Any) -> float:
         if value is None:
@@ -233,6 +240,17 @@ class Column:
 
     def as_times(self, from_text: bool) -> Ints | None:
         """All values in milliseconds since 1970, `NO_TIME` for null, if that takes no guessing."""
+        return None
+
+    def as_texts(self) -> Texts | None:
+        """Strings and whole numbers as they came, and other values as empty, if that is quick."""
+        values = self._values
+        with contextlib.suppress(TypeError, UnicodeError):
+            return Texts.of(values)
+        if set(map(type, values)) == {int}:
+            return Texts.split(msgspec.json.encode(values)[1:-1] + b",", b",")
+        with contextlib.suppress(UnicodeError):
+            return Texts.of([str(value) if type(value) in (str, int) else "" for value in values])
         return None
 
     def distinct(self) -> tuple[Ints, list[Any]]:

@@ -388,3 +388,15 @@ def test_json_needs_no_heavy_library():
         "print({'polars', 'pyarrow', 'fastavro'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("strays", "others", "features"), [(1, 20, "ab"), (10, 100, "ab"), (1, 19, "t"), (11, 500, "t")]
+)
+def test_a_few_test_events_do_not_fix_the_features_of_many_real_ones(strays, others, features):
+    real = [{"x": {"a": 1, "b": 2}, "y": 1}] * others
+    reader = decoder()
+    decoded = reader.decode(messages([{"x": {"t": 1}, "y": 1}] * strays + real))
+    assert decoded.schema.features == tuple(features)
+    assert reader.features_of(messages(real)).features == ("a", "b")
+    assert reader.schema == decoded.schema

@@ -43,9 +43,8 @@ class ColumnParser:
         for i, cells in columns.items():
             if i in texts:
                 columns[i] = self._look_closer(cells, texts[i], lines, has_commas)
-            elif cells.dtype == pl.String:
-                cells = _stripped(cells)
-                columns[i] = cells if wanted[i] else self._decimal.respell(cells, lines)
+            elif cells.dtype == pl.String and not wanted[i]:  # The decoder strips levels and keys.
+                columns[i] = self._decimal.respell(_stripped(cells), lines)
         return pl.DataFrame([columns[i] for i in wanted])
 
     def _look_closer(
