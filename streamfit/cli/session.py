@@ -61,20 +61,27 @@ class SessionOptions:
         return replace(self, web=replace(self.web, listen=self.web.listen or DEFAULT_LISTEN))
 
 
-def decoder_for(metadata: Metadata, need_time: bool = False, **more: Any) -> Decoder:
-    """A decoder that gives what this state's models need."""
-    spans_time = bool(metadata.model.window_ms or metadata.model.expiry_ms)
+def decoder_for(metadata: Metadata, need_time: bool | str = False, **more: Any) -> Decoder:
+    """A decoder that gives what this state's models need. `need_time` may name an option."""
+    model = metadata.model
+    timed = {
+        "--id": metadata.fields.id,
+        "--window by a duration": model.window_ms,
+        "--expire-after": model.expiry_ms,
+    }
     return Decoder(
         metadata.fields,
         schema=metadata.schema,
-        fill=metadata.model.fill is not None,
-        need_time=need_time or metadata.fields.id is not None or spans_time,
+        terms=model,
+        loss=model.loss,
+        fill=model.fill is not None,
+        need_time=need_time or next(filter(timed.get, timed), ""),
         conventions=metadata.decoder,
         **more,
     )
 
 
-def file_decoder(metadata: Metadata, need_time: bool, schemas: dict[Any, Any]) -> Decoder:
+def file_decoder(metadata: Metadata, need_time: str, schemas: dict[Any, Any]) -> Decoder:
     """The same for files, whose source puts the schemas of recordings in `schemas`."""
     window_ms = metadata.model.window_ms
     return decoder_for(metadata, need_time, from_file=True, schemas=schemas, window_ms=window_ms)

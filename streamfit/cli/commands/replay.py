@@ -35,7 +35,8 @@ def main(
             pacer = Pacer(replay.speed, options.stop, running.service.health.beat)
             transforms = replace(transforms, pacer=pacer)
         schemas: dict[Any, Any] = {}
-        decoder = file_decoder(state.metadata, bool(replay.speed or replay.delay[1]), schemas)
+        need_time = "--speed" if replay.speed else "--label-delay" if replay.delay[1] else ""
+        decoder = file_decoder(state.metadata, need_time, schemas)
         position, remember = state.metadata.position, running.store is not None
         source = FileSource(
             paths, files, position, replay.again, decoder.columns, remember, schemas=schemas
