@@ -23,7 +23,11 @@ log = logging.getLogger(__name__)
 
 _VALUES_PER_PIECE = 170_000
 """Bounds the work done under the lock to a few milliseconds, so that requests get their turn."""
-_NO_MODEL = "too_many_models", "a new key, and there is no room: raise --max-models or --max-memory"
+_NO_MODEL = (
+    "too_many_models",
+    "there is no room for this key's model: raise --max-models or --max-memory, or drop idle keys"
+    " with --expire-after",
+)
 _NO_SLOT = "too_many_waiting", "there is no room to wait: raise --max-waiting"
 
 
@@ -51,9 +55,13 @@ class Pipeline:
     """Changed keys are kept until every sink has had them, since a commit may be tried again."""
 
     def process(self, payload: Payload, decoded: Decoded) -> None:
-        refused = self._transform(payload, decoded) if len(decoded.events) else []
+        payload = decoded.split or payload
+        refused = self.transform(payload, decoded) if len(decoded.events) else []
         rejects, counters, metadata = decoded.rejects + refused, self.counters, self.state.metadata
         self._count({"rejected": len(rejects), **decoded.skipped})
+        if self.history:
+            with self.lock:
+                self.history.note_batch(self.state, decoded, rejects)
         if rejects:
             with self.lock:
                 for each in rejects:
@@ -94,8 +102,9 @@ class Pipeline:
         with self.lock:
             return key, None if models.index(key) is None else models.summary(key)
 
-    def _transform(self, payload: Payload, decoded: Decoded) -> list[Reject]:
+    def transform(self, payload: Payload, decoded: Decoded) -> list[Reject]:
         """Learn the events, and return those for which there was no room."""
+        payload = decoded.split or payload
         if self.state.models is None and decoded.schema:
             with self.lock:
                 self.state.start_models(decoded.schema)
@@ -134,18 +143,21 @@ class Pipeline:
         self, events: Events, records: Floats | None = None, slots: Ints | None = None
     ) -> Ints:
         """Predict and learn, piece by piece. Return the labelled rows that found no model."""
-        models, counters, sampling = self.state.models, self.counters, self.transforms.sampling
+        models, counters, history = self.state.models, self.counters, self.history
         most = _VALUES_PER_PIECE // (events.x.shape[1] + 10 * len(events.categories) + 10)
         start, refused = 0, [np.empty(0, np.int64)]
         while models is not None and start < len(events):
-            seen = counters.outcomes["learned"] + counters.outcomes["predicted"]
-            size = min(most, sampling.interval(seen, len(models))) if sampling else most
-            rows = slice(start, start + max(1, size))
-            piece = events[rows]
             with self.lock:
-                outcome = models.learn(piece, records, None if slots is None else slots[rows])
-                if self.history:
-                    self.history.observe(models, piece, outcome)
+                size = min(most, history.piece_size(self.state, events, start)) if history else most
+                rows = slice(start, start + max(1, size))
+                piece = events[rows]
+                own, paused = (
+                    None if slots is None else slots[rows],
+                    self.state.metadata.repairs.paused,
+                )
+                outcome = models.learn(piece, records, own, paused)
+                if history:
+                    history.note_learned(self.state, piece, outcome)
                 counters.level_overflows += outcome.level_overflows
                 for key, alarm in outcome.alarms:
                     counters.note_alarm(key, alarm.kind)

@@ -80,6 +80,10 @@ class DeadLetterFile(Sink):
                 older.replace(path)
         return number
 
+    def cut(self, metadata: Metadata) -> None:
+        self._close()
+        self._number = self._recover(metadata)
+
     def rejected(self, rejects: Sequence[Reject]) -> int:
         dropped, unwritten = self._dropped, len(rejects)
         try:

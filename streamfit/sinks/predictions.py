@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _COLUMNS = ("y", "prediction", "lower", "upper", "model_events", "time", "surprise", "unusual")
+_LONGEST_ROW = 1 << 20
 
 
 class PredictionsFile(Sink):
@@ -33,13 +34,19 @@ class PredictionsFile(Sink):
     def __init__(self, path: Path, metadata: Metadata) -> None:
         self._name, self._fields = str(path.resolve()), metadata.fields
         self._file = path.open("ab", buffering=0)
-        self._regular = path.is_file()
+        self._path, self._regular = path, path.is_file()
+        self.cut(metadata)
+
+    def cut(self, metadata: Metadata) -> None:
         if (length := metadata.output_sizes.get(self._name, 0)) < self._size():
-            self._file.truncate(length)
+            # In a file that was replaced meanwhile, that length may end within a row.
+            with self._path.open("rb") as file:
+                start = file.seek(max(0, length - _LONGEST_ROW))
+                self._file.truncate(start + file.read(length - start).rfind(b"\n") + 1)
         texts = {"key": self._fields.key, "id": self._fields.id}
         self._columns = [*(name for name, present in texts.items() if present), *_COLUMNS]
         if self._size():
-            self._follow_header(path)
+            self._follow_header(self._path)
         else:
             self._write(",".join(self._columns).encode() + b"\n")
 

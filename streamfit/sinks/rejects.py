@@ -14,8 +14,14 @@ log = logging.getLogger(__name__)
 
 
 def describe(reject: Reject) -> dict[str, Any]:
-    """Where a rejected event came from, and what was wrong with it."""
-    cause = {"reason": reject.reason, "detail": reject.detail}
+    """Where a rejected event came from, what was wrong with it, and how to decode it again."""
+    cause: dict[str, Any] = {"reason": reject.reason, "detail": reject.detail}
+    if reject.timestamp != NULL:
+        cause["timestamp"] = reject.timestamp
+    if reject.item is not None:
+        cause["item"] = reject.item
+    if reject.headers:
+        cause["headers_base64"] = base64.b64encode(reject.headers).decode()
     if reject.partition == NULL:
         return {"file": reject.source, "line": reject.offset} | cause
     return {"topic": reject.source, "partition": reject.partition, "offset": reject.offset} | cause

@@ -23,5 +23,8 @@ class Sink:
     def flush(self, metadata: Metadata, changes: Changes) -> None:
         """The state is about to be saved, so hand over all that came before it."""
 
+    def cut(self, metadata: Metadata) -> None:
+        """The position has gone back, and that is committed. Drop what came after its marks."""
+
     def sync(self) -> None:
         """Make what was flushed durable. This runs on the thread that commits."""

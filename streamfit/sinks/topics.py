@@ -93,7 +93,10 @@ class TopicSink(Sink):
     def rejected(self, rejects: Sequence[Reject]) -> None:
         if topic := self._options.dead_letter_topic:
             too_large = [rejects[row] for row in self._send_rejects(topic, rejects)]
-            cut = [r._replace(value=r.value[:_CUT], key=r.key and r.key[:_CUT]) for r in too_large]
+            cut = [
+                r._replace(value=r.value[:_CUT], key=r.key and r.key[:_CUT], headers=None)
+                for r in too_large
+            ]
             if cut:
                 self._send_rejects(topic, cut, truncated="true")
 

@@ -102,11 +102,16 @@ class LabelMonitor:
         self._loss_cause: str | None = None
         self._loss_ends = math.inf
         self._logged: dict[str, float] = {}
+        self._last_advice: dict[str | None, str] = {}
 
     def problem(self) -> str | None:
         """The one of `CAUSES` for which labels are going unlearned, if they are."""
         is_losing = time.monotonic() < self._loss_ends
         return (self._loss_cause if is_losing else None) or self._silent_cause
+
+    def advice(self) -> str | None:
+        """What to do about the present problem, if there is one."""
+        return self._last_advice.get(self.problem())
 
     def note_targets(self, y: Floats) -> None:
         """Watch events that need no join."""
@@ -185,9 +190,10 @@ class LabelMonitor:
         self._recent_pairs = self._recent_losses = 0
 
     def _warn(self, symptom: str, cause: str) -> str:
+        self._last_advice[cause] = advice = self._advice(cause)
         if time.monotonic() > self._logged.get(cause, -math.inf) + HOLD_SECONDS:
             self._logged[cause] = time.monotonic()
-            log.warning("%s: %s", symptom, self._advice(cause))
+            log.warning("%s: %s", symptom, advice)
         return cause
 
     def _cause(self) -> str:
