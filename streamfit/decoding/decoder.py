@@ -5,6 +5,7 @@ what comes out.
 """
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 from streamfit.batches import Decoded, Merged, Messages, Payload, Requests, Table
@@ -51,6 +52,7 @@ class Decoder:
         schemas: Schemas | None = None,
         conventions: dict[str, str] | None = None,
         window_ms: int = 0,
+        new_reader: Callable[[Plan, Documents], MessageReader] = MessageReader,
     ) -> None:
         requests = requests or fields.id is not None
         needs = Needs.of(terms, loss)
@@ -65,7 +67,8 @@ class Decoder:
         self._from_file = from_file
         self._direction = DirectionCheck(window_ms) if window_ms else None
         self._documents = Documents(schemas)
-        self._reader = MessageReader(plan, self._documents)
+        self._new_reader = new_reader
+        self._reader = new_reader(plan, self._documents)
         self._time_reader = MessageReader(plan.for_time, self._documents)
         self.advisor = Advisor(self._documents, is_proven=schema is not None, from_file=from_file)
 
@@ -101,7 +104,7 @@ class Decoder:
     def adopt(self, plan: Plan) -> None:
         """Take a plan's features, unless they are fixed already."""
         if self.schema is None and plan.schema:
-            self._reader = MessageReader(plan, self._documents)
+            self._reader = self._new_reader(plan, self._documents)
             names = listed([*plan.features, *plan.fields.categorical], most=100)
             log.info("Learning %s from %s", quoted(plan.fields.target), names or "its own past")
 
