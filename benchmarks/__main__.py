@@ -6,6 +6,7 @@ import sys
 ALL = (
     "kafka_speed",
     "file_speed",
+    "compare_speed",
     "library_speed",
     "service_speed",
     "group_speed",

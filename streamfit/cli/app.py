@@ -21,6 +21,7 @@ import click
 
 from streamfit.cli.settings import CommandLineOption, Settings, read_file
 from streamfit.config import fields, files, fit, kafka, model, registry, service, web
+from streamfit.config.compare import CompareOptions
 from streamfit.config.group import GroupOptions
 from streamfit.errors import StreamfitError
 from streamfit.runtime.health import StoppedWhileCompilingError
@@ -38,10 +39,9 @@ class Command(NamedTuple):
 
 _FILES = click.Argument(["paths"], nargs=-1, required=True, metavar="FILE...")
 _STATE = click.Argument(["path"], metavar="STATE")
+_MODEL = (fields.FieldOptions, model.ModelOptions, service.LabelOptions)
 _LEARNING = (
-    fields.FieldOptions,
-    model.ModelOptions,
-    service.LabelOptions,
+    *_MODEL,
     service.StateOptions,
     service.OutputOptions,
     web.WebOptions,
@@ -61,6 +61,11 @@ COMMANDS = {
     "replay": Command(
         "Learn from files, recordings or standard input (-).",
         (service.ReplayOptions, files.FileOptions, *_LEARNING),
+        (_FILES,),
+    ),
+    "compare": Command(
+        "Run several settings on the same events, and say which predicts best.",
+        (CompareOptions, files.FileOptions, *_MODEL, service.PrintOptions),
         (_FILES,),
     ),
     "record": Command(

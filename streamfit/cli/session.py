@@ -81,10 +81,10 @@ def decoder_for(metadata: Metadata, need_time: bool | str = False, **more: Any) 
     )
 
 
-def file_decoder(metadata: Metadata, need_time: str, schemas: dict[Any, Any]) -> Decoder:
-    """The same for files, whose source puts the schemas of recordings in `schemas`."""
+def file_decoder(metadata: Metadata, need_time: str, **more: Any) -> Decoder:
+    """The same for files."""
     window_ms = metadata.model.window_ms
-    return decoder_for(metadata, need_time, from_file=True, schemas=schemas, window_ms=window_ms)
+    return decoder_for(metadata, need_time, from_file=True, window_ms=window_ms, **more)
 
 
 def transforms_for(metadata: Metadata, labels: LabelOptions, delay: tuple[int, int]) -> Transforms:

@@ -10,6 +10,15 @@ from typing import Any
 from streamfit.model.alarms import Alarm
 
 INTERCEPT = "(intercept)"
+MEASURES = {
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "coverage": "coverage",
+    "deviance": "deviance",
+    "log_loss": "log loss",
+    "accuracy": "accuracy",
+    "auc": "AUC",
+}
 _MODELS_SHOWN = 20
 _ALARMS_SHOWN = 5
 
@@ -64,6 +73,12 @@ def cell(value: object) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return "-" if value is None else _printable(str(value))
+
+
+def figure(measure: str, value: float | None) -> str:
+    """One of `MEASURES`, as text."""
+    is_share = measure in ("coverage", "accuracy") and value is not None
+    return f"{value:.2%}" if is_share else cell(value)
 
 
 def _printable(text: str) -> str:
@@ -130,6 +145,7 @@ def _print_model(model: Summary) -> None:
         f"{cell(cost['baselines']['mean'])}, repeating the last label: "
         f"{cell(cost['baselines']['last_label'])})"
     )
+    print(_errors(model))
     print(f"mean cost: {cell(cost['mean'])}, level: {cell(model['sgd']['level'])}")
     _print_quality("window fit", window)
     print(f"gap between the fits: {cell(model['gap'])}")
@@ -139,6 +155,11 @@ def _print_model(model: Summary) -> None:
     for alarm in alarms[-_ALARMS_SHOWN:]:
         sentence = Alarm.from_dict(alarm).dated_sentence()
         print(f"alarm at event {alarm['event']:,}: {cell(sentence)}")
+
+
+def _errors(model: Summary) -> str:
+    names = "rmse", "mae", "coverage"
+    return ", ".join(f"{MEASURES[name]} {figure(name, model['cost'][name])}" for name in names)
 
 
 def _print_models(models: Iterable[Summary]) -> None:

@@ -174,7 +174,7 @@ def _replay(tables, *options):
             rows.to_parquet(path, index=False)
         output = Path(folder, "predictions.csv")
         summary = streamfit("replay", *paths, *options, "--predictions", output, "--json").summary
-        predicted = pd.read_csv(output, float_precision="round_trip", dtype={"unusual": str})
+        predicted = pd.read_csv(output, dtype={"unusual": str})
     assert len(predicted) == len(rows), summary["events"]
     predicted.attrs["summary"] = summary
     return predicted

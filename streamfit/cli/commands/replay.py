@@ -36,7 +36,7 @@ def main(
             transforms = replace(transforms, pacer=pacer)
         schemas: dict[Any, Any] = {}
         need_time = "--speed" if replay.speed else "--label-delay" if replay.delay[1] else ""
-        decoder = file_decoder(state.metadata, need_time, schemas)
+        decoder = file_decoder(state.metadata, need_time, schemas=schemas)
         position, remember = state.metadata.position, running.store is not None
         source = FileSource(
             paths, files, position, replay.again, decoder.columns, remember, schemas=schemas

@@ -1,0 +1,30 @@
+"""Which settings to compare, and on which events."""
+
+from dataclasses import dataclass
+
+from streamfit.config import count_or_duration, option
+
+
+@dataclass(frozen=True)
+class CompareOptions:
+    """Compare"""
+
+    tries: tuple[str, ...] = option(
+        flags=("--try",),
+        metavar="FILE.toml",
+        help="A setting to compare, written as for --config. It overrides the other options.",
+    )
+    warm_up: str | None = option(
+        None, metavar="N|DURATION", help="Learn the first events, but leave them unscored."
+    )
+    label_delay: str | None = option(
+        None, metavar="N|DURATION", help="Hold each label back, as replay does."
+    )
+
+    def __post_init__(self) -> None:
+        _ = self.unscored
+
+    @property
+    def unscored(self) -> tuple[int, int]:
+        """The warm-up as (events, milliseconds)."""
+        return count_or_duration(self.warm_up or 0, "--warm-up")
