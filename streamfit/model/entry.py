@@ -2,6 +2,7 @@
 
 Saved, it is a header, its buffer, that of its terms, and then JSON of its levels and alarms. The
 text comes last so that the numbers keep their offsets. In format version 1 it came first.
+Of a young model, all but the header is compressed.
 """
 
 import json
@@ -9,6 +10,7 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import lz4.block
 import msgspec
 import numpy as np
 
@@ -16,12 +18,14 @@ from streamfit.events import Floats, Schema
 from streamfit.model import buffers
 from streamfit.model.alarms import Alarm
 from streamfit.model.categories import CategoryLevel
-from streamfit.model.shapes import Dimensions
+from streamfit.model.shapes import YOUTH, Dimensions
 from streamfit.model.state import Model
 from streamfit.native.migration import Reader
 from streamfit.native.structs import aligned_copy
 
 VERSION = 2
+_COMPRESSED = 3
+"""In place of the version, for version 2 in an LZ4 block."""
 _HEADER = struct.Struct("<II")
 """The version of this arrangement, and the length of the text."""
 
@@ -45,6 +49,10 @@ class ModelEntry:
         return Model.from_buffer(self.buffer.data)
 
     @property
+    def events(self) -> int:
+        return self.model.events
+
+    @property
     def terms_bytes(self) -> int:
         return 0 if self.terms is None else self.terms.nbytes
 
@@ -52,7 +60,10 @@ class ModelEntry:
         alarms = [alarm.as_dict() for alarm in self.alarms]
         text = json.dumps([self.levels, alarms, self.terms_bytes]).encode()
         terms = b"" if self.terms is None else self.terms.data
-        return b"".join((_HEADER.pack(VERSION, len(text)), self.buffer.data, terms, text))
+        if self.events > YOUTH:
+            return b"".join((_HEADER.pack(VERSION, len(text)), self.buffer.data, terms, text))
+        block: bytes = lz4.block.compress(b"".join((self.buffer.data, terms, text)))
+        return _HEADER.pack(_COMPRESSED, len(text)) + block
 
     @classmethod
     def from_bytes(
@@ -61,6 +72,8 @@ class ModelEntry:
         """`readers` are by version. Nothing of `saved` is kept."""
         version, length = _HEADER.unpack_from(saved)
         body = np.frombuffer(saved, np.uint8, offset=_HEADER.size)
+        if version == _COMPRESSED:
+            version, body = VERSION, np.frombuffer(decompressed(saved), np.uint8)
         text, numbers = (
             (body[:length], body[length:]) if version == 1 else (body[-length:], body[:-length])
         )
@@ -83,3 +96,12 @@ class ModelEntry:
         if not buffers.is_sound(buffer.view(np.int64)):
             raise ValueError("a count is out of range")
         return cls(buffer, levels, read.alarms, terms)
+
+
+def decompressed(saved: bytes) -> bytes:
+    """What follows the header of a young model."""
+    try:
+        body: bytes = lz4.block.decompress(memoryview(saved)[_HEADER.size :])
+    except lz4.block.LZ4BlockError as error:
+        raise ValueError(error) from None
+    return body

@@ -11,7 +11,7 @@ from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, any_above, equal, load, repeat, store
 from streamfit.native.structs import FixedInt, Flags, Integers, Struct, struct, viewer
 
-DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, DIVERGED, ALARM, BURST, RESTART = range(8)
+DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, YOUNG, DIVERGED, ALARM, BURST, RESTART = range(9)
 """Why the loop stopped. From `DIVERGED` on, it was after an event and not before."""
 UNKNOWN, REFUSED = -1, -2
 """In place of a model's index: a key that has not been looked at, and one that gets no model."""
@@ -26,6 +26,9 @@ class Shared(Struct):
     blank: FixedInt
     """The address of a model that never learns. It answers for keys that have had no label."""
     addresses: Integers
+    """0 for a model that is compressed."""
+    young: Integers
+    """Not 0 for a model that has no room set aside to grow up in."""
     changed: Integers
     columns: Integers
     """The column of `x` that holds each feature, in sorted order."""
@@ -44,6 +47,10 @@ class Job(Struct):
     """At the next event, categories before this one get no new column."""
     is_predicted: int
     """Whether the next event had its prediction before the loop stopped for it."""
+    learns: int
+    """Whether the event is to be learned, when the loop stops for a young model."""
+    is_refused: int
+    """Whether the next event is refused, since its model has no room to grow up."""
     level_overflows: int
     learned: int
     signal: int

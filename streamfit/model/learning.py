@@ -10,7 +10,7 @@ import math
 from streamfit.events import LEARN, NO_MODEL, REPORT
 from streamfit.model import inputs, prediction, update
 from streamfit.model.inputs import DONE, FULL_QUEUE, NEW_LEVEL, NEW_MODEL, UNKNOWN
-from streamfit.model.shapes import PANEL
+from streamfit.model.shapes import PANEL, YOUTH
 from streamfit.model.state import RECORD_SIZE, as_model, as_record
 from streamfit.model.workspace import as_workspace
 from streamfit.native.jit import stepped_kernel
@@ -35,15 +35,20 @@ def run(shared_address: int, job_address: int) -> int:
             prediction.write(job, issued, work)
             continue
         is_request = job.keyed and not job.only_predict and math.isnan(job.y[i])
-        if index < 0 and not is_request:
+        if (index < 0 and not is_request) or job.is_refused:
             if index == UNKNOWN and not job.only_predict:
                 return NEW_MODEL
             job.values[i] = job.lowers[i] = job.uppers[i] = job.surprises[i] = math.nan
             job.model_events[i] = issued.model_events = NO_MODEL
+            job.is_refused = job.is_predicted = False
             continue
-        model = as_model(shared.addresses[index] if index >= 0 else shared.blank)
+        address = shared.addresses[index] if index >= 0 else shared.blank
+        model = as_model(address)
         is_scored = role == LEARN and not job.only_predict and not math.isnan(job.y[i])
         learns = is_scored and not (job.has_paused and job.paused[key])
+        if not address or (learns and model.events == YOUTH and shared.young[index]):
+            job.learns = learns
+            return inputs.YOUNG
         if learns and model.window.length == model.window.room < settings.window_blocks:
             return FULL_QUEUE
         inputs.read_features(model, i - fetched, has_missing, settings, work)

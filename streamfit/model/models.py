@@ -1,10 +1,8 @@
 """Any number of models, one for each key. An unkeyed stream has the one key `None`."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.events import Events, Floats, Ints, Predictions, Schema
@@ -66,12 +64,20 @@ class Models(ModelTable):
         """Predict, and change nothing. An unknown key gets NaN and `NO_MODEL`."""
         call = self.prepare(events)
         call.job.only_predict = True
-        learning.run(self.context.address, call.address)
+        self.finish_predicting(call, learning.run(self.context.address, call.address))
         return call.predictions
 
     def prepare(self, events: Events) -> KernelCall:
         """Lay out events for the kernel."""
         return KernelCall(events, self.context, self._indices, self.reports_baselines)
+
+    def finish_predicting(self, call: KernelCall, stop: int) -> None:
+        """A job that only predicts stops for each compressed model, and borrows a copy."""
+        while stop != inputs.DONE:
+            code = 0 if call.key_codes is None else call.key_codes[call.job.next]
+            index, call.models[code] = call.models[code], self._lend(call.keys[code])
+            stop = learning.run(self.context.address, call.address)
+            call.models[code] = index
 
     def finish(self, call: KernelCall, stop: int) -> Outcome:
         """Give the kernel what it stops for, until it has been through the job."""
@@ -88,6 +94,8 @@ class Models(ModelTable):
                 self._add_level(call, key)
             elif stop == inputs.FULL_QUEUE:
                 self._lengthen_queue(key)
+            elif stop == inputs.YOUNG:
+                job.is_refused = not self._make_ready(key, bool(job.learns))
             elif stop == inputs.ALARM:
                 time = call.time_of(row)
                 if alarm := reports.read(self._entry(key), job.signal, self.context.features, time):
@@ -142,13 +150,11 @@ class Models(ModelTable):
     def widened(self, features: tuple[str, ...]) -> "Models":
         """A copy with more features, which were 0 so far and must sort after the present ones."""
         wider = Models(self.options, Schema((*self.schema.features, *features)), self.target)
-        for key, entry in zip(self._indices, self._entries, strict=True):
+        for key in self._indices:
+            entry = self._entry(key)
             buffer = buffers.with_columns(entry.buffer, len(features))
             wider._put(key, ModelEntry(buffer, alarms=entry.alarms.copy()))
         return wider
-
-    def levels(self, key: Key) -> list[CategoryLevel]:
-        return self._entry(key).levels.copy()
 
     def alarms(self, key: Key) -> list[Alarm]:
         """The model's latest alarms, oldest first."""
@@ -156,19 +162,6 @@ class Models(ModelTable):
 
     def coefficient_names(self, key: Key) -> list[str]:
         return [INTERCEPT, *self.schema.features, *(level.label for level in self.levels(key))]
-
-    def overview(self, indices: Ints | None = None) -> np.recarray[Any, Any]:
-        """A column for each of the `queries.Figures`, with a row for these models, or for all."""
-        addresses = self._addresses[: len(self)]
-        chosen = addresses if indices is None else addresses[indices]
-        return summary.figures(chosen).view(np.recarray)
-
-    def thetas(self, indices: Sequence[int] | Ints) -> Floats:
-        """Shape (models, 3, widest): SGD's θ, and the last refit's θ and standard errors."""
-        chosen = np.asarray(indices, np.int64)
-        addresses = self._addresses[: len(self)][chosen]
-        levels = max((len(self._entries[i].levels) for i in chosen.tolist()), default=0)
-        return summary.thetas(self.context, addresses, self._smallest + levels)
 
     def gather(self, key: Key) -> int:
         """Leave the moments of a model's window in the workspace, and give their size."""
@@ -184,9 +177,3 @@ class Models(ModelTable):
         self.gather(key)
         names = self.coefficient_names(key)
         return {"key": key, **summary.describe(self.context, self._entry(key), names, final)}
-
-    def _entry(self, key: Key) -> ModelEntry:
-        """A key's model. An unkeyed stream has one, untrained, before its first event."""
-        if key is None and key not in self._indices:
-            return ModelEntry(buffers.new_model(self._smallest))
-        return self._entries[self._indices[key]]

@@ -6,6 +6,8 @@ from streamfit.native.lanes import LANES, Doubles
 
 PANEL = 20
 """How many events, or pivots of a sweep, are saved up and applied in one pass."""
+YOUTH = 20
+"""A model is young until it has learned more events than this."""
 HEADER = 4
 """The numbers that come first in some moments."""
 

@@ -63,6 +63,7 @@ class Single:
             return None
         self._pack(self._buffer, 0, *x, math.nan, 0.0)
         self._job.only_predict = True
-        run(self._shared, self._address)
+        if stop := run(self._shared, self._address):
+            self._models.finish_predicting(self._call, stop)
         value: float = self._value[0]
         return value

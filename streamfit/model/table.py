@@ -1,23 +1,26 @@
-"""Where the models are kept, and how much memory they may take.
+"""Where the models are kept, and whether there is room for more.
 
-Each model is counted at the size that it will have with a full window, so the limit holds however
-long the models go on learning. It only ever refuses growth: it never drops a trained model.
+The limits only ever refuse growth: they never drop a trained model.
 """
 
 import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
 from streamfit.events import Floats, Ints, Schema
-from streamfit.model import buffers
+from streamfit.model import buffers, summary
+from streamfit.model.budget import YOUNG_SHARE, Usage
+from streamfit.model.categories import CategoryLevel
 from streamfit.model.context import KernelContext
 from streamfit.model.entry import ModelEntry
-from streamfit.model.shapes import Dimensions
+from streamfit.model.shapes import YOUTH, Dimensions
 from streamfit.model.state import Model
+from streamfit.model.young import COMPRESSION, CompressedEntry
 from streamfit.native.layouts import arrangement
 from streamfit.native.memory import release_free_memory
 from streamfit.native.migration import Reader
@@ -25,7 +28,13 @@ from streamfit.native.structs import address
 
 Key = str | None
 MEGABYTE = 10**6
-_COLUMNS = 5
+_COLUMNS = 6
+_UNCOMPRESSED_BYTES = 64 * MEGABYTE
+"""While there is room, young models are left as they are until they take this much."""
+_SLACK = 64
+"""They may always take one part in so many of the limit, so that several are compressed at once."""
+_PATIENCE = 8
+"""Each model that had to be expanded again raises the first by so many times its size."""
 
 
 class ModelTable:
@@ -40,12 +49,16 @@ class ModelTable:
         """What the keys' pasts count for in the limit on memory, and what one more will."""
         self._indices: dict[Key, int] = {}
         """In order of index."""
-        self._entries: list[ModelEntry] = []
+        self._entries: list[ModelEntry | CompressedEntry] = []
         self._deleted: dict[Key, None] = {}
         self._set_columns(np.zeros((_COLUMNS, 0), np.int64))
-        self._next_serial = self._reserved = 0
+        self._next_serial, self._usage, self._limit = 0, Usage(), options.max_memory * MEGABYTE
+        self._uncompressed: dict[Key, int] = {}
+        """The young models that could be compressed, oldest first, with the bytes to be saved."""
+        self._allowance, self._compress_at = _UNCOMPRESSED_BYTES, 0
+        self._lent: ModelEntry | None = None
         self._smallest, self._most_blocks = 1 + len(schema.features), options.window_blocks
-        if (needed := self._full_bytes(0)) > options.max_memory * MEGABYTE:
+        if (needed := self._full_bytes(0)) > self._limit:
             raise StreamfitError(
                 f"a model with {len(schema.features)} features and this window needs "
                 f"{needed // MEGABYTE + 1} MB: raise --refit-every or --max-memory"
@@ -68,6 +81,29 @@ class ModelTable:
         """A number for each model, by index. They rise, and no later model gets one again."""
         return np.asarray(self._serials[: len(self)])
 
+    def levels(self, key: Key) -> list[CategoryLevel]:
+        index = self._indices.get(key)
+        return (self._entry(key) if index is None else self._entries[index]).levels.copy()
+
+    def overview(self, indices: Ints | None = None) -> np.recarray[Any, Any]:
+        """A column for each of the `queries.Figures`, with a row for these models, or for all."""
+        chosen = np.arange(len(self)) if indices is None else indices
+        addresses, rows, compressed = self._to_read(chosen)
+        found = summary.figures(addresses)
+        found[rows] = np.frombuffer(b"".join(entry.figures for entry in compressed), found.dtype)
+        return found.view(np.recarray)
+
+    def thetas(self, indices: Sequence[int] | Ints) -> Floats:
+        """Shape (models, 3, widest): SGD's θ, and the last refit's θ and standard errors."""
+        chosen = np.asarray(indices, np.int64)
+        addresses, rows, compressed = self._to_read(chosen)
+        levels = max((len(self._entries[i].levels) for i in chosen.tolist()), default=0)
+        found = summary.thetas(self.context, addresses, self._smallest + levels)
+        for row, entry in zip(rows.tolist(), compressed, strict=True):
+            own = np.frombuffer(entry.thetas).reshape(3, -1)
+            found[row, :, : own.shape[1]] = own
+        return found
+
     def export(self, key: Key) -> bytes:
         """The whole state of one model."""
         return self._entries[self._indices[key]].to_bytes()
@@ -82,11 +118,12 @@ class ModelTable:
         for key in keys:
             if (index := self._indices.pop(key, None)) is not None:
                 kept[index], self._deleted[key] = False, None
-                self._reserved -= int(self._sizes[index])
+                self._count(key, index, 0, 0)
         if not kept.all():
             self._entries = list(itertools.compress(self._entries, kept))
             self._indices = {key: index for index, key in enumerate(self._indices)}
-            self._set_columns(self._columns.take(np.flatnonzero(kept), axis=1))
+            remaining = self._columns.take(np.flatnonzero(kept), axis=1)
+            self._set_columns(np.pad(remaining, [(0, 0), (0, 1)]))
 
     def mark_changed(self, keys: Iterable[Key]) -> None:
         """Have `take_changed` report these keys, whether or not they have models."""
@@ -105,40 +142,123 @@ class ModelTable:
 
     def set_terms(self, key: Key, terms: Floats | None) -> None:
         """Give a model another buffer of terms. The limit on memory counts it, and is not asked."""
-        index = self._put(key, dataclasses.replace(self._entries[self._indices[key]], terms=terms))
+        index = self._put(key, dataclasses.replace(self._entry(key), terms=terms))
         self._changed[index] = True
 
+    def _entry(self, key: Key) -> ModelEntry:
+        """A key's model, or a copy if it is compressed.
+
+        An unkeyed stream has one, untrained, before its first event.
+        """
+        if key is None and key not in self._indices:
+            return ModelEntry(buffers.new_model(self._smallest))
+        entry = self._entries[self._indices[key]]
+        return entry if isinstance(entry, ModelEntry) else entry.expanded()
+
     def _has_room(self, more_models: int, more_bytes: int) -> bool:
-        sharing = {self, *self.neighbours}
-        if more_models and sum(map(len, sharing)) + more_models > self.options.max_models:
-            return False
-        reserved = sum(table._reserved + table.past_bytes for table in sharing)
-        more_bytes += more_models * self.new_past_bytes
-        return reserved + more_bytes <= self.options.max_memory * MEGABYTE
+        usage = self._shared_usage()
+        if not more_models:
+            return more_bytes <= usage.for_levels(self._limit)
+        return (
+            sum(map(len, {self, *self.neighbours})) + more_models <= self.options.max_models
+            and usage.young + self._blank.nbytes // COMPRESSION <= self._limit // YOUNG_SHARE
+            and more_bytes + more_models * self.new_past_bytes <= usage.for_keys(self._limit)
+        )
+
+    def _shared_usage(self) -> Usage:
+        return Usage.total((table._usage, table.past_bytes) for table in {self, *self.neighbours})
 
     def _full_bytes(self, levels: int) -> int:
         return arrangement(Model, Dimensions(self._smallest + levels, self._most_blocks)).bytes
 
+    def _make_ready(self, key: Key, learns: bool) -> bool:
+        """Ready a young model for an event. Say no if it would outgrow its room by learning it."""
+        index = self._indices[key]
+        full, young = self._sizes.item(index), self._young_sizes.item(index)
+        grows_up = learns and self._entries[index].events >= YOUTH
+        if grows_up and full - young > self._shared_usage().free(self._limit):
+            return False
+        if not self._addresses[index]:
+            self._put(key, entry := self._entry(key))
+            self._allowance += _PATIENCE * entry.buffer.nbytes
+        if grows_up:
+            self._count(key, index, full, 0)
+        return True
+
+    def _lend(self, key: Key) -> int:
+        """An index for an expanded copy of a model, until the next call.
+
+        Any thread may predict, so that must not change what the table holds.
+        """
+        self._lent = self._entry(key)
+        self._point(len(self), self._lent)
+        return len(self)
+
     def _put(self, key: Key, entry: ModelEntry) -> int:
         """Add a key's model, or replace it, and give its index."""
         index, levels = self._indices.setdefault(key, len(self._entries)), len(entry.levels)
-        if index == len(self._addresses):
+        if index + 1 >= len(self._addresses):  # The last place is for `_lend`.
             self._set_columns(np.pad(self._columns, [(0, 0), (0, index + 16)]))
         if index == len(self._entries):
             self._entries.append(entry)
             self._serials[index], self._next_serial = self._next_serial, self._next_serial + 1
         else:
             self._entries[index] = entry
-        size = self._full_bytes(levels) + entry.terms_bytes
-        self._reserved += size - int(self._sizes[index])
-        self._sizes[index] = size
+        self._point(index, entry)
         self.context.make_room(self._smallest + levels)
-        self._addresses[index] = address(entry.buffer)
-        self._term_addresses[index] = 0 if entry.terms is None else address(entry.terms)
+        held = entry.buffer.nbytes + entry.terms_bytes
+        young = held // COMPRESSION if entry.events <= YOUTH else 0
+        self._count(key, index, self._full_bytes(levels) + entry.terms_bytes, young)
+        self._compress_if_many()
+        if young:
+            self._uncompressed[key] = held - young
+            self._usage.uncompressed += held - young
         release_free_memory()
         return index
 
+    def _point(self, index: int, entry: ModelEntry) -> None:
+        self._addresses[index] = address(entry.buffer)
+        self._term_addresses[index] = 0 if entry.terms is None else address(entry.terms)
+
+    def _count(self, key: Key, index: int, full: int, young: int) -> None:
+        self._usage.count(self._sizes.item(index), self._young_sizes.item(index), -1)
+        self._usage.count(full, young, 1)
+        self._usage.uncompressed -= self._uncompressed.pop(key, 0)
+        self._sizes[index], self._young_sizes[index] = full, young
+
+    def _compress_if_many(self) -> None:
+        usage, own = self._shared_usage(), self._usage
+        allowance = self._allowance // max(1, len(self.neighbours))
+        if usage.uncompressed > max(usage.free(self._limit), self._limit // _SLACK):
+            for table in {self, *self.neighbours}:
+                table._compress(list(table._uncompressed))
+        elif own.uncompressed > max(self._compress_at, allowance):
+            # A key that has come only once is likely to be waiting for its next turn.
+            older = list(self._uncompressed)[: len(self._uncompressed) // 2]
+            self._compress([key for key in older if self._entry(key).events > 1])
+            self._compress_at = own.uncompressed * 3 // 2
+
+    def _compress(self, keys: list[Key]) -> None:
+        indices = np.array([self._indices[key] for key in keys], np.int64)
+        figures, thetas = self.overview(indices), self.thetas(indices)
+        self._addresses[indices] = self._term_addresses[indices] = 0
+        rows = figures.view(f"V{figures.itemsize}", np.ndarray).tolist()
+        for key, index, row, theta in zip(keys, indices.tolist(), rows, thetas, strict=True):
+            entry = self._entry(key)
+            own = theta[:, : self._smallest + len(entry.levels)]
+            self._entries[index] = CompressedEntry.of(entry, row, own)
+            self._usage.uncompressed -= self._uncompressed.pop(key)
+
+    def _to_read(self, indices: Ints) -> tuple[Ints, Ints, list[Any]]:
+        """Addresses that a kernel may read, and the rows and entries of the compressed models."""
+        addresses = self._addresses[: len(self)][indices]
+        rows = np.flatnonzero(addresses == 0)
+        addresses[rows] = self.context.shared.blank
+        return addresses, rows, [self._entries[index] for index in indices[rows].tolist()]
+
     def _set_columns(self, columns: Ints) -> None:
         self._columns = columns
-        self._addresses, self._term_addresses, self._changed, self._serials, self._sizes = columns
+        self._addresses, self._term_addresses, self._changed, self._serials = columns[:4]
+        self._sizes, self._young_sizes = columns[4:]
         self.context.shared.point("addresses", self._addresses).point("changed", self._changed)
+        self.context.shared.point("young", self._young_sizes)
