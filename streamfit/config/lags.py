@@ -4,11 +4,11 @@ They reach a model as further features, after those of the events and in the ord
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from streamfit.config import count_or_duration
+from streamfit.config import count_or_duration, duration_ms
 from streamfit.config.fields import FieldOptions
 from streamfit.config.terms import TermOptions
 from streamfit.errors import StreamfitError
@@ -18,8 +18,10 @@ WEEK = 7 * DAY
 LONGEST_COUNT = 100_000
 LONGEST_AGE = 3660 * DAY
 
+_SEASONS = {"day": DAY, "week": WEEK, "year": 52 * WEEK}
 _UNITS = {"d": DAY, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
-_NAME = re.compile(r"(?:lag|rolling)\((.+?)(?:,\d+(?:ms|[smhd]))?(?:,\d+)?\)")
+_REACH = r"(?:,\d+(?:ms|[smhd])(?:,\d+)?|,\d+)"
+_NAME = re.compile(rf"(?:lag|rolling)\((.+?){_REACH}\)(?:-\1|-lag\(\1{_REACH}\))?")
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,39 @@ class Lag:
     count: int = 1
     age: int = 0
     kind: Literal["lag", "rolling"] = "lag"
+    minus: "Lag | None" = None
+    """One of the same field to subtract. A `count` of 0 stands for the event's own value."""
+
+    @property
+    def sides(self) -> tuple["Lag", ...]:
+        return (replace(self, minus=None), self.minus) if self.minus else (self,)
 
     @property
     def name(self) -> str:
         """Such as `lag(y,1)`, `rolling(y,24h)`, or `lag(y,7d,2)` for the one before `lag(y,7d)`."""
+        if self.minus:
+            return "-".join(side.name if side.count else side.field for side in self.sides)
         age = f",{spelled(self.age)}" if self.age else ""
         count = f",{self.count}" if self.count > 1 or not self.age else ""
         return f"{self.kind}({self.field}{age}{count})"
 
 
 def automatic(target: str, features: Sequence[str], horizon: int) -> list[Lag]:
-    """What `--auto-terms` adds to a stream with times. Of two that agree, the first is kept."""
-    day, week = (max(1, -(-horizon // period)) * period for period in (DAY, WEEK))
+    """What `--auto-terms` adds to a stream with times.
+
+    Lags of one field are so alike that SGD would be slow to tell them apart, so all but the latest
+    are differences.
+    """
+    day, week = _whole(DAY, horizon), _whole(WEEK, horizon)
+    latest, second = Lag(target), Lag(target, 2)
     return [
-        *(Lag(target, age=age) for age in (day, day + DAY, week)),
-        *(Lag(target, 2, age) for age in (day, week)),
-        *(Lag(target, count) for count in (1, 2, 3)),
-        Lag(target, age=DAY, kind="rolling"),
-        *(Lag(name) for name in features[:10] if not horizon),
+        latest,
+        replace(second, minus=latest),
+        Lag(target, 3, minus=second),
+        *(Lag(target, age=age, minus=latest) for age in (day, day + DAY, week)),
+        *(Lag(target, age=age, minus=Lag(target, 2, age)) for age in (day, week)),
+        Lag(target, age=DAY, kind="rolling", minus=latest),
+        *(Lag(name, minus=Lag(name, 0)) for name in features[:10]),
     ]
 
 
@@ -59,12 +76,14 @@ def lags_of(terms: TermOptions, fields: FieldOptions, features: Sequence[str]) -
     """All of a model's lags. `features` are those of its events, sorted."""
     lags, horizon = list(named_lags(terms)), terms.horizon_ms
 
-    def meaning(lag: Lag) -> Lag:
-        return replace(lag, age=max(lag.age, horizon)) if lag.kind == "lag" else lag
+    def meaning(lag: Lag) -> set[Lag]:
+        return {replace(s, age=max(s.age, horizon)) if s.kind == "lag" else s for s in lag.sides}
 
     if terms.auto_terms and fields.time:
         for lag in automatic(fields.target, features, horizon):
-            if meaning(lag) not in map(meaning, lags):
+            plain = {side for known in lags if not known.minus for side in meaning(known)}
+            is_zero = len(sides := meaning(lag)) < len(lag.sides)
+            if not (is_zero or sides <= plain or sides in map(meaning, lags)):
                 lags.append(lag)
     for lag in lags:
         if lag.field in fields.categorical:
@@ -80,21 +99,42 @@ def named_lags(terms: TermOptions) -> tuple[Lag, ...]:
     return tuple(dict.fromkeys(lags + [_parsed(text, "rolling") for text in terms.rolling]))
 
 
-def lagged_fields(terms: TermOptions, fields: FieldOptions) -> tuple[str, ...]:
-    """The fields that must be read for their lags, beside the target. Some may be features."""
-    return tuple(sorted({lag.field for lag in named_lags(terms)} - {fields.target}))
+def last_period(terms: TermOptions, fields: FieldOptions) -> Lag | None:
+    """The baseline of a model that goes by time: the label a day ago, or the shortest season ago.
+
+    It reaches back as many whole periods as the horizon requires.
+    """
+    by_age = any(lag.age for lag in named_lags(terms)) or (terms.auto_terms and fields.time)
+    if not (by_age or terms.season or terms.holidays or terms.horizon):
+        return None
+    seasons = (_SEASONS.get(name) or duration_ms(name, "--season") for name in terms.season)
+    return Lag(fields.target, age=_whole(min(seasons, default=DAY), terms.horizon_ms))
 
 
 def lagged_field(feature: str) -> str | None:
     """The field that a model's feature is a lag or a rolling mean of, if it is one."""
     match = _NAME.fullmatch(feature)
-    return match[1] if match and match.end(1) < len(feature) - 1 else None
+    return match[1] if match else None
+
+
+def renamed(feature: str, new_names: Mapping[str, str]) -> str:
+    """A feature's name once some fields have new ones. A lag is renamed with its field."""
+    if (field := lagged_field(feature)) and field in new_names:
+        new = new_names[field]
+        name = feature.replace(f"({field},", f"({new},")
+        return name.removesuffix(field) + new if name.endswith(f")-{field}") else name
+    return new_names.get(feature, feature)
 
 
 def spelled(milliseconds: int) -> str:
     """A duration in the largest unit that divides it, but `24h` for one day."""
     unit = next(unit for unit, length in _UNITS.items() if milliseconds % length == 0)
     return "24h" if milliseconds == DAY else f"{milliseconds // _UNITS[unit]}{unit}"
+
+
+def _whole(period: int, horizon: int) -> int:
+    """The fewest periods, and at least one, that cover the horizon."""
+    return max(1, -(-horizon // period)) * period
 
 
 def _parsed(text: str, kind: Literal["lag", "rolling"]) -> Lag:

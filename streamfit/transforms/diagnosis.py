@@ -140,7 +140,7 @@ class LabelMonitor:
         self._repeats += repeats[1]
         self._pairs += sum(paired)
         self._lacked_room += joined.evicted + sum(refused)
-        if any(paired) or any(whole):
+        if any(paired) or any(whole) or joined.outcomes.get("defaulted"):
             self._silence, self._silent_cause = _Silence(), None
         else:
             self._note_silence(features, labels, joined.times)

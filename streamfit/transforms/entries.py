@@ -77,6 +77,8 @@ class JoinState(NamedTuple):
     ones among them were evicted."""
     timeout: int
     room: int
+    expired: Ints
+    """The places of the features that have been dropped. It is empty without a default label."""
 
 
 @kernel
@@ -101,6 +103,8 @@ def drop(index: Index, state: JoinState, place: int, now: int) -> None:
     mark(state.entry_slots, place, False)
     if entry.kind == FEATURES:
         mark(state.feature_slots, entry.slot, False)
+        if len(state.expired):
+            state.expired[state.dropped[FEATURES]] = place
     state.counts[entry.kind] -= 1
     state.dropped[entry.kind] += entry.kind != FINISHED or entry.deadline >= now
 
@@ -111,7 +115,10 @@ def sweep(index: Index, state: JoinState, progress: Progress) -> None:
     schedule, used = state.schedule[0], state.entry_slots.used
     schedule.next_sweep = schedule.messages + BLOCK
     until, has_labels = watermark(progress, FEATURES), progress.inputs[LABEL].messages > 0
-    if has_labels:
+    if len(state.expired) and until != BEGINNING:
+        # Where most events get no label, silence may be no stall. It is waited out only so long.
+        until, has_labels = max(until - state.timeout, min(until, watermark(progress, LABEL))), True
+    elif has_labels:
         until = min(until, watermark(progress, LABEL))
     if until == BEGINNING:
         return

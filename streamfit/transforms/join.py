@@ -5,6 +5,9 @@ whose record is kept, and their label becomes an event that is learned and score
 Whichever of the two comes first waits for the other, and the id of a finished pair is
 remembered, so that a repeat teaches nothing.
 
+With a default label, every event is learned when its timeout has passed, whether or not its own
+label came. Were those with a label learned sooner, the models would see them in a crowd.
+
 Time comes only from the messages, and no decision depends on how they were batched.
 """
 
@@ -16,13 +19,15 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from streamfit.events import NO_MODEL, Coded, Events, Floats, Ints, Schema
+from streamfit.events import NO_MODEL, NO_TIME, Events, Floats, Ints, Schema
+from streamfit.model.categories import OVERFLOW
 from streamfit.model.state import MODEL_EVENTS, RECORD_SIZE
 from streamfit.native.migration import Reader
 from streamfit.transforms import pairing
-from streamfit.transforms.entries import ENTRY, SCHEDULE, Index, JoinState, index_of
+from streamfit.transforms.entries import ENTRY, SCHEDULE, Entries, Index, JoinState, index_of
 from streamfit.transforms.pairing import Inputs, Steps
 from streamfit.transforms.slots import PAGE, SlotTable
+from streamfit.transforms.stored import coded, rearranged, strings
 from streamfit.transforms.watermarks import BEGINNING, FEATURES, LABEL, SavedWatermarks, Watermarks
 
 OUTCOMES = ("expired", "orphan", "forgotten", "repeat")
@@ -70,23 +75,48 @@ class _SavedClock(msgspec.Struct):
 
 
 class Join:
-    def __init__(self, schema: Schema | None) -> None:
+    def __init__(self, schema: Schema | None, lags: tuple[str, ...] = ()) -> None:
         self._entries = SlotTable(entry=np.empty(0, ENTRY))
         self._index: Index | None = None
         self._counts = np.zeros(3, np.int64)
         self._schedule = np.array([(0, BEGINNING, 0, 0, 0)], SCHEDULE)
         self._watermarks = Watermarks()
-        self.expect(schema or Schema(()))
+        self.expect(schema or Schema(()), lags)
 
-    def expect(self, schema: Schema) -> None:
+    def expect(self, schema: Schema, lags: tuple[str, ...] = ()) -> None:
         """Make room for features. Labels can come, and wait, before any event has named them."""
+        self._schema, self._lags = schema, lags
         self._features = SlotTable(
+            {"time": NO_TIME, "lags": np.nan, "id": None},
             x=np.empty((0, len(schema.features))),
             weight=np.empty(0),
             record=np.empty((0, RECORD_SIZE)),
             texts=np.empty((0, 1 + len(schema.categoricals)), object),
+            time=np.empty(0, np.int64),
+            lags=np.empty((0, len(lags))),
+            id=np.empty(0, object),
         )
         self._tables = {"entries": self._entries, "features": self._features}
+
+    def carry(self, schema: Schema, lags: tuple[str, ...], new_names: Mapping[str, str]) -> None:
+        """Go on under other options. What the waiting features lack is NaN, or the overflow."""
+        columns, old, levels = self._features.columns, self._schema, schema.categoricals
+        columns["x"] = rearranged(columns["x"], old.features, schema.features, new_names, np.nan)
+        columns["lags"] = rearranged(columns["lags"], self._lags, lags, new_names, np.nan)
+        keys, texts = np.hsplit(columns["texts"], [1])
+        texts = rearranged(texts, old.categoricals, levels, new_names, OVERFLOW)
+        columns["texts"] = np.hstack([keys, texts])
+        self._schema, self._lags, self._features.slots.changed[:] = schema, lags, True
+
+    @property
+    def records(self) -> Floats:
+        """The prediction record of each slot."""
+        return self._features.columns["record"]
+
+    @property
+    def lags(self) -> Floats:
+        """The lags that each slot's features were predicted with."""
+        return self._features.columns["lags"]
 
     def __len__(self) -> int:
         return int(self._counts[FEATURES] + self._counts[LABEL])
@@ -104,6 +134,7 @@ class Join:
         limits: JoinLimits,
         partitions: Ints | None = None,
         partition_counts: tuple[int, int] = (1, 1),
+        default: float | None = None,
     ) -> Joined:
         """The steps for a batch. Learn them before the next call, which reuses their records.
 
@@ -123,31 +154,66 @@ class Join:
         if self._index is None:
             self._index, _ = index_of(entries, tables[0].used)
         dropped = np.zeros(4, np.int64)
+        expired = np.empty(0 if default is None else len(self) + count + 1, np.int64)
+        counts, schedule = self._counts, self._schedule
         state = JoinState(
-            entries, *tables, self._counts, self._schedule, dropped, limits.timeout, limits.waiting
+            entries, *tables, counts, schedule, dropped, limits.timeout, limits.waiting, expired
         )
         steps = Steps(
             rows=np.empty(2 * count, np.int64),
             slots=np.empty(2 * count, np.int64),
             labels=np.empty(2 * count),
             verdicts=np.empty(count, np.int64),
+            expired_before=np.empty(count, np.int64),
         )
         end = pairing.pair(self._index, state, progress, inputs, steps)
         rows, slots, labels = steps.rows[:end], steps.slots[:end], steps.labels[:end]
         asked = np.isnan(labels)
-        self._store(events, rows[asked], slots[asked])
+        self._store(events, times, rows[asked], slots[asked])
         repeats = int(np.count_nonzero(steps.verdicts == pairing.REPEAT))
+        outcomes = dict(zip(OUTCOMES, [*dropped[:-1].tolist(), repeats], strict=True))
+        if default is None:
+            found = self._fetch(slots, labels, events.key is not None, events.weight is not None)
+            time, own = times[rows], self._features.columns["time"][slots]
+            own = np.where(own == NO_TIME, time, own)
+            found = replace(found, time=time, feature_time=own, id=events.id[rows])
+        else:
+            self._features.columns["id"][slots] = events.id[rows]
+            due = entries[expired[: outcomes.pop("expired")]]
+            causes = steps.expired_before.searchsorted(np.arange(len(due)), "right") - 1
+            # Each message's features come after the events that it has shown to be due.
+            ranks = np.concatenate([_ranks(due), np.full(end, len(due))])
+            order = np.lexsort((ranks, rows := np.concatenate([causes, rows])))
+            rows, slots = rows[order], np.concatenate([due["slot"], slots])[order]
+            labels = np.concatenate([np.nan_to_num(due["y"], nan=default), labels])[order]
+            found = self._fetch_with_ids(slots, labels, events.key is not None)
+            outcomes["defaulted"] = int(np.isnan(due["y"]).sum())
         return Joined(
-            replace(self._fetch(events, slots, labels), time=times[rows], id=events.id[rows]),
-            self._features.columns["record"],
+            found,
+            self.records,
             slots,
             rows,
-            dict(zip(OUTCOMES, [*dropped[:-1].tolist(), repeats], strict=True)),
+            outcomes,
             int(dropped[-1]),
             steps.verdicts,
             inputs.hashes[:, 0],
             times,
         )
+
+    def settle(self, default: float, is_keyed: bool) -> tuple[Events, Ints, int]:
+        """No more input comes, so give up the features that are overdue.
+
+        Returns them with their labels, their slots, and how many have the default label.
+        """
+        entries, used = self._entries.columns["entry"], self._entries.slots.used
+        is_due = (
+            used & (entries["kind"] == FEATURES) & (entries["deadline"] < self._watermarks.clock)
+        )
+        due = entries[is_due][_ranks(entries[is_due]).argsort()]
+        slots, labels = due["slot"].astype(np.int64), np.nan_to_num(due["y"], nan=default)
+        used[is_due] = self._features.slots.used[slots] = False
+        self._counts[FEATURES], self._index = self._counts[FEATURES] - len(due), None
+        return self._fetch_with_ids(slots, labels, is_keyed), slots, int(np.isnan(due["y"]).sum())
 
     def void_records(self, keys: Collection[str | None]) -> None:
         """Have these keys' waiting events scored afresh when their labels come."""
@@ -156,23 +222,28 @@ class Join:
         slots = slots[np.fromiter((key in keys for key in columns["texts"][slots, 0]), bool)]
         columns["record"][slots, MODEL_EVENTS], changed[slots // PAGE] = NO_MODEL, True
 
-    def _store(self, events: Events, rows: Ints, slots: Ints) -> None:
+    def _store(self, events: Events, times: Ints, rows: Ints, slots: Ints) -> None:
         columns = self._features.columns
+        columns["time"][slots] = times[rows]
         columns["x"][slots] = events.x[rows]
         columns["weight"][slots] = 1 if events.weight is None else events.weight[rows]
         for place, text in enumerate((events.key, *events.categories)):
-            names = None if text is None else np.array(text.names, object)[text.codes[rows]]
-            columns["texts"][slots, place] = names
+            columns["texts"][slots, place] = None if text is None else strings(text[rows])
 
-    def _fetch(self, like: Events, slots: Ints, labels: Floats) -> Events:
+    def _fetch(self, slots: Ints, labels: Floats, is_keyed: bool, is_weighted: bool) -> Events:
         columns = self._features.columns
         return Events(
             x=columns["x"].take(slots, axis=0),
             y=labels,
-            weight=None if like.weight is None else columns["weight"][slots],
-            key=None if like.key is None else _coded(columns["texts"][slots, 0]),
-            categories=tuple(_coded(texts) for texts in columns["texts"][slots, 1:].T),
+            weight=columns["weight"][slots] if is_weighted else None,
+            key=coded(columns["texts"][slots, 0]) if is_keyed else None,
+            categories=tuple(coded(texts) for texts in columns["texts"][slots, 1:].T),
         )
+
+    def _fetch_with_ids(self, slots: Ints, labels: Floats, is_keyed: bool) -> Events:
+        events = self._fetch(slots, labels, is_keyed, is_weighted=True)
+        columns = self._features.columns
+        return replace(events, time=columns["time"][slots], id=columns["id"][slots])
 
     def parts(self, changed_only: bool) -> Iterator[tuple[str, bytes]]:
         [schedule] = self._schedule.tolist()
@@ -214,13 +285,12 @@ class Join:
         )
 
 
+def _ranks(entries: Entries) -> Ints:
+    """Each entry's place in order of deadline. Slots depend on batches, so hashes break ties."""
+    return np.lexsort((entries["high"], entries["deadline"])).argsort()
+
+
 def _hashes(ids: NDArray[np.object_]) -> Ints:
     """128 bits for each id: so many that two ids will never share them."""
     digests = bytearray().join(map(xxhash.xxh3_128_digest, map(str.encode, ids.tolist())))
     return np.frombuffer(digests, np.int64).reshape(-1, 2)
-
-
-def _coded(texts: NDArray[np.object_]) -> Coded:
-    codes: dict[str, int] = {}
-    column = [codes.setdefault(text, len(codes)) for text in texts.tolist()]
-    return Coded(np.array(column, np.int32), list(codes))

@@ -48,7 +48,8 @@ class Steps(NamedTuple):
     slots: Ints
     labels: Floats
     verdicts: Ints
-    """For each message."""
+    expired_before: Ints
+    """For each message, as are the verdicts: how many features were dropped before it."""
 
 
 @kernel
@@ -57,7 +58,9 @@ def pair(index: Index, state: JoinState, progress: Progress, inputs: Inputs, ste
     entries, counts, timeout = state.entries, state.counts, state.timeout
     schedule, sides, partitions = state.schedule[0], progress.inputs, progress.partitions
     step_count = entries_taken = slots_taken = 0
+    has_default, dropped = len(state.expired) > 0, state.dropped
     for row in range(len(inputs.y)):
+        steps.expired_before[row] = dropped[FEATURES]
         if schedule.messages >= schedule.next_sweep:
             sweep(index, state, progress)
         name, time = (inputs.hashes[row, 0], inputs.hashes[row, 1]), inputs.times[row]
@@ -91,22 +94,26 @@ def pair(index: Index, state: JoinState, progress: Progress, inputs: Inputs, ste
 
         if (
             kind == FINISHED
-            or (kind == FEATURES and math.isnan(y))
+            or (kind == FEATURES and (math.isnan(y) or not math.isnan(entries[place].y)))
             or (kind == LABEL and label_only)
         ):
             steps.verdicts[row] = REPEAT
             continue
         y = entries[place].y if kind == LABEL else y
-        becomes = (
-            LABEL if label_only and kind == ABSENT else FEATURES if math.isnan(y) else FINISHED
-        )
-        if excess(counts, state.room, becomes) > 0:
+        is_paired = not (math.isnan(y) or (label_only and kind == ABSENT))
+        becomes = LABEL if label_only and kind == ABSENT else FEATURES
+        becomes = FINISHED if is_paired and not has_default else becomes
+        if kind == becomes:
+            entries[place].y, steps.verdicts[row] = y, PAIRED
+            mark(state.entry_slots, place, True)
+            continue
+        if (kind == ABSENT or becomes == FINISHED) and excess(counts, state.room, becomes) > 0:
             evict(index, state, progress, becomes)
             if becomes != FINISHED and excess(counts, state.room, becomes) > 0:
                 steps.verdicts[row] = REFUSED
                 continue
 
-        steps.verdicts[row] = WAITS if becomes != FINISHED else WHOLE if kind == ABSENT else PAIRED
+        steps.verdicts[row] = WAITS if not is_paired else WHOLE if kind == ABSENT else PAIRED
         if kind == ABSENT:
             place = index[name] = state.entry_slots.spare[entries_taken]
             entries_taken += 1

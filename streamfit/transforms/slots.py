@@ -27,9 +27,12 @@ class Slots(NamedTuple):
 
 
 class SlotTable:
-    def __init__(self, **columns: NDArray[Any]) -> None:
-        """The columns have no rows yet. One of objects holds strings, or None."""
-        self.columns = columns
+    def __init__(self, absent: Mapping[str, Any] | None = None, /, **columns: NDArray[Any]) -> None:
+        """The columns have no rows yet. One of objects holds strings, or None.
+
+        `absent` has a value for each of the last columns, which pages of earlier releases lack.
+        """
+        self.columns, self._absent = columns, absent or {}
         self.slots = Slots(np.zeros(0, bool), np.zeros(0, bool), np.zeros(0, np.int64))
         self.early_pages: dict[int, bytes] = {}
         """Restored pages that wait for those before them."""
@@ -77,7 +80,10 @@ class SlotTable:
         self._grow((page + 1) * PAGE)
         slots += page * PAGE
         self.slots.used[slots] = True
-        for (name, column), saved in zip(self.columns.items(), content, strict=True):
+        columns = dict(self.columns)
+        for name, value in self._absent.items() if len(content) < len(columns) else ():
+            columns.pop(name)[slots] = value
+        for (name, column), saved in zip(columns.items(), content, strict=True):
             if name in readers:
                 rows = np.frombuffer(saved, np.uint8).reshape(len(slots), readers[name].bytes)
                 saved = readers[name].read(rows)

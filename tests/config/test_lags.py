@@ -1,7 +1,7 @@
 import pytest
 
 from streamfit.config.fields import FieldOptions
-from streamfit.config.lags import lagged_field, lagged_fields, lags_of
+from streamfit.config.lags import lagged_field, lags_of, last_period, renamed
 from streamfit.config.terms import TermOptions
 from streamfit.errors import StreamfitError
 
@@ -20,17 +20,34 @@ def test_each_lag_has_one_name():
     assert lagged_field("lag(y)") is lagged_field("size") is None
 
 
-def test_fields_beside_the_target_must_be_read():
-    assert lagged_fields(TermOptions(lag=("y:1", "b:1"), rolling=("a:2",)), TIMED) == ("a", "b")
+def test_a_lag_is_renamed_with_its_field():
+    found = [renamed(name, {"a": "b"}) for name in ("a", "lag(a,7d,2)", "lag(c,1)", "lag(a,1)-a")]
+    assert found == ["b", "lag(b,7d,2)", "lag(c,1)", "lag(b,1)-b"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "name"),
+    [
+        ({"lag": ("y:1h",)}, "lag(y,24h)"),
+        ({"horizon": "36h"}, "lag(y,2d)"),
+        ({"season": ("year", "week")}, "lag(y,7d)"),
+        ({"season": ("90m",), "horizon": "2h"}, "lag(y,3h)"),
+    ],
+)
+def test_the_baseline_is_whole_periods_back(terms, name):
+    assert last_period(TermOptions(**terms), TIMED).name == name
+    assert last_period(TermOptions(lag=("y:1",)), TIMED) is None
 
 
 def test_automatic_lags_need_a_time_and_repeat_nothing():
     assert names(FieldOptions(), auto_terms=True) == names() == []
-    assert {"lag(y,1)", "lag(y,7d)", "lag(a,1)"} <= set(names(auto_terms=True))
+    found = names(auto_terms=True)
+    assert {"lag(y,1)", "lag(y,24h)-lag(y,1)", "lag(y,7d)-lag(y,7d,2)", "lag(a,1)-a"} <= set(found)
+    assert {*map(lagged_field, found)} == {"y", "a"}
+    assert "lag(y,24h)-lag(y,1)" not in names(auto_terms=True, lag=("y:24h",))
     ahead = names(auto_terms=True, horizon="24h")
-    assert "lag(y,24h)" in ahead
-    assert not {"lag(y,1)", "lag(a,1)"} & set(ahead)
-    assert "lag(y,14d)" in names(auto_terms=True, horizon="8d")
+    assert set(found) - set(ahead) == {"lag(y,24h)-lag(y,1)", "lag(y,24h)-lag(y,24h,2)"}
+    assert "lag(y,14d)-lag(y,1)" in names(auto_terms=True, horizon="8d")
 
 
 @pytest.mark.parametrize(
