@@ -28,6 +28,7 @@ from streamfit.state.history.saved import KINDS as HISTORY_KINDS
 from streamfit.state.history.saved import SavedHistory
 from streamfit.state.repairs import Repairs
 from streamfit.transforms.join import Join
+from streamfit.transforms.past import Past, model_schema
 
 METADATA = "head"
 Options = TypeVar("Options", ModelOptions, FieldOptions)
@@ -93,29 +94,33 @@ class State:
     metadata: Metadata
     models: Models | None = None
     join: Join | None = None
+    past: Past | None = None
     history: SavedHistory = field(default_factory=SavedHistory)
     was_migrated: bool = False
     """Whether it was restored from a state with other options, which its store should keep."""
 
     def start_models(self, schema: Schema) -> Models:
-        self.metadata.schema = schema
-        self.models = Models(self.metadata.model, schema, self.metadata.fields.target)
+        self.metadata.schema, model, fields = schema, self.metadata.model, self.metadata.fields
+        self.models = Models(model, model_schema(model, fields, schema), fields.target)
+        self.past = Past.if_needed(self.models, fields, schema)
         if self.join is not None:
-            self.join.expect(schema)
+            self.join.expect(schema, self.past.names if self.past else ())
         return self.models
 
     def open_join(self) -> Join:
         if self.join is None:
-            self.join = Join(self.metadata.schema)
+            self.join = Join(self.metadata.schema, self.past.names if self.past else ())
         return self.join
 
     def delete_models(self, keys: Iterable[str | None]) -> None:
-        """Drop some models. Their waiting events stay, and their labels teach new models."""
+        """Drop some models and their pasts. Labels that are still to come teach new models."""
         doomed = dict.fromkeys(keys)
         if self.models is not None:
             self.models.delete(doomed)
         if self.join is not None:
             self.join.void_records(doomed)
+        if self.past is not None and (held := self.past.delete(doomed)):
+            self.metadata.outcomes["skipped"] = self.metadata.outcomes.get("skipped", 0) + held
         self.history.forget(doomed)
 
     @overload
@@ -138,6 +143,8 @@ class State:
         if self.join is not None:
             for name, data in self.join.parts(changed_only=changed is not None):
                 yield f"join/{name}", data
+        if self.past is not None:
+            yield from self.past.parts(changed)
         yield from self.history.parts(changed)
 
     @classmethod
@@ -174,6 +181,8 @@ class State:
         kind, _, label = name.partition("/")
         if kind == "join":
             self.open_join().restore(label, data, readers.join)
+        elif kind == "past" and self.past is not None and isinstance(json.loads(label), Key):
+            self.past.restore(json.loads(label), data, readers.join["record"])
         elif kind in HISTORY_KINDS:
             self.history.restore(name, data)
         elif kind == "model" and self.models is not None and isinstance(json.loads(label), Key):
@@ -257,6 +266,8 @@ def summarise(states: Sequence[State], models: bool = True) -> dict[str, Any]:
         rejects.update(state.metadata.rejects)
         if state.join is not None:
             outcomes.update(waiting=len(state.join))
+        if state.past is not None and state.past.waiting:
+            outcomes.update(waiting=state.past.waiting)
     return {
         "events": dict(outcomes),
         "rejects": dict(rejects),
