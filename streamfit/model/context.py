@@ -2,12 +2,15 @@
 
 import ctypes
 import functools
+import math
 
 import numpy as np
 
 from streamfit.config.model import ModelOptions
 from streamfit.events import Floats, Schema, natural_key
+from streamfit.model.classification import BINS
 from streamfit.model.inputs import Shared
+from streamfit.model.loss import LOSSES
 from streamfit.model.shapes import Dimensions
 from streamfit.model.state import AUTO, PLAIN, Settings
 from streamfit.model.workspace import Workspace
@@ -30,10 +33,10 @@ def _settings(options: ModelOptions, schema: Schema) -> Settings:
         optimizer={"auto": AUTO, "plain": PLAIN}[options.optimizer],
         learning_rate=options.learning_rate or 0.0,
         l2=options.l2,
-        huber=options.loss == "huber",
+        huber=LOSSES[options.loss].clips_errors,
         intercept=options.intercept,
         fill_with_mean=options.fill == "mean",
-        fill_value=0.0 if options.fill in (None, "mean") else float(options.fill or 0),
+        fill_value=float(options.fill) if options.fill and options.fill != "mean" else math.nan,
         refit_every=options.refit_every,
         window_blocks=options.window_blocks,
         block_ms=options.window_ms / options.window_blocks,
@@ -50,7 +53,8 @@ class KernelContext:
         self.features = [schema.features[column] for column in self.columns]
         self.shared = Shared(settings=_settings(options, schema)).point("columns", self.columns)
         self.address = ctypes.addressof(self.shared)
-        self.largest = 0
+        self.loss, self.largest = options.loss, 0
+        self.bins = BINS if options.loss == "logistic" else 0
         self.make_room(1 + len(schema.features))
 
     def make_room(self, size: int) -> None:
@@ -62,6 +66,7 @@ class KernelContext:
             self.work = Workspace.from_buffer(self._buffer.data)
             self.work.unpenalised = self.shared.settings
             self.work.unpenalised.l2 = 0.0
+            self.work.link = LOSSES[self.loss].link
             self.scratch("is_field")[: 1 + len(self.features)] = 1.0
             self.shared.work = address(self._buffer)
 

@@ -118,11 +118,14 @@ def read_features(
 ) -> None:
     """Take the event at a place in `work.incoming`, and fill its holes."""
     row, stride = work.row, (settings.features + LANES) & -LANES
+    work.is_partial = False
     for j in range(0, stride, LANES):
         store(row, j, load(work.incoming, place * stride + j))
     for j in range(1, settings.features + 1 if holed else 0):
         if math.isnan(row[j]):
             row[j] = model.fill_means[j] if settings.fill_with_mean else settings.fill_value
+            if math.isnan(row[j]):  # Without --fill, only an event from before a feature lacks it.
+                row[j], work.is_partial = model.preconditioner.centre[j], True
 
 
 @step

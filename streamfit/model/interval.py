@@ -13,10 +13,16 @@ While that is so, a sample of the events is enough for them, which saves most of
 
 The factor rises on each miss and falls on each hit. It settles where one event in ten misses,
 whatever the errors' distribution.
+
+For counts, the size is also in proportion to the root of the prediction, and the bounds are whole
+numbers. A probability has no interval.
 """
 
 import math
 
+import numpy as np
+
+from streamfit.model import loss
 from streamfit.model.state import Model, PredictionRecord
 from streamfit.model.workspace import Workspace
 from streamfit.native import lanes
@@ -44,6 +50,10 @@ PROMPT_GAIN, LATE_GAIN = 0.002, 0.005
 FARTHEST = 3.0
 """The regression's inputs count up to this many standard deviations."""
 TINY = 1e-140
+SMALL_COUNT = 0.5
+"""Below this mean, even the narrowest interval holds over 90%, so its hits teach nothing."""
+POISSON_SIZE = 0.8
+"""A Poisson count's mean absolute error, over the root of its mean."""
 
 IS_STEADY = (1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 STEADY_FROM, STEADY_SHARE = 2000, 0.7
@@ -56,6 +66,9 @@ RECENT_GAIN, STEADY_WITHIN = 1 / 50, 0.25
 @inlined_step
 def predict(model: Model, record: PredictionRecord, work: Workspace) -> None:
     """Give an interval to the prediction in `record`, of the event in `work.deviation`."""
+    if work.link:
+        _predict_count(model, record, work)
+        return
     state, variance = model.interval, model.sgd.uncertainty * work.distance
     allowance = 1.0 + variance / 2
     if not 0.0 <= variance < 0.1:
@@ -66,6 +79,36 @@ def predict(model: Model, record: PredictionRecord, work: Workspace) -> None:
     record.error_scale, work.allowance = size * allowance, allowance
     is_known = model.events >= FIRST and state.events >= FIRST // 2
     record.half_width = state.quantile * record.error_scale if is_known else math.nan
+
+
+@step
+def _predict_count(model: Model, record: PredictionRecord, work: Workspace) -> None:
+    state, sgd, variance = model.interval, model.sgd, loss.variance(loss.LOG, record.value)
+    record.half_width = math.nan
+    if work.link == loss.LOG:
+        share = sgd.uncertainty * abs(work.distance) * variance / (sgd.curvature + variance / 100)
+        work.allowance = math.sqrt(variance * (1.0 + min(share, 1e4)))
+        size = state.even_scale + state.uneven_scale * _ratio(model, record.value, work)
+        record.error_scale = (size if state.events >= FIRST // 2 else POISSON_SIZE) * work.allowance
+        record.half_width = (
+            state.quantile * record.error_scale if model.events >= FIRST else math.nan
+        )
+
+
+@inlined_step
+def bounds(record: PredictionRecord, work: Workspace) -> tuple[float, float]:
+    lower, upper = record.value - record.half_width, record.value + record.half_width
+    if work.link:
+        return 0.0 if lower < 0.0 else np.floor(lower), np.ceil(upper)
+    return lower, upper
+
+
+@inlined_step
+def reach(label: float, issued: PredictionRecord, work: Workspace) -> float:
+    """The half-width from which `bounds` hold the label."""
+    if work.link:
+        return float(max(np.ceil(label) - issued.value, issued.value - np.floor(label))) - 1.0
+    return abs(label - issued.value)
 
 
 @step
@@ -81,7 +124,9 @@ def _ratio(model: Model, prediction: float, work: Workspace) -> float:
         (prediction - scaling.centre[0]) * scaling.label_precision,
         model.score.labels,
     )
-    if labels.mass:
+    if work.link:
+        standard = math.log((prediction + SMALL_COUNT) / (labels.mean + SMALL_COUNT))
+    elif labels.mass:
         standard = (prediction - labels.mean) / math.sqrt(labels.variance)
     work.standard_prediction = standard = max(-FARTHEST, min(standard, FARTHEST))
     log_ratio = total(sums) + state.prediction_slope * standard
@@ -96,16 +141,23 @@ def widen(record: PredictionRecord, doubt: float) -> None:
     record.half_width = math.hypot(record.half_width, doubt)
 
 
-@step
-def surprise(label: float, issued: PredictionRecord) -> float:
+@inlined_step
+def surprise(label: float, issued: PredictionRecord, work: Workspace) -> float:
+    if work.link:
+        # Whole bounds let the half-width be far less than the spread of a small count.
+        least = math.sqrt(loss.variance(work.link, issued.value))
+        spread = issued.half_width / STANDARD_DEVIATIONS
+        return (label - issued.value) / (spread if spread > least else least)
     return (label - issued.value) * STANDARD_DEVIATIONS / (issued.half_width + TINY)
 
 
 @step
 def learn(model: Model, issued: PredictionRecord, work: Workspace) -> None:
     """Learn the error of `issued`. The last call of `predict` was for the same event."""
-    state, error = model.interval, min(abs(work.row[0] - issued.value), 1e100)
-    calibrate(model, error, issued)
+    if work.link == loss.LOGIT or (work.link and issued.value < SMALL_COUNT):
+        return
+    state, error = model.interval, min(abs(work.label - issued.value), 1e100)
+    calibrate(model, issued, work)
     if not state.uneven_scale:
         state.recent += (min(error, ERROR_BOUND * state.even_scale) - state.recent) * RECENT_GAIN
         is_as_before = abs(state.recent - state.even_scale) < STEADY_WITHIN * state.even_scale
@@ -116,8 +168,8 @@ def learn(model: Model, issued: PredictionRecord, work: Workspace) -> None:
 
 
 @step
-def calibrate(model: Model, error: float, issued: PredictionRecord) -> None:
-    """Move the factor, by whether an error of this size was a miss."""
+def calibrate(model: Model, issued: PredictionRecord, work: Workspace) -> None:
+    """Move the factor, by whether the label was a miss."""
     if math.isnan(issued.half_width):
         return
     # A late label is judged by today's factor. Judged by the one of its prediction, the factor
@@ -126,7 +178,7 @@ def calibrate(model: Model, error: float, issued: PredictionRecord) -> None:
     gain = PROMPT_GAIN if delay <= 1.0 else LATE_GAIN
     if state.events * gain < 2.0:
         gain = max(gain, 2.0 / (state.events + 10.0 * delay))
-    missed = error > state.quantile * issued.error_scale
+    missed = reach(work.label, issued, work) > state.quantile * issued.error_scale
     state.quantile = max(0.01, min(state.quantile * (1.0 + gain * (missed - MISSES)), 100.0))
 
 

@@ -8,7 +8,7 @@ growth happens at the same event however the stream was cut into batches.
 import math
 
 from streamfit.events import LEARN, NO_MODEL, REPORT
-from streamfit.model import inputs, prediction, update
+from streamfit.model import inputs, prediction, score, update
 from streamfit.model.inputs import DONE, FULL_QUEUE, NEW_LEVEL, NEW_MODEL, UNKNOWN
 from streamfit.model.shapes import PANEL, YOUTH
 from streamfit.model.state import RECORD_SIZE, as_model, as_record
@@ -68,5 +68,8 @@ def run(shared_address: int, job_address: int) -> int:
             if reason != DONE:
                 job.next = i + 1
                 return reason
+        elif is_scored:
+            shared.changed[index] = 1
+            score.record_unlearned(model, issued, job, work)
     job.next = 0
     return DONE

@@ -7,12 +7,15 @@ or labels come too late to help, the weights go to 0, and so does the level.
 
 The errors are those of θ·x with its swings damped: see `damping`. A swing is θ·x less the anchor,
 which is its long average.
+
+Under a link, the level is on the link's scale and there is no damping. The averages are of each
+label's `loss.miss`, and the regression's target is the working residual.
 """
 
 import math
 
 from streamfit.events import LARGEST_VALUE
-from streamfit.model import damping
+from streamfit.model import damping, loss, sgd
 from streamfit.model.state import Level, Model, PredictionRecord
 from streamfit.model.sweep import sweep
 from streamfit.model.workspace import Workspace
@@ -35,6 +38,9 @@ MEMORY = 4000
 REFIT_EVERY = 128
 RIDGE = 5.0
 """In events: the prior weighs as much as this many that showed no persistence."""
+LARGEST_LINKED = 10.0
+CHANCE_FIT = 8.0
+"""About what the seven weights explain by chance, in variances of a sample."""
 
 
 @inlined_step
@@ -98,12 +104,9 @@ def learn(model: Model, issued: PredictionRecord, weight: float, work: Workspace
         level.anchor = fitted
     swing = max(-LARGEST_VALUE, min(fitted - level.anchor, LARGEST_VALUE))
     error = work.row[0] - fitted + level.damping.value * swing
-    scale, miss = level.mean_square, _bounded(work.row[0] - issued.value, 0.0)
-    bounded = _bounded(miss, MISS_BOUND**2 * scale)
-    gain = weight / min(1.0 + model.steps / 4, SCALE_MEMORY)
-    level.mean_square += (bounded * bounded - scale) * gain
-    if level.mean_square < 1e-280:
-        level.mean_square = 0.0
+    scale, miss = level.mean_square, _bounded(work.label - issued.value, 0.0)
+    bounded = _learn_scale(model, miss, weight)
+    if not level.mean_square:
         level.averages = repeat(0.0)
     else:
         followed = _bounded(error - level.value, (FOLLOWED * MISS_BOUND) ** 2 * scale)
@@ -112,20 +115,58 @@ def learn(model: Model, issued: PredictionRecord, weight: float, work: Workspace
         scale += miss * miss * 1e-2
         _add_sample(level, issued.averages, issued.level + bounded, weight, scale)
         damping.learn(level.damping, issued.averages[0], miss, weight, scale)
-        # Forecasts from far back overlap, so each is less evidence against the prior.
-        delay = model.events - issued.model_events
-        level.mass += weight if delay <= 1.0 else weight / math.sqrt(delay)
+        level.mass += _evidence(model, issued, weight)
         gains = lanes.from_tuple(GAINS) * weight
         moves = (followed + (level.value - level.averages)) * gains
         level.averages = lanes.clipped(level.averages + moves, LARGEST_VALUE)
         level.swings += (swing - level.swings) * gains
         level.anchor += swing * GAINS[-1] * weight
-    if model.steps % REFIT_EVERY == 0 or (model.steps < 2 * REFIT_EVERY and model.steps % 8 == 0):
+    if _is_refit_due(model):
         _refit(level, model.steps, work)
     elif model.steps % damping.CHECK_EVERY == 0 and damping.is_contradicted(level.damping):
         _refit_damping(level, 1.0)
     level.value = total(level.averages * level.weights)
     level.expected_swing = total(level.swings * level.weights)
+
+
+@step
+def learn_linked(model: Model, issued: PredictionRecord, weight: float, work: Workspace) -> None:
+    """`learn` under a link."""
+    level = model.level
+    _learn_scale(model, work.label - issued.value, weight)
+    residual, curvature = loss.linearise(work.link, work.label, issued.value, 0.0)
+    scale = max(sgd.dispersion(model), residual * residual * curvature / MISS_BOUND**2) / curvature
+    _add_sample(level, issued.averages, issued.level + residual, weight, scale)
+    level.mass += _evidence(model, issued, weight)
+    missed = loss.miss(work.link, work.label, work.mean)
+    level.averages += (missed - level.averages) * lanes.from_tuple(GAINS) * weight
+    if _is_refit_due(model):
+        _refit(level, model.steps, work)
+    level.value = max(-LARGEST_LINKED, min(total(level.averages * level.weights), LARGEST_LINKED))
+
+
+@inlined_step
+def _learn_scale(model: Model, miss: float, weight: float) -> float:
+    """Take a prediction's error into the mean square, and give it as bounded."""
+    level, gain = model.level, weight / min(1.0 + model.steps / 4, SCALE_MEMORY)
+    bounded = _bounded(miss, MISS_BOUND**2 * level.mean_square)
+    level.mean_square += (bounded * bounded - level.mean_square) * gain
+    if level.mean_square < 1e-280:
+        level.mean_square = 0.0
+    return bounded
+
+
+@inlined_step
+def _evidence(model: Model, issued: PredictionRecord, weight: float) -> float:
+    """Forecasts from far back overlap, so each is less evidence against the prior."""
+    delay = model.events - issued.model_events
+    return weight if delay <= 1.0 else weight / math.sqrt(delay)
+
+
+@inlined_step
+def _is_refit_due(model: Model) -> bool:
+    is_early = model.steps < 2 * REFIT_EVERY and model.steps % 8 == 0
+    return model.steps % REFIT_EVERY == 0 or is_early
 
 
 @step
@@ -151,16 +192,22 @@ def _refit(level: Level, events: int, work: Workspace) -> None:
     """Solve for the weights, and let the sums decay, though not into slow subnormal numbers."""
     matrix, kept = work.matrix, 1.0 - REFIT_EVERY / min(MEMORY, 8 * REFIT_EVERY + events)
     ridge = RIDGE * level.products[0] / (level.mass + 1.0) + 1e-9
+    if work.link:
+        ridge = max(ridge, RIDGE)  # Bounded residuals understate a rare outcome's noise.
     for i in range(LANES):
         products = load(level.products, i * LANES)
         store(matrix, i * LANES, products)
         matrix[i * LANES + i] += ridge
         store(level.products, i * LANES, products * kept + 1e-100)
     level.mass = level.mass * kept + 1e-100
+    total_squares = matrix[0]
     for i in range(1, LANES):
         sweep(matrix, i, LANES, LANES, work.spare)
     for i in range(1, LANES):
         level.weights = lanes.replaced(level.weights, i, matrix[i * LANES])
+    if work.link:
+        # A label tells so little that weights which are only noise would cost a noticeable share.
+        level.weights *= max(1.0 - CHANCE_FIT / max(total_squares - matrix[0], 1e-9), 0.0)
     _refit_damping(level, kept)
 
 

@@ -7,9 +7,10 @@ others, so it still predicts well.
 
 import math
 
+from streamfit.model import loss
 from streamfit.model.moments import add_products, clear, dot, start_of
 from streamfit.model.state import COUNTED, EVENTS, WEIGHT, Fit, Settings
-from streamfit.model.sweep import correlate, current_column, defer_sweep
+from streamfit.model.sweep import correlate, current_column, defer_sweep, mean_curvature
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, load, repeat, total
@@ -37,6 +38,8 @@ def solve(fit: Fit, size: int, stride: int, settings: Settings, work: Workspace)
             penalty += settings.l2 * slope * slope
             terms += matrix[i * stride] * matrix[i * stride]
     known = moments[WEIGHT] > 0.0
+    if work.link and penalty:
+        penalty /= mean_curvature(work)
     variance = label_scale * label_scale
     residual = matrix[0] * variance - penalty
     if residual <= EXACT * terms * variance:
@@ -47,7 +50,20 @@ def solve(fit: Fit, size: int, stride: int, settings: Settings, work: Workspace)
     fit.sgd_cost = _cost(work.theta, moments, size)
     fit.gap = fit.sgd_cost / fit.cost - 1.0 if residual else math.nan
     freedom = moments[COUNTED] - rank
-    _standard_errors(fit, residual / freedom if freedom > 0 else math.nan, size, stride, work)
+    noise = residual / freedom if freedom > 0 else math.nan
+    if work.link and noise * moments[WEIGHT] < 1.0:
+        noise = 1.0 / moments[WEIGHT]  # The dispersion is taken to be at least 1.
+    _standard_errors(fit, noise, size, stride, work)
+
+
+@step
+def solve_window(fit: Fit, size: int, stride: int, settings: Settings, work: Workspace) -> None:
+    """`solve`, for users. Of the costs of working responses, only a difference means anything."""
+    solve(fit, size, stride, settings, work)
+    if work.link:
+        extra = (fit.sgd_cost - fit.cost) * mean_curvature(work) * loss.cost_per_nat(work.link)
+        fit.gap = extra / work.running_cost
+        fit.cost = fit.sgd_cost = fit.r2 = math.nan
 
 
 @step

@@ -15,8 +15,8 @@ import math
 from streamfit.model.moments import add_products, clear, dot, merge_packed, pack, start_of
 from streamfit.model.pending import flush
 from streamfit.model.shapes import PANEL
-from streamfit.model.state import WEIGHT, Model, Settings
-from streamfit.model.sweep import correlate, current_column, defer_sweep
+from streamfit.model.state import COUNTED, WEIGHT, Model, Settings
+from streamfit.model.sweep import correlate, current_column, defer_sweep, mean_curvature
 from streamfit.model.workspace import Workspace
 from streamfit.native import lanes
 from streamfit.native.jit import inlined_step, step
@@ -123,6 +123,10 @@ def refresh(model: Model, settings: Settings, work: Workspace) -> None:
     """Bring the centre and the inverse covariance up to date, without moving θ."""
     state, size, stride = model.preconditioner, model.size, model.stride
     flush(model, work)
+    if state.epoch[COUNTED] < state.least_events:
+        state.next_refresh = model.steps + PANEL
+        return
+    state.least_events = 0
     pack(work.moments, state.epoch, size, stride)
     merge_packed(work.moments, state.last_epoch, size, work)
     if model.steps >= state.epoch_end:
@@ -133,6 +137,10 @@ def refresh(model: Model, settings: Settings, work: Workspace) -> None:
         state.epoch_end = model.steps + min(max(model.steps, 16), max(LONGEST_EPOCH, 4 * size))
     state.next_refresh = model.steps + min(model.steps // 8, max(REFRESH_EVERY, 4 * size) - 1)
     if work.moments[WEIGHT] > 0.0:
+        if work.link:
+            # An average would take far longer than the epochs to forget one huge curvature.
+            work.mean_weight = model.mean_weight
+            model.sgd.curvature = mean_curvature(work)
         if settings.intercept:
             _recentre(model, work)
         _invert(model, settings, work)

@@ -2,7 +2,7 @@
 
 import math
 
-from streamfit.model import interval, level, score, sgd
+from streamfit.model import interval, level, loss, score, sgd
 from streamfit.model.inputs import Job, Shared
 from streamfit.model.preconditioner import precondition
 from streamfit.model.screen import evidence, features, ranges
@@ -16,6 +16,8 @@ FARTHEST_GUESS = 0.25
 own labels have left it."""
 LEAST_DOUBT = 1.75
 """In half-widths. It doubles the interval of an event with an unusual feature."""
+LARGEST_GROWTH = 20.0
+"""A predicted count is at most this many times the largest that has been learned."""
 
 
 @step
@@ -24,27 +26,27 @@ def predict(
 ) -> None:
     """Predict `work.row`, and leave its unusual features in `work.suspects`."""
     count = shared.settings.features
-    score.predict_baselines(model, record)
+    score.predict_baselines(model, record, work)
     record.model_events, work.suspects.blamed = model.events, 0
     sgd.deviate(model, work)
     _from_deviation(model, record, work)
-    work.suspects.linear, work.suspects.linear_theta = record.value, record.without_level
+    work.suspects.linear, work.suspects.linear_theta = _with_and_without_level(record, work)
     is_suspect = shared.settings.optimizer == AUTO and features.may_be_unusual(model, count, work)
     if is_suspect and features.find(model, job, shared, False, work):
         features.report(job, shared, work)
         _choose(model, record, count, work)
     if work.has_unseen:
-        interval.widen(record, interval.STANDARD_DEVIATIONS * math.sqrt(work.unseen_variance))
+        doubt = math.sqrt(work.unseen_variance) * loss.variance(work.link, record.value)
+        interval.widen(record, interval.STANDARD_DEVIATIONS * doubt)
 
 
-@step
+@inlined_step
 def write(job: Job, issued: PredictionRecord, work: Workspace) -> None:
     """Give the job the prediction that was issued for its next event."""
     i = job.next
     job.values[i], job.model_events[i] = issued.value, int(issued.model_events)
-    job.lowers[i] = issued.value - issued.half_width
-    job.uppers[i] = issued.value + issued.half_width
-    job.surprises[i] = interval.surprise(job.y[i], issued)
+    job.lowers[i], job.uppers[i] = interval.bounds(issued, work)
+    job.surprises[i] = interval.surprise(job.y[i], issued, work)
     if job.has_baselines:
         job.baselines[2 * i], job.baselines[2 * i + 1] = issued.mean_label, issued.last_label
 
@@ -66,17 +68,39 @@ def _from_deviation(model: Model, record: PredictionRecord, work: Workspace) -> 
     record.lanes = sgd.predict(model, work) + work.effects
     record.without_level = total(record.lanes * model.sgd.shares)
     level.predict(model, record)
+    if work.link and not model.screen.run.is_label_dead:
+        record.value = loss.mean(work.link, believable(model, record.value, work))
     interval.predict(model, record, work)
+
+
+@step
+def believable(model: Model, eta: float, work: Workspace) -> float:
+    """η within its bounds. An exponential would turn a young model's mistakes into absurdities."""
+    known = model.screen.ranges
+    highest = loss.SUREST if work.link == loss.LOGIT else loss.LARGEST_LOG
+    if work.link == loss.LOG and known.events:
+        highest = math.log((known.high[0] + 1.0) * min(1.0 + known.events / 100, LARGEST_GROWTH))
+    return max(-loss.SUREST, min(eta, highest))
+
+
+@inlined_step
+def _with_and_without_level(record: PredictionRecord, work: Workspace) -> tuple[float, float]:
+    """Both are in the target's units, in which the screen works."""
+    if work.link:
+        return record.value, loss.mean(work.link, record.without_level)
+    return record.value, record.without_level
 
 
 @step
 def compare(model: Model, record: PredictionRecord, count: int, work: Workspace) -> None:
     """Go from the linear prediction to the imputed one, and note both."""
     found = work.suspects
-    found.linear, found.linear_theta = record.value, record.without_level
+    found.linear, found.linear_theta = _with_and_without_level(record, work)
     found.linear_variance = model.sgd.uncertainty * model.sgd.error_scale * work.distance
     evaluate(model, record, True, count, work)
-    found.imputed, found.imputed_theta = record.value, record.without_level
+    found.imputed, found.imputed_theta = _with_and_without_level(record, work)
+    if work.link:
+        found.imputed_variance *= loss.variance(work.link, found.imputed) ** 2
 
 
 @step

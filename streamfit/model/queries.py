@@ -6,11 +6,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from streamfit.events import Floats, Ints
-from streamfit.model import level, score, sgd
+from streamfit.model import classification, level, score, sgd
 from streamfit.model.alarms import ACTIVE_EVENTS, KINDS
 from streamfit.model.inputs import as_shared
 from streamfit.model.moments import merge_packed
-from streamfit.model.normal_equations import solve
+from streamfit.model.normal_equations import solve_window
 from streamfit.model.state import AUTO, Model, Settings, as_model
 from streamfit.model.window import gather
 from streamfit.model.workspace import as_workspace
@@ -29,12 +29,19 @@ class Figures(Struct):
     cost_without_level: float
     mean_baseline_cost: float
     last_label_baseline_cost: float
+    last_period_baseline_cost: float
     lifetime_mean_baseline_cost: float
     lifetime_last_label_baseline_cost: float
     rmse: float
     mae: float
     coverage: float
     """These three are over the model's life. The last leaves out events without an interval."""
+    weight: float
+    weight_with_interval: float
+    """The weight of the events behind them, by which those of several models are pooled."""
+    accuracy: float
+    auc: float
+    calibration_error: float
     window_cost: float
     sgd_window_cost: float
     gap: float
@@ -52,6 +59,7 @@ def figures(addresses: Ints, rows: NDArray[Any]) -> None:
     for i in range(len(addresses)):
         model, row = as_model(addresses[i]), rows[i]
         recent = score.running(model.score)
+        period_cost = recent[score.LAST_PERIOD] / (2.0 * recent[score.PERIOD_MASS])
         recent, lifetime = recent / (2.0 * recent[score.MASS]), model.score.lifetime
         lifetime = lifetime / (2.0 * lifetime[score.MASS])
         row.events, row.alarm_count = model.events, model.alarm_count
@@ -60,12 +68,15 @@ def figures(addresses: Ints, rows: NDArray[Any]) -> None:
         row.cost_without_level = recent[score.WITHOUT_LEVEL]
         row.mean_baseline_cost = recent[score.MEAN_LABEL]
         row.last_label_baseline_cost = recent[score.LAST_LABEL]
+        row.last_period_baseline_cost = period_cost
         row.lifetime_mean_baseline_cost = lifetime[score.MEAN_LABEL]
         row.lifetime_last_label_baseline_cost = lifetime[score.LAST_LABEL]
         totals = model.score.totals
         row.rmse = math.sqrt(totals[score.SQUARED] / totals[score.MASS])
         row.mae = totals[score.ABSOLUTE] / totals[score.MASS]
         row.coverage = totals[score.COVERED] / totals[score.WITH_INTERVAL]
+        row.weight, row.weight_with_interval = totals[score.MASS], totals[score.WITH_INTERVAL]
+        row.accuracy, row.auc, row.calibration_error = classification.figures(model.score)
         row.window_cost, row.sgd_window_cost = model.fit.cost, model.fit.sgd_cost
         row.gap = model.fit.gap
         row.level, row.damping, row.anchor = level.shown(model)
@@ -119,7 +130,7 @@ def solve_gathered(shared_address: int, size: int, stride: int) -> None:
     """Fit the moments in the workspace."""
     shared = as_shared(shared_address)
     work = as_workspace(shared.work)
-    solve(work.fit, size, stride, shared.settings, work)
+    solve_window(work.fit, size, stride, shared.settings, work)
 
 
 @brief_stepped_kernel

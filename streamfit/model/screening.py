@@ -30,7 +30,7 @@ def screen(
     if state.run.is_followed | state.run.is_label_dead:
         if state.run.is_followed:
             # Labels that are followed may well be true, so they count towards the coverage.
-            interval.calibrate(model, abs(work.row[0] - issued.value), issued)
+            interval.calibrate(model, issued, work)
         runs.set_aside(model, work.row[0])
         prediction.evaluate(model, work.record, False, settings.features, work)
     error = work.row[0] - work.record.value

@@ -8,12 +8,16 @@ The default needs no tuning. It keeps θ in the user's units, and differs in thr
 3. Eight step sizes run side by side, one in each SIMD lane, and θ is their blend by recent cost.
    Small steps win while the stream is steady, and large ones after a change.
 
+Under a link, the label is the working response, and the weight has the curvature in it (see
+`loss`). That makes this a natural gradient. Rare outcomes tell little, so the steps then slow down.
+
 The event is in `work.row`, and its present prediction in `work.record`. `tests/naive.py` has the
 same algorithm in plain NumPy.
 """
 
 import math
 
+from streamfit.model import loss
 from streamfit.model.moments import clear
 from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
@@ -38,6 +42,13 @@ HUBER_BOUND = 1.345 * math.sqrt(math.pi / 2)
 """The usual 1.345 standard deviations, in mean absolute errors."""
 LAGGING = 1.5
 """A lane whose cost is this many times the best starts again from the blend."""
+FULL_PACE = 0.22
+"""Where an event tells less than this of η, the rates are lower and the costs' memory longer."""
+LARGEST_DISPERSION = 4.0
+"""More than this may come from a change, which must not slow the steps down."""
+PRIOR_PER_COLUMN = 0.25
+"""In units of curvature. Without a prior, the first few labels would be fitted with certainty."""
+CURVATURE_MEMORY = 1000
 LARGEST_ERROR = 1e110
 """No label is near this, and squares and slopes that are made from it stay finite."""
 
@@ -68,7 +79,7 @@ def predict(model: Model, work: Workspace) -> Lanes:
 @step
 def plain_step(model: Model, weight: float, settings: Settings, work: Workspace) -> None:
     """θ ← θ − A·(h(x) − y)·x, the same in every lane."""
-    sgd, rate, error = model.sgd, settings.learning_rate, work.row[0] - work.record.value
+    sgd, rate, error = model.sgd, settings.learning_rate, work.label - work.record.value
     if settings.huber:
         bound = _huber_bound(model, error)
         error = max(-bound, min(error, bound))
@@ -77,6 +88,29 @@ def plain_step(model: Model, weight: float, settings: Settings, work: Workspace)
     for j in range(1, model.size):
         slope = load(sgd.slopes, j * LANES)
         store(sgd.slopes, j * LANES, slope + rate * (error * work.row[j] - settings.l2 * slope))
+
+
+@step
+def relative_curvature(model: Model, curvature: float, robust_weight: float) -> float:
+    """Take an event's curvature into the mean, and give it as a multiple of that."""
+    sgd, gain = model.sgd, robust_weight / min(model.steps, CURVATURE_MEMORY)
+    sgd.curvature += (curvature - sgd.curvature) * gain
+    sgd.pace = min(sgd.curvature / (FULL_PACE * min(dispersion(model), LARGEST_DISPERSION)), 1.0)
+    sgd.prior_steps = (1.0 + PRIOR_PER_COLUMN * model.size) / sgd.curvature
+    return curvature / sgd.curvature
+
+
+@step
+def dispersion(model: Model) -> float:
+    """Under a link, how many times noisier the labels are than their curvature says."""
+    return max(model.sgd.error_scale * model.sgd.curvature, 1.0)
+
+
+@step
+def huber_weight(model: Model, error: float) -> float:
+    """The share of an error that clipping leaves."""
+    bound = HUBER_BOUND * model.sgd.typical_error
+    return bound / abs(error) if abs(error) > bound > 0.0 else 1.0
 
 
 @step
@@ -97,6 +131,10 @@ def auto_step(model: Model, weight: float, settings: Settings, work: Workspace) 
     if limit and lanes.any_above(scaled * scaled * leverage, limit):
         scaled = lanes.clipped(scaled, math.sqrt(limit / leverage))
     moves = scaled * roots
+    if work.link:
+        # The step is implicit only in the linearised loss, which at a high leverage is not enough.
+        longest = loss.longest_step(work.link, work.label, work.record.without_level)
+        moves = lanes.clipped(moves, longest / leverage)
     sgd.intercepts += moves * float(settings.intercept)
     for j in range(1, size):
         store(slopes, j * LANES, load(slopes, j * LANES) + moves * direction[j])
@@ -136,6 +174,9 @@ def coefficients(model: Model, theta: Doubles) -> None:
 @step
 def _root_rates(model: Model) -> Lanes:
     """The square root of each lane's step size."""
+    if model.sgd.curvature:
+        early = lanes.from_tuple(_EARLY_ROOTS) / math.sqrt(model.steps - 1 + model.sgd.prior_steps)
+        return lanes.at_least(lanes.from_tuple(_ROOTS) * math.sqrt(model.sgd.pace), early)
     if model.steps * RATES[0] > EARLY_RATES[0]:
         return lanes.from_tuple(_ROOTS)
     early = lanes.from_tuple(_EARLY_ROOTS) * (1.0 / math.sqrt(model.steps - 1 + 1e-12))
@@ -145,6 +186,8 @@ def _root_rates(model: Model) -> Lanes:
 @step
 def _gain(model: Model) -> float:
     """The gain of an average over `MEMORY` events, or at first over a quarter of all so far."""
+    if model.sgd.curvature:
+        return max(model.sgd.pace / MEMORY, 1.0 / (1.0 + model.steps // 4))
     return 1.0 / MEMORY if model.steps >= 4 * MEMORY else 1.0 / (1.0 + model.steps // 4)
 
 
@@ -163,7 +206,11 @@ def blend(model: Model) -> None:
     sgd.costs = lanes.at_least(sgd.costs, repeat(1e-280))
     best = -lanes.largest(0.0 - sgd.costs)
     # The likelihood of each lane over `MEMORY` events is about this power of its relative cost.
-    shares = lanes.at_least(best / sgd.costs, repeat(0.1))
+    costs = sgd.costs
+    if sgd.curvature:
+        # These costs cover more events, and their differences are in units of the dispersion.
+        costs = best + (costs - best) * (min(best * sgd.curvature, 1.0) / sgd.pace)
+    shares = lanes.at_least(best / costs, repeat(0.1))
     for _ in range(7):
         shares *= shares
     sgd.shares = shares / total(shares)
@@ -184,6 +231,8 @@ def apply_penalty(model: Model, l2: float, work: Workspace) -> None:
     slopes, inverse, gradients = model.sgd.slopes, model.preconditioner.inverse, work.matrix
     roots = _root_rates(model)
     rates = lanes.clipped(roots * roots * float(BLEND_EVERY), 1.0) * l2
+    if model.sgd.curvature:
+        rates = rates / model.sgd.curvature
     for i in range(1, model.size):
         gradient = repeat(0.0)
         for j in range(1, model.size):

@@ -18,6 +18,8 @@ class Dimensions(NamedTuple):
     size: int
     blocks: int
     """The room in the window's queue."""
+    bins: int = 0
+    """Of the histogram of probabilities, which only a model of yes/no labels has."""
 
     @property
     def stride(self) -> int:

@@ -71,6 +71,11 @@ class Sgd(Struct):
     typical_error: float
     uncertainty: float
     """The variance of θ·x for each unit of leverage, as a share of the noise's."""
+    curvature: float
+    """The loss's mean curvature of late. It stays 0 under the identity link."""
+    pace: float
+    prior_steps: float
+    """Under a link: what the rates are multiplied by, and the events that the start is worth."""
     slopes: Annotated[Doubles, ("size", LANES), HOT]
 
 
@@ -79,6 +84,8 @@ class Preconditioner(Struct):
     recent_outliers: float
     next_refresh: int
     epoch_end: int
+    least_events: int
+    """After a migration, the inverse is kept until the epoch has this many events."""
     label_precision: float
     centre: Vector
     precision: Vector
@@ -104,7 +111,7 @@ class Damping(Struct):
 class Level(Struct):
     value: float
     mean_square: float
-    """Of the predictions' recent errors."""
+    """Of the predictions' recent errors, in the target's units."""
     mass: float
     damping: Damping
     anchor: float = math.nan
@@ -126,18 +133,23 @@ class Labels(Struct):
     mean: float
     variance: float
     covariance: float
-    """Of each label with the one before it."""
+    period_covariance: float
+    """Of each label with the one before it, and with that of the same time last period."""
 
 
 @struct
 class Score(Struct):
     last_label: float
+    bins: FixedInt
+    unlearned: int
+    """Events that were scored while the model was paused."""
     labels: Labels
     totals: Lanes
     """Lifetime sums in the target's units, whatever the loss."""
     lifetime: Lanes
     bucket: Lanes
     buckets: Annotated[Doubles, (COST_BUCKETS, LANES)]
+    histogram: Annotated[Doubles, ("bins", 4)]
 
 
 @struct
@@ -207,6 +219,8 @@ class Model(Struct):
     steps: int
     """The events that had weight, and so taught the default optimizer."""
     mean_weight: float
+    weighed_from: int
+    """The step after which weights have had their present meaning."""
     largest_label: float
     alarm_count: int
     last_alarms: Lanes

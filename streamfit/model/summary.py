@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfit.events import Floats, Ints
-from streamfit.model import buffers, queries
+from streamfit.model import buffers, classification, queries
 from streamfit.model.alarms import KINDS
 from streamfit.model.context import KernelContext
 from streamfit.model.entry import ModelEntry
@@ -76,6 +76,7 @@ def describe(context: KernelContext, entry: ModelEntry, names: list[str], final:
     intercept, *slopes = thetas(context, addresses, len(names))[0, 0].tolist()
     return {
         "events": own.events,
+        "loss": context.loss,
         "sgd": {
             "intercept": number(intercept),
             "coefficients": by_name(names[1:], slopes),
@@ -91,19 +92,32 @@ def describe(context: KernelContext, entry: ModelEntry, names: list[str], final:
             "rmse": number(own.rmse),
             "mae": number(own.mae),
             "coverage": number(own.coverage),
+            "weight": own.weight,
+            "weight_with_interval": own.weight_with_interval,
             "baselines": {
                 "mean": number(own.mean_baseline_cost),
                 "last_label": number(own.last_label_baseline_cost),
+                "last_period": number(own.last_period_baseline_cost),
             },
             "lifetime_baselines": {
                 "mean": number(own.lifetime_mean_baseline_cost),
                 "last_label": number(own.lifetime_last_label_baseline_cost),
             },
         },
+        "classification": _classification(entry, own) if context.bins else None,
         "gap": number(context.work.fit.gap if final else own.gap),
         "alarms": [alarm.as_dict() for alarm in entry.alarms],
         "alarm_count": own.alarm_count,
         "alarm_active": [kind for bit, kind in enumerate(KINDS) if own.alarm_active >> bit & 1],
+    }
+
+
+def _classification(entry: ModelEntry, own: queries.Figures) -> dict[str, Any]:
+    return {
+        "accuracy": number(own.accuracy),
+        "auc": number(own.auc),
+        "calibration_error": number(own.calibration_error),
+        "calibration": classification.calibration(buffers.array(entry.buffer, "score.histogram")),
     }
 
 

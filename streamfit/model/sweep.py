@@ -10,7 +10,7 @@ import math
 
 from streamfit.model.moments import add_products, clear, start_of
 from streamfit.model.shapes import PANEL
-from streamfit.model.state import WEIGHT, Settings
+from streamfit.model.state import COUNTED, WEIGHT, Settings
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, load, store
@@ -78,6 +78,12 @@ def defer_sweep(pivot: int, deferred: int, size: int, stride: int, work: Workspa
 
 
 @step
+def mean_curvature(work: Workspace) -> float:
+    """Of the events in `work.moments`, whose weights have it as a factor under a link."""
+    return work.moments[WEIGHT] / (work.moments[COUNTED] * work.mean_weight)
+
+
+@step
 def correlate(size: int, stride: int, settings: Settings, work: Workspace) -> None:
     """Write the normal equations of `work.moments` to `work.matrix`, scaled to a unit diagonal.
 
@@ -85,13 +91,15 @@ def correlate(size: int, stride: int, settings: Settings, work: Workspace) -> No
     """
     matrix, scales, moments = work.matrix, work.scales, work.moments
     per_weight = 1.0 / moments[WEIGHT] if moments[WEIGHT] > 1e-300 else 0.0
-    uncentred = 1.0 - settings.intercept
+    uncentred, l2 = 1.0 - settings.intercept, settings.l2
+    if work.link and l2 and per_weight:
+        l2 /= mean_curvature(work)
     for i in range(size):
         column, row = moments + start_of(i), matrix + i * stride
         mean = column[0] * uncentred
         variance = column[2 + i] * per_weight + mean * mean
         varies = variance > ROUNDING * column[0] * column[0] + TINY
-        scales[i] = 1.0 / math.sqrt(variance + (settings.l2 if i else 0.0)) if varies else 0.0
+        scales[i] = 1.0 / math.sqrt(variance + (l2 if i else 0.0)) if varies else 0.0
         whole = i & -LANES if settings.intercept else 0
         for j in range(0, whole, LANES):
             store(row, j, load(column, 2 + j) * per_weight * scales[i] * load(scales, j))

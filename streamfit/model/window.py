@@ -11,6 +11,7 @@ than a window away from the clock may be a mistake, and moves it only if the nex
 
 import math
 
+from streamfit.model import score
 from streamfit.model.moments import clear, merge, merge_packed, pack, start_of
 from streamfit.model.pending import flush, summarise
 from streamfit.model.state import TICK, Model, Settings, Window
@@ -40,6 +41,10 @@ def advance_to(model: Model, time: int, settings: Settings, work: Workspace) -> 
 def gather(model: Model, work: Workspace) -> None:
     """Merge the whole window, with the block being filled, into `work.moments`."""
     window = model.window
+    if work.link:
+        recent = score.running(model.score)
+        work.running_cost = recent[score.WITHOUT_LEVEL] / (2.0 * recent[score.MASS])
+        work.mean_weight = model.mean_weight
     summarise(model, model.pending.weights, work)
     merge(work.comoments, window.block, model, work)
     pack(work.moments, work.comoments, model.size, model.stride)

@@ -6,7 +6,7 @@ from streamfit.model.screen.state import Suspects
 from streamfit.model.shapes import Moments, Panel, PerColumn, Vector
 from streamfit.model.state import Fit, PredictionRecord, Settings
 from streamfit.native.lanes import Doubles
-from streamfit.native.structs import Struct, struct, viewer
+from streamfit.native.structs import FixedInt, Struct, struct, viewer
 
 
 @struct
@@ -15,6 +15,7 @@ class Workspace(Struct):
     fit: Fit
     unpenalised: Settings
     """The settings without a ridge penalty, for alarms."""
+    link: FixedInt
     is_field: Vector
     """1 for the target and each feature, and 0 beyond. This never changes either."""
     time: float
@@ -23,6 +24,8 @@ class Workspace(Struct):
     """The sum of the event's effects, on the link's scale. It is set before the prediction."""
     label: float
     """The event's own label. While it is learned, `row` has what is left for θ to explain."""
+    mean: float
+    """Under a link, the prediction without the level."""
     is_learned: int
     """Whether SGD took a step on the event. Only then are the next three set."""
     residual: float
@@ -33,6 +36,8 @@ class Workspace(Struct):
     distance: float
     """The event's squared Mahalanobis distance from the centre."""
     suspects: Suspects
+    is_partial: int
+    """Whether the event has waited for its label since before one of the features was added."""
     has_unseen: int
     unseen_variance: float
     stand_ins: Vector
@@ -51,6 +56,9 @@ class Workspace(Struct):
     scales: Vector
     theta: PerColumn
     moments: Moments
+    mean_weight: float = 1.0
+    running_cost: float
+    """Of the model whose moments those are. A link needs them to relate a fit to its loss."""
     comoments: Annotated[Doubles, ("stride+3", "stride")]
     left: Panel
     right: Panel

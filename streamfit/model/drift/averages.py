@@ -8,6 +8,7 @@ variance for each event at that time scale, with autocorrelation and uneven nois
 
 import math
 
+from streamfit.model.drift import thinning
 from streamfit.model.drift.baseline import WARM_UP
 from streamfit.model.drift.state import BLOCK, CLIP, GAIN, MEAN, SCALES, SLOPE, SPREAD
 from streamfit.model.moments import clear
@@ -33,6 +34,9 @@ def add_event(model: Model, settings: Settings, work: Workspace) -> None:
         regressor = value
         if not settings.intercept:
             regressor = lanes.clipped(raw * load(baseline.raw_scales, j), CLIP)
+        if work.link:
+            drawn = load(thinning.inputs(model, work), j) - load(baseline.means, j)
+            value = lanes.clipped(drawn * load(baseline.scales, j), CLIP)
         excess = value * value - baseline_square
         if j == 0:
             regressor = lanes.replaced(regressor, 0, float(settings.intercept))

@@ -7,6 +7,7 @@ known, so the features' begin with short drafts, each of which sets the clipping
 
 import math
 
+from streamfit.model.drift import thinning
 from streamfit.model.drift.state import BLOCK, CLIP, RECENT, SPREAD, Drift
 from streamfit.model.state import Model
 from streamfit.model.workspace import Workspace
@@ -88,9 +89,9 @@ def learn_inputs(model: Model, work: Workspace) -> None:
     if _is_frozen(model.drift):
         return
     baseline.input_events += event.share
-    rate = event.share / baseline.input_events
+    rate, inputs = event.share / baseline.input_events, thinning.inputs(model, work)
     for j in range(0, model.stride, LANES):
-        distance = load(work.row, j) - load(baseline.means, j)
+        distance = load(inputs, j) - load(baseline.means, j)
         if baseline.input_drafts:
             bound = load(baseline.reaches, j)
             distance = at_least(at_most(distance, bound), 0.0 - bound)

@@ -14,6 +14,7 @@ An ordinary event costs time in proportion to the number of features. The square
 spent only on the events that the reference learns or a test gathers.
 """
 
+from streamfit.model import loss
 from streamfit.model.drift import (
     averages,
     baseline,
@@ -25,6 +26,7 @@ from streamfit.model.drift import (
     reference,
     refinement,
     steps,
+    thinning,
     triggers,
 )
 from streamfit.model.drift.significance import NOTHING, significant_change
@@ -40,7 +42,8 @@ _MOST_DUPLICATES = 2
 def detect(model: Model, weight: float, settings: Settings, work: Workspace) -> int:
     """Look at the event in `work.row`, and return a signal as `reports` describes."""
     drift = model.drift
-    if _is_stuck(model, work) or not baseline.learn_weight(drift, weight):
+    is_left_out = not thinning.sample(model, work) if work.link else _is_stuck(model, work)
+    if is_left_out or not baseline.learn_weight(drift, weight):
         return 0
     drift.clock += 1
     is_sampled = reference.predict(model, work)
@@ -66,7 +69,7 @@ def detect(model: Model, weight: float, settings: Settings, work: Workspace) -> 
 @step
 def note_withheld(model: Model, settings: Settings, work: Workspace) -> None:
     """An event whose label the screen withholds is no evidence, but it may date a change."""
-    level_runs.add_event(model, work.label - work.record.value, settings, work)
+    level_runs.add_event(model, loss.miss(work.link, work.label, work.record.value), settings, work)
 
 
 @step

@@ -8,6 +8,7 @@ A sudden change is never a repeat.
 
 import math
 
+from streamfit.model import loss, score
 from streamfit.model.drift import (
     attribution,
     averages,
@@ -38,6 +39,7 @@ from streamfit.native.jit import step
 FIRST_REFINED = 192
 _SHORTEST_WAIT = 5000.0
 _SUDDEN = 200  # events
+_SEPARATED = 0.1  # of the log loss of the labels' mean
 
 
 @step
@@ -127,6 +129,8 @@ def _begins_episode(
     """Date a change, and say whether it gets an alarm of its own. If so, its episode begins."""
     drift, kind = model.drift, kind_of(lead, model.stride)
     episode = latest(model, kind)
+    if kind == COEFFICIENTS and _is_separated(model, work):
+        return False
     onset = drift.steps.onset if is_step else history.date(model, lead, work)
     continued = NOTHING if is_step or episode.is_over else _continued(model, lead, onset.clock)
     is_repeat = continued != NOTHING and not _is_sudden(model, continued, onset.clock)
@@ -140,6 +144,14 @@ def _begins_episode(
         level_runs.backdate(model, onset)
     episode.since, episode.since_time = onset.event, onset.time
     return True
+
+
+@step
+def _is_separated(model: Model, work: Workspace) -> bool:
+    """Where the features decide the outcome, θ grows for ever though nothing changes."""
+    recent = score.running(model.score)
+    is_sure = recent[score.WITHOUT_LEVEL] < _SEPARATED * recent[score.MEAN_LABEL]
+    return work.link == loss.LOGIT and is_sure
 
 
 @step

@@ -56,8 +56,11 @@ class Event(Struct):
     robust_weight: float
     """How far the residual is evidence: 1 for an ordinary event, and 0 for a novel one."""
     duplicates: int
+    skipped: int
+    """The events that `thinning` has left out since the last that it sampled."""
     row: Annotated[Vector, HOT]
-    """The last event. Its features are kept only while the target repeats."""
+    """The last event, whose features are kept only while the target repeats. Under a link, it is
+    the fair draw of `thinning`."""
     recent: Annotated[Doubles, (1, RECENT), HOT]
     """The sizes of the latest residuals."""
 

@@ -7,6 +7,7 @@ huge value is believed where huge values have been right before, and a code such
 
 import math
 
+from streamfit.model import loss, sgd
 from streamfit.model.moments import start_of
 from streamfit.model.screen import labels, ranges, repeats
 from streamfit.model.screen.features import DOUBTFUL
@@ -26,6 +27,8 @@ FORETOLD = 0.05
 """A label that many widths outside its range is real only if θ foretold it to within this share."""
 NEW_GROUND = 1000.0
 """In widths. A young model may have seen only the quiet part of a day."""
+CERTAIN = 1e-9
+"""Under a link, the variance of a prediction that leaves no doubt."""
 FADE_EVERY = 256
 KEPT = 0.95
 
@@ -66,9 +69,13 @@ def is_real(model: Model, features: int, work: Workspace) -> bool:
     is_code = found.is_stuck or _is_code(model, column, work.row[column])
     fits = linear * linear < ORDINARY_ERROR * (noise + found.linear_variance)
     is_news = imputed * imputed > ORDINARY_ERROR * (noise + found.imputed_variance)
+    gain = _loss(imputed, noise) - _loss(linear, noise)
+    if work.link:
+        # A link keeps even an absurd prediction near the labels, so only the likelihood can tell.
+        gain = _log_likelihood_ratio(model, work)
+        fits, is_news = gain > 0.0 or found.log_odds > DOUBTFUL, gain > CONVINCING
     is_excused = not is_code and _is_excused(model, fits, is_news, work)
 
-    gain = _loss(imputed, noise) - _loss(linear, noise)
     log_odds = _so_far(model, work) + (max(gain, 0.0) if is_excused else gain)
     log_odds = max(-MOST, min(log_odds, MOST))
     prior = max(min(found.log_odds, DOUBTFUL) if is_code else found.log_odds, -CONVINCING)
@@ -80,6 +87,9 @@ def is_real(model: Model, features: int, work: Workspace) -> bool:
     # SGD cannot mend the slope of a feature that has no variance, so it must not meet such a value.
     is_unlearnable = is_theta_absurd(model, work) and not model.preconditioner.precision[column]
     is_real &= is_foretold or not is_unlearnable
+    # A label that agrees with a certainty would agree with any value further out, too.
+    is_certain = loss.variance(work.link, found.linear) < CERTAIN
+    is_real &= not (is_certain and found.log_odds <= DOUBTFUL)
     for j in range(1, features + 1):
         if found.flags[j] == 1.0:
             state.log_odds[j] = log_odds
@@ -87,7 +97,8 @@ def is_real(model: Model, features: int, work: Workspace) -> bool:
     if not is_real and not model.screen.run.length:
         state.runs[column] += 1.0
         state.errors[column] += imputed * (gain > 0.0 or not labels.is_impossible(model, label))
-    return is_real or (not found.is_stuck and _explains_more_than_its_slope(model, column, noise))
+    may_explain = not (found.is_stuck or work.link)
+    return is_real or (may_explain and _explains_more_than_its_slope(model, column, noise))
 
 
 @step
@@ -129,6 +140,14 @@ def _is_new_ground(model: Model, work: Workspace) -> bool:
 def _loss(error: float, noise: float) -> float:
     """The negative log-likelihood under Student's t with four degrees of freedom."""
     return 2.5 * math.log1p(min(error * error / (4.0 * noise), 1e100))
+
+
+@step
+def _log_likelihood_ratio(model: Model, work: Workspace) -> float:
+    link, found = work.link, work.suspects
+    saved = loss.cost(link, work.label, found.imputed) - loss.cost(link, work.label, found.linear)
+    guesswork = found.imputed_variance / loss.variance(link, found.imputed)
+    return saved / (loss.cost_per_nat(link) * (sgd.dispersion(model) + guesswork))
 
 
 @step

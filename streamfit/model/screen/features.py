@@ -84,7 +84,7 @@ def find(model: Model, job: Job, shared: Shared, is_label_off: bool, work: Works
                 log_odds = min(log_odds, DOUBTFUL - 1.0 + 1.0 / (1.0 + _alone(model, j, work)))
             _add(model, j, min(log_odds, 0.0) if is_dead else log_odds, is_stuck, work)
             found.excess = max(found.excess, excess)
-    if not found.blamed and _knows_correlations(model):
+    if not found.blamed and _knows_correlations(model, work):
         _find_conflict(model, features, is_label_off, work)
     return found.blamed > 0
 
@@ -126,12 +126,13 @@ def _given_others(model: Model, column: int, work: Workspace) -> float:
 @step
 def _has_conflict(model: Model, column: int, work: Workspace) -> bool:
     least = max(CONFLICT * _alone(model, column, work), OUTLIER_DISTANCE)
-    return _knows_correlations(model) and _given_others(model, column, work) > least
+    return _knows_correlations(model, work) and _given_others(model, column, work) > least
 
 
 @step
-def _knows_correlations(model: Model) -> bool:
-    return model.steps > EVENTS_PER_COLUMN * model.size
+def _knows_correlations(model: Model, work: Workspace) -> bool:
+    """Under a link they are weighted by the curvature, and so are not those of most events."""
+    return model.steps > EVENTS_PER_COLUMN * model.size and not work.link
 
 
 @step

@@ -1,6 +1,7 @@
 """Labels that are not to be learned: those that are stuck, and outliers."""
 
 from streamfit.events import LARGEST_VALUE
+from streamfit.model import loss
 from streamfit.model.screen import ranges, repeats
 from streamfit.model.screen.features import has_woken
 from streamfit.model.state import Model
@@ -14,6 +15,8 @@ CODE_ERROR = 10.0
 """This is enough for a repeat of the last outlier, which a young model may have learned."""
 HUGE_ERROR = 30.0**2
 """Inside the range, a label is an outlier if its error and the one before it are this large."""
+COUNT_RATIO = 10.0
+"""Counts have long tails, so an outlier must also be about this many times its prediction."""
 NOVEL_LEVERAGE = 4.0
 """An event with this many times the usual leverage, as at a new level, may have any label."""
 
@@ -21,8 +24,12 @@ NOVEL_LEVERAGE = 4.0
 @step
 def is_bad(model: Model, error: float, features: int, work: Workspace) -> bool:
     state, run, label = model.screen.outliers, model.screen.run, work.row[0]
+    if work.link == loss.LOGIT:
+        return False
     if repeats.is_stuck(model, 0, label):
         return True
+    if work.link == loss.LOG and label < COUNT_RATIO * (work.record.value + 2.0):
+        return False
     scale = max(model.level.mean_square, ranges.least_noise(model))
     is_code = label == model.screen.evidence.last_bad[0]
     is_far = error * error > (CODE_ERROR if is_code else FAR_ERROR) * scale

@@ -5,7 +5,7 @@ labels since then lie close together, and θ·x is nowhere near them.
 """
 
 from streamfit.events import Floats
-from streamfit.model import buffers
+from streamfit.model import buffers, loss
 from streamfit.model.state import Model
 from streamfit.model.workspace import Workspace
 from streamfit.native import lanes
@@ -30,16 +30,18 @@ _FORGOTTEN = (
     "drift.",
     "steps",
     "mean_weight",
+    "weighed_from",
 )
 
 
 @step
 def is_due(model: Model, work: Workspace) -> bool:
-    label, steps = work.row[0], model.steps
-    if steps > LAST_STEP or model.events > LAST_EVENT:
+    label, steps = work.label, model.steps
+    if steps > LAST_STEP or model.events > LAST_EVENT or work.link == loss.LOGIT:
         return False
     model.screen.first_labels = lanes.replaced(model.screen.first_labels, steps % LANES, label)
-    error, low, high = abs(label - work.record.without_level), label, label
+    fitted = work.mean if work.link else work.record.without_level
+    error, low, high = abs(label - fitted), label, label
     is_early = steps <= EARLY_STEP and model.events <= EARLY_EVENT
     widest, fewest = (error, 1) if is_early else (error / LEAST_RATIO, LANES - 2)
     for earlier in range(1, min(steps - 1, LANES)):
@@ -56,7 +58,8 @@ def restart(buffer: Floats, has_intercept: bool) -> None:
     """Forget all but the window, the costs and the categories' levels."""
     shape = buffers.dimensions_of(buffer)
     plan, model = arrangement(Model, shape), Model.from_buffer(buffer.data)
-    blank, label = plan.blank(), model.score.last_label
+    # Under a link, the first step brings the intercept to the label's scale.
+    blank, label = plan.blank(), 0.0 if model.sgd.curvature else model.score.last_label
     for path, place in plan.places.items():
         if path.startswith(_FORGOTTEN):
             place(buffer)[...] = place(blank)

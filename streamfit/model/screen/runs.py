@@ -10,7 +10,7 @@ Likewise, a burst of bad features carries each imputed prediction's error on to 
 
 import math
 
-from streamfit.model import level
+from streamfit.model import level, loss
 from streamfit.model.screen import evidence, features, labels, repeats
 from streamfit.model.screen.state import BAD_LABEL, IMPUTED, Run
 from streamfit.model.sgd import LARGEST_ERROR
@@ -48,7 +48,8 @@ def note_bad(model: Model, verdict: int, settings: Settings, work: Workspace) ->
         labels.note_outlier(model, work.row[0])
     if not run.length:
         _begin(model, column, is_stuck)
-    error = max(-LARGEST_ERROR, min(work.row[0] - work.record.value, LARGEST_ERROR))
+    error = loss.miss(work.link, work.label, work.record.value)
+    error = max(-LARGEST_ERROR, min(error, LARGEST_ERROR))
     _count(run, error if verdict == BAD_LABEL else 0.0)
     is_lasting = run.pressure >= min(LASTING, model.steps)
     _expect_more(model, verdict, error, is_lasting, may_be_real, work)
@@ -87,7 +88,8 @@ def _expect_more(
     if run.is_followed:
         level.follow(model, error)
     is_unlearned_burst = has_bad_features and verdict != IMPUTED and run.length >= BURST
-    run.imputed_error = error * level.persistence(model) if is_unlearned_burst else 0.0
+    is_carried = is_unlearned_burst and not work.link
+    run.imputed_error = error * level.persistence(model) if is_carried else 0.0
 
 
 @step
