@@ -20,7 +20,7 @@ from typing import Any, Literal, NamedTuple
 import click
 
 from streamfit.cli.settings import CommandLineOption, Settings, read_file
-from streamfit.config import fields, files, fit, kafka, model, registry, service, web
+from streamfit.config import copy, fields, files, fit, kafka, model, registry, service, web
 from streamfit.config.compare import CompareOptions
 from streamfit.config.group import GroupOptions
 from streamfit.errors import StreamfitError
@@ -87,6 +87,12 @@ COMMANDS = {
     "inspect": Command(
         "Show the models in a state folder, a saved file, or a group (with --brokers).",
         (service.InspectOptions, kafka.KafkaOptions, service.PrintOptions),
+        (_STATE,),
+        stops=False,
+    ),
+    "state copy": Command(
+        "Copy models between folders and groups, or move them to their keys' partitions.",
+        (copy.CopyOptions, kafka.KafkaOptions, registry.RegistryOptions, service.PrintOptions),
         (_STATE,),
         stops=False,
     ),

@@ -31,6 +31,7 @@ class CopyOptions:
         metavar="earliest|latest|TIME",
         help="Where the group starts in a topic for which the state has no offsets.",
     )
+    skip_gaps: bool = option(False, help="Go on when the saved offsets are no longer in the log.")
     key: tuple[str, ...] = option(
         (), metavar="NAME", help="The group's --key: the state's, with @key for the message key."
     )

@@ -23,7 +23,7 @@ from streamfit.state.restore import Restore
 from streamfit.state.state import State
 from streamfit.state.topic import StateTopic, find_state_topic
 
-_NOT_FOR_PREDICTIONS = ("join/", "history/")
+_NOT_FOR_PREDICTIONS = ("join/", "history/", "journal")
 
 
 class Commit(NamedTuple):
@@ -42,9 +42,13 @@ class Follower(Protocol):
     def close(self) -> None: ...
 
 
+def is_folder(name: str) -> bool:
+    """Whether it is one even with --brokers, which may be among options for other commands."""
+    return "/" in name or folder.checkpoint_file(name).is_file()
+
+
 def follower_of(name: str, kafka: KafkaOptions | None, stop: threading.Event) -> Follower:
-    """A checkpoint goes first, since the brokers may be among options meant for other commands."""
-    if kafka is None or folder.checkpoint_file(name).is_file() or "/" in name:
+    if kafka is None or is_folder(name):
         return FolderFollower(name)
     return TopicFollower(kafka, name, stop)
 
@@ -134,7 +138,7 @@ class TopicFollower(Follower):
         reader = MergedReader(consumer, (name,), apart=True)
         for p, end in ends.items():
             reader.start(p, max(firsts[p].offset, self._logs[p.partition].offset), end, end)
-        for messages in self._topic.rest(reader):
+        for messages in reader.rest(self._stop):
             log = self._logs[int(messages.partitions[0])]
             log.restore.add(messages)
             log.offset, log.written_at = (

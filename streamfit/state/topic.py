@@ -7,7 +7,6 @@ start together may each propose a definition, under a key of their own. The firs
 import contextlib
 import sys
 import threading
-import time
 import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from kafka import OffsetSpec, TopicPartition, errors
 from streamfit.batches import Messages
 from streamfit.config.group import GROUP_NAME, topic_of
 from streamfit.config.kafka import KafkaOptions, check_topic_name
-from streamfit.errors import LostError, StoppedError, StreamfitError
+from streamfit.errors import LostError, StreamfitError
 from streamfit.kafka.clients import ELECTION_MS, MissingTopicError, connect, describe
 from streamfit.kafka.internals import BatchConsumer
 from streamfit.kafka.leaders import log_offsets, newest_end
@@ -37,7 +36,6 @@ _SETTINGS = {
     "min.cleanable.dirty.ratio": "0.3",
 }
 """A restore reads all that has not been compacted, and the newest segment never is."""
-_SILENCE_SECONDS = 30
 _QUEUED_BUNDLES = 6
 _FETCH_BYTES = 1 << 20
 """Small, since each of the threads holds a few fetches beside the state."""
@@ -73,15 +71,19 @@ class StateTopic:
 
     def propose(self, definition: bytes) -> bytes:
         """Offer a definition, and return the one that stands."""
-        key = f"definition/{uuid.uuid4().hex}".encode()
         with contextlib.closing(Publisher(self._kafka, self._stop)) as publisher:
-            publisher.send(self.name, [pack(key, definition)], [key], partition=0)
+            self.send_definition(publisher, definition)
             publisher.flush()
-        if (standing := self.definition()) is None:
+        standing = self.definition()
+        assert standing is not None
+        return standing
+
+    def send_definition(self, publisher: Publisher, definition: bytes) -> None:
+        key = f"definition/{uuid.uuid4().hex}".encode()
+        if publisher.send(self.name, [pack(key, definition)], [key], partition=0):
             raise StreamfitError(
                 f"topic {self.name} does not take the list of features: raise max.message.bytes"
             )
-        return standing
 
     @contextlib.contextmanager
     def reading(self, index: int) -> Iterator[MergedReader]:
@@ -109,19 +111,7 @@ class StateTopic:
     def until(self, reader: MergedReader, end: int) -> Iterator[Messages]:
         [(partition, offset)] = reader.offsets.items()
         reader.start(partition, offset, end, end)
-        return self.rest(reader)
-
-    def rest(self, reader: MergedReader) -> Iterator[Messages]:
-        """All that a reader has before its stops."""
-        offsets, heard = reader.offsets, time.monotonic()
-        while not reader.finished:
-            yield from reader.read(200)
-            if self._stop.is_set():
-                raise StoppedError
-            if reader.offsets != offsets:
-                offsets, heard = reader.offsets, time.monotonic()
-            elif time.monotonic() - heard > _SILENCE_SECONDS:
-                raise LostError(f"{self.name} does not answer, or has a transaction left open")
+        return reader.rest(self._stop)
 
     def end(self, index: int, past_open: bool) -> int:
         """A reader of committed records is told of an end at the first open transaction."""

@@ -95,13 +95,13 @@ class _Predictions:
 
 async def _body(receive: Receive) -> bytes | None:
     """None if the client has gone."""
-    body: bytes = b""
+    body = bytearray()
     while (message := await receive())["type"] == "http.request":
         body += message["body"]
         if len(body) > MAX_BODY:
             raise HTTPException(413, f"the body is over {MAX_BODY:,} bytes: send fewer events")
         if not message["more_body"]:
-            return body
+            return bytes(body)
     return None
 
 

@@ -8,10 +8,10 @@ import contextlib
 import logging
 import time
 
-import kafka
-from kafka import errors
+from kafka import KafkaAdminClient, errors
 
 from streamfit.config.kafka import KafkaOptions
+from streamfit.decoding.plan import PARTITION
 from streamfit.errors import StreamfitError
 from streamfit.kafka.clients import connect, describe
 from streamfit.model.table import Key
@@ -28,7 +28,10 @@ _RETRY_SECONDS = 5
 
 
 class Partitions:
-    def __init__(self, kafka: KafkaOptions, source: KafkaSource, state_topic: str) -> None:
+    def __init__(
+        self, kafka: KafkaOptions, source: KafkaSource, state_topic: str, group: str = "NAME"
+    ) -> None:
+        self._group, self._warned_of = group, 0
         self._kafka, self._source, self._state_topic = kafka, source, state_topic
         self.original = self.count
         """How many the input had when the group began."""
@@ -68,11 +71,13 @@ class Partitions:
             if count < self.original:
                 raise StreamfitError(
                     f"the partition count of {name} changed from {self.original} to {count}, so"
-                    " some models have no partition: add the rest, or start a new --group"
+                    " some models have no partition: add the rest, or move the models to a new"
+                    f" group with: {self._copy_command()}-{count} --skip-gaps"
                 )
         if (count := self.count) > self.with_state and time.monotonic() >= self._retry_due:
             try:
-                self.with_state, self._refusal = self._grow_state_topic(count + 1) - 1, None
+                self.with_state = grow_topic(self._kafka, self._state_topic, count + 1) - 1
+                self._refusal = None
             except (errors.KafkaError, StreamfitError) as error:
                 self._retry_due = time.monotonic() + _RETRY_SECONDS
                 self._refusal = (
@@ -98,16 +103,28 @@ class Partitions:
         metadata.partitions = max(before, count)
         if count > before and models is not None:
             metadata.discounts = _discounts(events_by_key(models), metadata.discounts)
+            if PARTITION not in metadata.fields.key and self._warned_of < count:
+                self._warned_of = count
+                log.warning(
+                    "%s has gone from %d to %d partitions, so most keys start a second model. To"
+                    " give each key one again, with all its events, stop the workers and run: %s",
+                    *(self._source.topics[0], before, count, self._copy_command()),
+                )
 
-    def _grow_state_topic(self, needed: int) -> int:
-        name = self._state_topic
-        with connect(kafka.KafkaAdminClient, self._kafka) as admin:
-            if (count := describe(admin, [name])[name].partitions) >= needed:
-                return count
-            with contextlib.suppress(errors.InvalidPartitionsError):  # Another worker was quicker.
-                admin.create_partitions({name: needed})
-                log.info("gave topic %s %d partitions", name, needed)
-        return needed
+    def _copy_command(self) -> str:
+        source = f"{self._state_topic} --brokers {self._kafka.brokers}"
+        return f"streamfit state copy {source} --to-group {self._group}"
+
+
+def grow_topic(kafka: KafkaOptions, name: str, needed: int) -> int:
+    """Give a topic at least so many partitions, and say how many it has."""
+    with connect(KafkaAdminClient, kafka) as admin:
+        if (count := describe(admin, [name])[name].partitions) >= needed:
+            return count
+        with contextlib.suppress(errors.InvalidPartitionsError):  # Another worker was quicker.
+            admin.create_partitions({name: needed})
+            log.info("gave topic %s %d partitions", name, needed)
+    return needed
 
 
 def _discounts(events: dict[Key, int], earlier: dict[str, int]) -> dict[str, int]:
@@ -116,6 +133,6 @@ def _discounts(events: dict[Key, int], earlier: dict[str, int]) -> dict[str, int
     for key, count in events.items():
         if (name := key or "") in earlier:
             discounts[name] = count - min(HEAD_START - 1, max(0, count - earlier[name]) // 2)
-        elif count > HEAD_START:
-            discounts[name] = count - HEAD_START
+        else:  # Even 0 tells a copy that the model is from before the addition.
+            discounts[name] = max(0, count - HEAD_START)
     return discounts

@@ -23,6 +23,7 @@ from streamfit.kafka.clients import connect
 from streamfit.kafka.publisher import Publisher
 from streamfit.kafka.transactions import Transactions
 from streamfit.runtime.commits import THREADS
+from streamfit.runtime.group.partitions import grow_topic
 from streamfit.runtime.group.store import MARK
 from streamfit.state.topic import StatePartition, StateTopic
 
@@ -61,16 +62,19 @@ class StoppedGroup:
 def stopped_group(
     kafka: KafkaOptions, name: str, state_topic: str, partitions: int = 1, like: str | None = None
 ) -> Iterator[StoppedGroup]:
-    """Nothing changes without `commit`. A missing state topic is made for so many partitions."""
+    """Nothing changes without `commit`. The state topic gets room for so many partitions."""
     topic = StateTopic(kafka, state_topic, stop := threading.Event())
     patient = replace(kafka, kafka_option=(_TIME_FOR_A_WHOLE_STATE, *kafka.kafka_option))
     try:
         with contextlib.ExitStack() as stack:
             check_stopped(kafka, name)
             with contextlib.closing(Publisher(kafka, like=like)) as publisher:
-                known = {state_topic: topic.ensure(publisher, partitions + 1)}
+                made = topic.ensure(publisher, partitions + 1)
+            if made.partitions <= partitions:
+                made = made._replace(partitions=grow_topic(kafka, state_topic, partitions + 1))
+            known = {state_topic: made}
             holders = []
-            for number in range(known[state_topic].partitions - 1):
+            for number in range(made.partitions - 1):
                 own = f"{state_topic}-{number}"
                 holders.append(Transactions(patient, own, known, stop, lambda problem: None))
                 stack.callback(holders[-1].close)

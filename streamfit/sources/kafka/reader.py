@@ -5,6 +5,8 @@ A batch cannot be fetched in part, so one far beyond the share is cut down, and 
 again later.
 """
 
+import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +14,7 @@ from dataclasses import replace
 from kafka import TopicPartition
 
 from streamfit.batches import Messages
+from streamfit.errors import LostError, StoppedError
 from streamfit.kafka.internals import BatchConsumer
 from streamfit.kafka.wire.record_batch import RecordBatches
 from streamfit.kafka.wire.records import OFFSET, joined
@@ -21,6 +24,7 @@ from streamfit.sources.order import JoinOrder
 BUDGET_BYTES = 48 << 20
 _LARGEST_FETCH = 4 << 20
 _NO_STOP = 1 << 63
+_SILENCE_SECONDS = 30
 
 
 class _Partition(RecordQueue):
@@ -123,6 +127,19 @@ class MergedReader:
         for queue in queues:
             if not queue and not queue.packed:  # Step over markers and aborted records.
                 queue.offset = max(queue.offset, min(queue.fetched, queue.stop))
+
+    def rest(self, stop: threading.Event | None = None) -> Iterator[Messages]:
+        """All that comes before the stops."""
+        offsets, heard = self.offsets, time.monotonic()
+        while not self.finished:
+            yield from self.read(200)
+            if stop and stop.is_set():
+                raise StoppedError
+            if self.offsets != offsets:
+                offsets, heard = self.offsets, time.monotonic()
+            elif time.monotonic() - heard > _SILENCE_SECONDS:
+                name = self._topics[0]
+                raise LostError(f"{name} does not answer, or has a transaction left open")
 
     @property
     def _share(self) -> int:

@@ -1,0 +1,1 @@
+"""`streamfit state copy`. It makes one state of the source, and shares that out anew."""
