@@ -10,7 +10,9 @@ ALL = (
     "library_speed",
     "service_speed",
     "group_speed",
+    "terms_speed",
     "accuracy",
+    "terms",
     "alarms",
     "nist",
 )

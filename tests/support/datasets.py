@@ -39,6 +39,8 @@ class Dataset:
     """The target is `y`. A stream has `time`, and flights have `id`, `departed` and `landed`."""
     features: tuple[str, ...]
     categories: tuple[str, ...] = ()
+    only: np.ndarray | bool = True
+    """The rows to score, where a peer has predictions for only some."""
 
     @property
     def y(self):
@@ -58,8 +60,11 @@ class Dataset:
     def scored(self):
         """Which rows count: all of a table's, and those after a stream's first four weeks."""
         if not self.is_stream:
-            return np.ones(len(self.rows), bool)
-        return (self.rows.time >= self.rows.time.iloc[0] + UNSCORED).to_numpy()
+            return np.ones(len(self.rows), bool) & self.only
+        return (self.rows.time >= self.rows.time.iloc[0] + UNSCORED).to_numpy() & self.only
+
+    def where(self, only):
+        return replace(self, only=only)
 
     def head(self, count):
         return replace(self, rows=self.rows[:count])
