@@ -154,8 +154,12 @@ def _run(name: str, **values: Any) -> None:
         if kind in offered:
             return offered[kind]
         if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-            needed = (f for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING)
-            return kind(*(supply(field.name, field.type) for field in needed))
+            needed = (
+                field
+                for field in dataclasses.fields(kind)
+                if field.default is dataclasses.MISSING or field.type in COMMANDS[name].options
+            )
+            return kind(**{field.name: supply(field.name, field.type) for field in needed})
         return values[key]
 
     with _stop_on_signals() if COMMANDS[name].stops else contextlib.nullcontext() as stop:
