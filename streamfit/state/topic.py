@@ -1,7 +1,8 @@
 """The compacted topic that holds a group's state.
 
 Partition 0 holds the group's definition, and partition p + 1 the state of partition p. Workers that
-start together may each propose a definition, under a key of their own. The first in the log stands.
+start together may each propose a definition, under a key of their own. The first in the log stands,
+until a migration writes one of a higher revision.
 """
 
 import contextlib
@@ -60,14 +61,16 @@ class StateTopic:
         return made
 
     def definition(self) -> bytes | None:
+        """The one that stands: the first of the highest revision."""
+        standing, highest = None, -1
         with self.reading(0) as reader:
             for messages in self.until(reader, self.end(0, past_open=False)):
                 for row in range(len(messages)):
                     if (value := messages.value(row)) is not None:
                         data = unpack(key := messages.key(row) or b"", value)[1]
-                        if key.startswith(b"definition/"):
-                            return data
-        return None
+                        if key.startswith(b"definition/") and revision_of(key) > highest:
+                            standing, highest = data, revision_of(key)
+        return standing
 
     def propose(self, definition: bytes) -> bytes:
         """Offer a definition, and return the one that stands."""
@@ -78,8 +81,8 @@ class StateTopic:
         assert standing is not None
         return standing
 
-    def send_definition(self, publisher: Publisher, definition: bytes) -> None:
-        key = f"definition/{uuid.uuid4().hex}".encode()
+    def send_definition(self, publisher: Publisher, definition: bytes, revision: int = 0) -> None:
+        key = f"definition/{revision}/{uuid.uuid4().hex}".encode()
         if publisher.send(self.name, [pack(key, definition)], [key], partition=0):
             raise StreamfitError(
                 f"topic {self.name} does not take the list of features: raise max.message.bytes"
@@ -164,6 +167,12 @@ class StatePartition:
                     f"topic {name} does not take a model's key: raise its max.message.bytes"
                 )
         publisher.send(name, [pack(MANIFEST, manifest.totals())], [MANIFEST], partition=self._index)
+
+
+def revision_of(key: bytes) -> int:
+    """Of a definition, by its key. Earlier releases wrote none."""
+    _, *revision, _ = key.split(b"/")
+    return int(revision[0]) if revision else 0
 
 
 def read_all(kafka: KafkaOptions, name: str) -> list[Iterator[Part]]:
