@@ -11,19 +11,23 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamfit import forecasting
 from streamfit.config.fields import FieldOptions
 from streamfit.config.model import ModelOptions
 from streamfit.decoding.frames import FrameReader
+from streamfit.decoding.needs import Needs
+from streamfit.decoding.plan import Plan
 from streamfit.errors import DivergedError, StreamfitError
-from streamfit.events import NO_MODEL, NO_TIME, Events, Floats, Predictions, Schema
+from streamfit.events import NO_MODEL, NO_TIME, Events, Floats, Predictions
 from streamfit.model.single import Single
 from streamfit.prediction_fields import row_names
 from streamfit.sentinels import Sentinels
 from streamfit.state import folder as state_folder
 from streamfit.state.state import Metadata, State, summarise
 
-_LISTS = ("features", "categorical", "key", "na")
-_FIELD_OPTIONS = (*_LISTS, "target", "weight", "time", "time_format")
+_LISTS = ("features", "categorical", "key", "na", "derive", "rename")
+_FIELD_OPTIONS = (*_LISTS, "target", "weight", "time", "time_format", "positive")
+_TERM_LISTS = ("curve", "cross", "season", "lag", "rolling")
 _MODEL_OPTIONS = tuple(field.name for field in dataclasses.fields(ModelOptions))
 _NOT_SIMPLE = (LookupError, TypeError, OverflowError, struct.error, UserWarning)
 """What the short path raises on an event that needs the long one, if only to be explained.
@@ -45,7 +49,12 @@ class Learner:
 
     def __init__(self, features: Sequence[str] = (), **options: Any) -> None:
         model, fields = _options({"features": features, **options})
-        self._adopt(State(Metadata(model, fields, Schema(fields.features, fields.categorical))))
+        needs = Needs.of(model, model.loss)
+        schema = Plan.of(fields, needs).with_features(fields.features).schema
+        has_terms = needs.lagged or needs.has_seasons or (model.auto_terms and fields.time)
+        if not (has_terms or (schema and (schema.features or schema.categoricals))):
+            raise StreamfitError("the learner has no features: name them, as in features=['size']")
+        self._adopt(State(Metadata(model, fields, schema)))
         self._refuse_to_learn_if_unable()
 
     def _adopt(self, state: State) -> None:
@@ -55,29 +64,40 @@ class Learner:
         self._state, self._lock, self._diverged = state, threading.Lock(), ""
         self._models = state.start_models(metadata.schema) if state.models is None else state.models
         fields = dataclasses.replace(metadata.fields, features=metadata.schema.features)
-        self._reader = FrameReader(fields, metadata.model.fill is not None, metadata.decoder)
+        model, past_only = metadata.model, metadata.schema.past_only
+        needs = Needs.of(model, model.loss)
+        self._reader = FrameReader(
+            fields, model.fill is not None, metadata.decoder, needs, past_only
+        )
         self._single = Single(self._models, timed=fields.time is not None)
         self._sentinels = Sentinels("na={value} (on the command line, --na {value})")
         self._suspects = self._sentinels.suspects
         self._flags = self._single.predictions.unusual[0].view(np.uint8).data
         self._no_flags = bytearray(len(self._flags))
         self._numbers = _getter(fields.features)
-        self._lacks_time = bool(metadata.model.window_ms) and not fields.time
-        others = fields.context or fields.categorical or fields.na
-        self._is_simple = not (others or self._lacks_time)
+        timed = {"a window of time": model.window_ms, "expire_after": model.expire_after}
+        time_for = next(filter(timed.get, timed), needs.time_for.removeprefix("--"))
+        self._lacks_time = "" if fields.time else time_for
+        """An option that needs the time that the events lack."""
+        self._has_short_path = len(fields.key) <= 1 and not (
+            fields.na or fields.derive or state.past or model.expire_after or self._lacks_time
+        )
+        self._is_simple = self._has_short_path and not (fields.context or fields.categorical)
+        self._reads_labels = model.loss in ("logistic", "poisson")
 
-    def learn_one(self, x: Any, y: float, weight: float | None = None) -> None:
+    def learn_one(self, x: Any, y: Any, weight: float | None = None) -> None:
         """Learn one event."""
         with self._lock:
             try:
+                label = self._reader.label(y) if self._reads_labels else y
                 if self._is_simple and not self._diverged:
                     numbers = self._numbers(x) if type(x) is dict else _listed(x)
-                    value = self._single.learn(numbers, y, 1.0 if weight is None else weight)
+                    value = self._single.learn(numbers, label, 1.0 if weight is None else weight)
                 else:
                     numbers = self._aim(x, learning=True)
                     name = self._reader.fields.weight
                     share = weight if weight is not None else x[name] if name else 1.0
-                    value = self._single.learn(numbers, y, share)
+                    value = self._single.learn(numbers, label, share)
             except _NOT_SIMPLE:
                 value = None
             except DivergedError as error:
@@ -125,19 +145,33 @@ class Learner:
         return predictions.lower, predictions.upper
 
     def predict_details(self, X: Any, y: Any = None) -> dict[str, Any]:
-        """The columns of `learn_details`, without learning. Times are read only along with `y`."""
+        """The columns of `learn_details`, without learning. A `surprise` needs `y`."""
         with self._lock:
             conventions = self._reader.clock.conventions
             try:
                 events = self._requests(X) if y is None else self._reader.events(X, y)
             finally:
                 self._reader.clock.conventions = conventions  # Only what is learned settles them.
-            return self._details(events, self._models.predict(events))
+            return self._details(*forecasting.predicted(self._state, events))
+
+    def predict_path(self, x: Any = None) -> dict[str, Any]:
+        """The columns of `predict_details`, for each expected time up to the horizon.
+
+        `x` has the key, if there is one, and any features, which hold for the whole path.
+        """
+        if not self._models.options.horizon:
+            raise StreamfitError("a path needs a horizon: give one, as in horizon='24h'")
+        with self._lock:
+            events = forecasting.path([self._state], self._requests([{} if x is None else x]))
+            return self._details(*forecasting.predicted(self._state, events))
 
     def summary(self) -> dict[str, Any]:
         """Both fits, the costs and the alarms, as `streamfit inspect --json` gives them."""
         with self._lock:
-            summary = summarise([self._counted()])
+            state = self._counted()
+            if state.past and state.past.waiting:
+                forecasting.conclude(state := State.from_parts(state.parts()))
+            summary = summarise([state])
             if not summary["models"] and not self._reader.fields.key:
                 summary["models"] = [self._models.summary(None)]
         return summary
@@ -170,10 +204,10 @@ class Learner:
     def _aim(self, x: Any, learning: bool) -> Sequence[float]:
         """Take the short path with a dict's key, levels and time, and give its features."""
         fields, text = self._reader.fields, self._reader.text
-        unable = self._diverged or self._lacks_time
-        if type(x) is not dict or len(fields.key) > 1 or fields.na or unable:
+        if type(x) is not dict or not self._has_short_path or self._diverged:
             raise TypeError
-        time = self._reader.time(x) if learning and fields.time else 0
+        read_time = self._reader.time if learning else self._reader.request_time
+        time = read_time(x) if fields.time else 0
         levels = [text(x[name]) for name in fields.categorical]
         self._single.aim(text(x[fields.key[0]]) if fields.key else None, levels, time)
         return self._numbers(x)
@@ -185,10 +219,14 @@ class Learner:
             self._refuse_to_learn_if_unable()
             events = self._reader.events(table, y, weight)
             try:
-                predictions = self._models.learn(events).predictions
+                learned = forecasting.learn(self._state, events)
             except DivergedError as error:
                 self._diverged = str(error)
                 raise
+            events, predictions = learned.events, learned.outcome.predictions
+            if learned.skipped:
+                outcomes = self._state.metadata.outcomes
+                outcomes["skipped"] = outcomes.get("skipped", 0) + learned.skipped
             if self._reader.fields.key:
                 self._count_refused(int(np.count_nonzero(predictions.model_events == NO_MODEL)))
             if self._is_simple:
@@ -203,7 +241,7 @@ class Learner:
 
     def _predict(self, table: Any) -> Predictions:
         with self._lock:
-            return self._models.predict(self._requests(table))
+            return forecasting.predict(self._state, self._requests(table))
 
     def _requests(self, table: Any) -> Events:
         events = self._reader.events(table)
@@ -237,7 +275,9 @@ class Learner:
     def _refuse_to_learn_if_unable(self) -> None:
         self._refuse_if_diverged()
         if self._lacks_time:
-            raise StreamfitError("a window of time needs a time for each event: name it in time=")
+            raise StreamfitError(
+                f"{self._lacks_time} needs a time for each event: name it in time="
+            )
 
     def _refuse_if_diverged(self) -> None:
         if self._diverged:
@@ -251,13 +291,11 @@ def _options(options: dict[str, Any]) -> tuple[ModelOptions, FieldOptions]:
         known = ", ".join((*_FIELD_OPTIONS, *_MODEL_OPTIONS))
         raise StreamfitError(f"there is no option {min(unknown)!r}: the options are {known}")
     options = {n: v.item() if isinstance(v, np.generic) else v for n, v in options.items()}
-    for name in options.keys() & _LISTS:
+    for name in options.keys() & {*_LISTS, *_TERM_LISTS}:
         given = options[name]
         listed = () if given is None else [given] if np.isscalar(given) else given
         options[name] = tuple(map(str, listed))
     inputs = (*options["features"], *options.get("categorical", ()))
-    if not inputs:
-        raise StreamfitError("the learner has no features: name them, as in features=['size']")
     if "y" in inputs:
         options.setdefault("target", "(target)")
     model = ModelOptions(**{name: options[name] for name in options.keys() & _MODEL_OPTIONS})

@@ -111,6 +111,11 @@ def last_period(terms: TermOptions, fields: FieldOptions) -> Lag | None:
     return Lag(fields.target, age=_whole(min(seasons, default=DAY), terms.horizon_ms))
 
 
+def has_past(terms: TermOptions, fields: FieldOptions) -> bool:
+    """Whether each key's past must be kept."""
+    return bool(named_lags(terms) or last_period(terms, fields))
+
+
 def lagged_field(feature: str) -> str | None:
     """The field that a model's feature is a lag or a rolling mean of, if it is one."""
     match = _NAME.fullmatch(feature)

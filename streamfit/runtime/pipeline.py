@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from streamfit import forecasting
 from streamfit.batches import Decoded, Payload, Reject, Table, reject
-from streamfit.events import NO_MODEL, Events, Floats, Ints
-from streamfit.model.models import Alarms
+from streamfit.events import NO_MODEL, Events, Ints
+from streamfit.model.models import Alarms, Outcome
 from streamfit.runtime.counters import Counters
 from streamfit.runtime.history import History, Sampling
 from streamfit.runtime.lock import FairLock
@@ -29,6 +30,7 @@ _NO_MODEL = (
     " with --expire-after",
 )
 _NO_SLOT = "too_many_waiting", "there is no room to wait: raise --max-waiting"
+_NO_HOLD = "there is no room for all within --horizon: raise --max-waiting, or --max-memory"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Transforms:
     pacer: Pacer | None = None
     delay: Delay | None = None
     join: JoinLimits | None = None
+    has_past: bool = False
+    """Whether there are lags or a horizon. The state says which."""
+    waiting: int = forecasting.MOST_HELD
+    """How many events may be held for the horizon."""
     sampling: Sampling | None = None
     """Cuts it into pieces, so that charts have points within a large batch."""
 
@@ -78,6 +84,29 @@ class Pipeline:
         """The input has ended, so let out the labels that were held back."""
         if self.transforms.delay and (labels := self.transforms.delay.rest()) is not None:
             self._join_and_learn(labels)
+
+    def conclude(self, is_saved: bool) -> None:
+        """After the last commit, learn what only more input would have let be learned.
+
+        The closing figures then cover it. A state that `is_saved` will do that again when it goes
+        on, so the sinks hear nothing of it now.
+        """
+        with self.lock:
+            overdue = forecasting.settle(self.state)
+        if overdue:
+            events, slots, defaulted = overdue
+            self._count({"defaulted": defaulted})
+            self._skip(
+                len(self._learn(events, () if is_saved else self.sinks, slots)), _NO_MODEL[1]
+            )
+        with self.lock:
+            outcomes = forecasting.release_all(self.state)
+        for outcome in outcomes:
+            self._note(outcome)
+            self._count({"learned": outcome.learned})
+            self._skip(forecasting.refused(outcome), _NO_MODEL[1])
+        if overdue and not is_saved:
+            self.flush()
 
     def flush(self) -> list[str | None]:
         """Ready the sinks for a commit, and return the keys whose models changed."""
@@ -126,54 +155,71 @@ class Pipeline:
         """`rows` are those of the payload that the events came from."""
         if (limits := self.transforms.join) is None:
             self.counters.labels.note_targets(events.y)
-            return {_NO_MODEL: self._learn(events)}
+            return {_NO_MODEL: self._learn(events, self.sinks)}
         limits = JoinLimits(limits.timeout, max(1, limits.waiting // self._sharers))
         partitions, counts = None, (1, 1)
         if payload is not None and not isinstance(payload, Table):
             partitions = payload.partitions[rows]
             counts = payload.partition_counts[0], payload.partition_counts[-1]
         join = self.state.open_join()
-        joined = join.pair(events, limits, partitions, counts)
+        default = self.state.metadata.fields.default_label
+        joined = join.pair(events, limits, partitions, counts, default)
         self.counters.labels.note_join(join, joined, events, partitions, limits.timeout)
         self._count(joined.outcomes)
-        refused = self._learn(joined.events, joined.records, joined.slots)
+        refused = self._learn(joined.events, self.sinks, joined.slots)
+        if default is not None:
+            # Their messages are long gone, so there is no dead letter to write.
+            self._skip(len(refused), _NO_MODEL[1])
+            return {_NO_SLOT: joined.refused}
         return {_NO_MODEL: joined.rows[refused], _NO_SLOT: joined.refused}
 
-    def _learn(
-        self, events: Events, records: Floats | None = None, slots: Ints | None = None
-    ) -> Ints:
+    def _learn(self, events: Events, sinks: Sequence[Sink], slots: Ints | None = None) -> Ints:
         """Predict and learn, piece by piece. Return the labelled rows that found no model."""
-        models, counters, history = self.state.models, self.counters, self.history
-        most = _VALUES_PER_PIECE // (events.x.shape[1] + 10 * len(events.categories) + 10)
+        state, history = self.state, self.history
         start, refused = 0, [np.empty(0, np.int64)]
-        while models is not None and start < len(events):
+        most_held = max(1, self.transforms.waiting // self._sharers)
+        while (models := state.models) is not None and start < len(events):
+            width = len(models.schema.features) + 10 * len(events.categories) + 10
             with self.lock:
-                size = min(most, history.piece_size(self.state, events, start)) if history else most
+                size = _VALUES_PER_PIECE // width
+                size = min(size, history.piece_size(state, events, start)) if history else size
                 rows = slice(start, start + max(1, size))
-                piece = events[rows]
-                own, paused = (
-                    None if slots is None else slots[rows],
-                    self.state.metadata.repairs.paused,
-                )
-                outcome = models.learn(piece, records, own, paused)
+                own = None if slots is None else slots[rows]
+                learned = forecasting.learn(state, events[rows], own, most_held)
+                piece, outcome = learned.events, learned.outcome
                 if history:
-                    history.note_learned(self.state, piece, outcome)
-                counters.level_overflows += outcome.level_overflows
-                for key, alarm in outcome.alarms:
-                    counters.note_alarm(key, alarm.kind)
-            _log_alarms("alarm", outcome.alarms)
-            _log_alarms("corrected alarm", outcome.corrections)
-            predictions = outcome.predictions
+                    history.note_learned(state, piece, outcome)
+            self._note(outcome)
+            self._skip(learned.skipped, _NO_HOLD)
+            predictions, taken = (
+                outcome.predictions,
+                outcome.learned + learned.held + learned.skipped,
+            )
             # Each NumPy call gives up the GIL, so the usual batch makes none.
-            if outcome.learned < len(piece):
+            if taken < len(piece):
                 lacks_model = (predictions.model_events == NO_MODEL) & ~np.isnan(piece.y)
                 refused.append(start + np.flatnonzero(lacks_model))
                 piece, predictions = piece[~lacks_model], predictions[~lacks_model]
-            self._count({"learned": outcome.learned, "predicted": len(piece) - outcome.learned})
-            for sink in self.sinks:
+            self._count({"learned": outcome.learned, "predicted": len(piece) - taken})
+            for sink in sinks:
                 sink.scored(models.schema, piece, predictions)
             start = rows.stop
         return np.concatenate(refused)
+
+    def _note(self, outcome: Outcome) -> None:
+        if outcome.level_overflows or outcome.alarms:
+            with self.lock:
+                self.counters.level_overflows += outcome.level_overflows
+                for key, alarm in outcome.alarms:
+                    self.counters.note_alarm(key, alarm.kind)
+        _log_alarms("alarm", outcome.alarms)
+        _log_alarms("corrected alarm", outcome.corrections)
+
+    def _skip(self, count: int, why: str) -> None:
+        if count:
+            if not self.counters.outcomes["skipped"]:
+                log.warning("some events are predicted but not learned, since %s", why)
+            self._count({"skipped": count})
 
     def _count(self, outcomes: Mapping[str, int]) -> None:
         for_life = self.state.metadata.outcomes

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamfit import forecasting
 from streamfit.batches import NULL, Messages
 from streamfit.config.fields import FieldOptions
 from streamfit.config.model import ModelOptions
@@ -21,6 +22,7 @@ from streamfit.model.models import Models
 from streamfit.native import jit
 from streamfit.runtime.health import Health, StoppedWhileCompilingError
 from streamfit.runtime.pipeline import Transforms
+from streamfit.state.state import Metadata, State
 from streamfit.transforms.join import Join
 
 _SCHEMA = Schema(("a",))
@@ -60,6 +62,10 @@ def _learn(transforms: Transforms) -> None:
     models.summary(None)
     if transforms.join:
         Join(_SCHEMA).pair(events, transforms.join)
+    if transforms.has_past:
+        state = State(Metadata(ModelOptions(lag=("y:1",)), FieldOptions()))
+        state.start_models(_SCHEMA)
+        forecasting.learn(state, events)
 
 
 def _send_and_receive() -> None:

@@ -31,8 +31,7 @@ class Clock(Struct):
     longest_gap: int
     """It fades."""
     doubted: int
-    doubted_from: int
-    """How many times in a row were doubted, and the least of them."""
+    """How many times in a row were doubted."""
     behind: int
     queued: int
     """The time of the last event that was put in the queue."""
@@ -51,7 +50,6 @@ def advance(clock: Clock, time: int, horizon: int) -> None:
     if is_trusted(clock, time, horizon):
         clock.doubted = 0
     elif clock.doubted < _DOUBTED_IN_A_ROW:
-        clock.doubted_from = min(clock.doubted_from, time) if clock.doubted else time
         clock.doubted += 1
     else:
         _move(clock, clock.recent)
@@ -72,21 +70,16 @@ def is_trusted(clock: Clock, time: int, horizon: int) -> bool:
 
 
 @inlined_step
-def is_wrong(clock: Clock, time: int, horizon: int) -> bool:
-    """Whether a time that later events have not borne out is too far ahead to be waited for."""
-    return not clock.doubted and _is_far(clock, time, horizon)
+def too_far(clock: Clock, horizon: int) -> int:
+    """From this time on, an event that later ones have not borne out is not waited for."""
+    return clock.time + max(30 * (horizon + clock.usual_gap), _DAY)
 
 
 @inlined_step
 def expected(clock: Clock, horizon: int) -> int:
     """The time of the next event."""
-    has_jumped = clock.doubted > _is_far(clock, clock.last, horizon)
+    has_jumped = clock.doubted > (clock.last >= too_far(clock, horizon))
     return (clock.last if has_jumped else clock.time) + clock.usual_gap
-
-
-@inlined_step
-def _is_far(clock: Clock, time: int, horizon: int) -> bool:
-    return time - clock.time > max(30 * (horizon + clock.usual_gap), _DAY)
 
 
 @step

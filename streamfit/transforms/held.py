@@ -64,12 +64,13 @@ class HeldEvents:
         for place, levels in enumerate(events.categories):
             columns["levels"][slots, place] = strings(levels)
 
-    def fetch(self, slots: Ints, key: Coded | None, roles: Ints | None = None) -> Events:
+    def fetch(self, slots: Ints, keys: list[Any], codes: Ints, roles: Ints | None = None) -> Events:
+        """The events in these slots, whose keys are `keys[codes[i]]`."""
         columns = self._table.columns
         return Events(
             **{name: columns[name].take(slots, axis=0) for name in _NUMBERS[:-1]},
             categories=tuple(coded(levels) for levels in columns["levels"][slots].T),
-            key=key,
+            key=None if keys == [None] else Coded(codes.astype(np.int32), keys),
             role=roles,
         )
 

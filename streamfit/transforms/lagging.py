@@ -150,14 +150,16 @@ def _take(job: Job, shared: Shared, index: int, time: int, lags: Doubles) -> boo
     if has_label and job.is_joined:
         for j in range(shared.lags):
             lags[j] = job.join_lags[job.join_slots[i] * shared.lags + j]
-        time = clock.now if clocks.is_wrong(clock, time, horizon) else time
+        if not clock.doubted and time >= clocks.too_far(clock, horizon):
+            time = clock.time
         _own_step(job, horizon, REPORT)
     else:
-        was_doubted = clock.doubted
+        doubted = clock.doubted
         clocks.advance(clock, time, horizon)
-        if was_doubted and clocks.is_wrong(clock, clock.doubted_from, horizon):
+        if doubted and not clock.doubted:
+            since = clocks.too_far(clock, horizon)
             for number in range(shared.fields + 1):
-                series.redate(_series(shared, index, number), clock.doubted_from, clock.time)
+                series.redate(_series(shared, index, number), doubted, since, clock.time)
         _release(job, shared, index, clock)
         _look_up(job, shared, index, time, lags)
         _remember(job, shared, lags)

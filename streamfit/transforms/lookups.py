@@ -73,10 +73,10 @@ def _same_phase(series: Series, period: int, wanted: int, found: int, newest: in
         place = _around(series, first, _GAP - 1, newest)
         return find(series, newest) if place < 0 else place
     miss = wanted - at(series, found).time
-    # Up to an hour allows for clocks that jitter or go to summer time. The share keeps a stream
-    # of irregular times from trading a recent value for an old one that is hardly nearer.
-    tolerance = min(miss // 16, HOUR)
-    place = _around(series, wanted, tolerance, newest)
+    # The share keeps a stream of irregular times from trading a recent value for an old one that
+    # is hardly nearer. An hour allows for daily values in a time zone that has summer time.
+    tolerance = min(miss // 16, _GAP - 1)
+    place = _around(series, wanted, min(miss // 16, HOUR) if miss < DAY else tolerance, newest)
     for attempt in range(1 + _DAYS_TRIED):
         length = DAY if attempt else period
         periods = (miss - tolerance + length - 1) // length + max(attempt - 1, 0)
@@ -128,7 +128,7 @@ def thin(series: Series, number: int, lookups: Lookups, now: int) -> None:
             exact = max(exact, lookup.count + SLACK)
     coarseness = 1
     while 4 * series.end > 3 * series.room:
-        _thin_once(series, number, lookups, now, min(exact, series.room // 2), coarseness)
+        _thin_once(series, number, lookups, now, min(exact, series.room // 4), coarseness)
         coarseness += 1
 
 

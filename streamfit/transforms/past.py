@@ -1,13 +1,13 @@
 """Each key's past: its clock, a series for each lagged field, and its held events.
 
-A key gets its past and its model together. In the limit on memory a past counts from the start
-with room for two weeks of hourly values. A series that needs more takes it while there is any, up
-to a bound, and is thinned after that.
+A key gets its past and its model together. A series starts small, and grows as its lags require,
+up to a bound and while the limit on memory leaves room. After that it is thinned.
 """
 
 import ctypes
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfit.config.fields import FieldOptions
-from streamfit.config.lags import DAY, WEEK, Lag, lags_of, last_period
+from streamfit.config.lags import DAY, WEEK, Lag, has_past, lags_of, last_period
 from streamfit.config.terms import TermOptions
 from streamfit.events import Ints, Schema, natural_key
-from streamfit.model.models import Models
+from streamfit.model.models import Models, Outcome
 from streamfit.model.table import Key
 from streamfit.native.migration import Reader
+from streamfit.throttle import Throttle
 from streamfit.transforms.clock import Clock
 from streamfit.transforms.held import HeldEvents, SavedEvents
 from streamfit.transforms.lagging import FURTHEST_TIME, Shared
@@ -29,8 +30,9 @@ from streamfit.transforms.series import SAMPLE, Series
 
 Samples = NDArray[Any]
 
-_FIRST_ROOM, _RESERVED_ROOM, _MOST_ROOM = 16, 512, 32_768
-"""In samples, for a series that reaches back by a duration."""
+_FIRST_ROOM, _MOST_ROOM = 16, 32_768
+"""In samples. Only a lag by a larger count has more."""
+_RELEASED_AT_ONCE = 10_000
 _CLOCK, _SERIES = np.dtype(Clock), np.dtype(Series)
 
 
@@ -40,6 +42,10 @@ class _SavedPast(msgspec.Struct):
     series: dict[str, bytes]
     held: SavedEvents | None
     clock: dict[str, int]
+
+
+def _next_room(room: int) -> int:
+    return room * (4 if room < 256 else 2)
 
 
 def _own_features(schema: Schema) -> tuple[str, ...]:
@@ -67,6 +73,7 @@ class Past:
         self.names = (*(lag.name for lag in lags), *(["(last period)"] if baseline else []))
         """Of what is looked up for each event."""
         self.held = HeldEvents(models.schema)
+        self.log = Throttle(logging.getLogger(__name__))
         self.indices: dict[Key, int] = {}
         """In order of index."""
         lags = (*lags, baseline) if baseline else lags
@@ -76,8 +83,8 @@ class Past:
         self._sides = np.array([[*map(read.index, lag.sides), -1][:2] for lag in lags])
         self._values = np.empty(len(read))
         columns = [-1 if f == fields.target else schema.features.index(f) for f in self._fields]
-        rooms = [self._rooms([lag for lag in read if lag.field == f]) for f in self._fields]
-        self._columns, (self._reserved, self._most) = np.array(columns), np.array(rooms).T.copy()
+        rooms = [self._most_room([lag for lag in read if lag.field == f]) for f in self._fields]
+        self._columns, self._most = np.array(columns), np.array(rooms)
         self._samples: list[list[Samples]] = []
         """For each key, the memory of its series and then of its queue."""
         head = np.dtype([("clock", _CLOCK), ("series", _SERIES, (len(self._fields) + 1,))])
@@ -93,12 +100,11 @@ class Past:
         self.shared.point("sides", self._sides).point("values", self._values)
         self.address = ctypes.addressof(self.shared)
         self._set_heads(np.zeros(0, head))
-        models.new_past_bytes = int(self._reserved.sum()) * SAMPLE.itemsize + head.itemsize
+        models.new_past_bytes = len(self._fields) * _FIRST_ROOM * SAMPLE.itemsize + head.itemsize
 
     @classmethod
     def if_needed(cls, models: Models, fields: FieldOptions, schema: Schema) -> "Past | None":
-        is_needed = last_period(models.options, fields) or _lags(models.options, fields, schema)
-        return cls(models, fields, schema) if is_needed else None
+        return cls(models, fields, schema) if has_past(models.options, fields) else None
 
     @property
     def waiting(self) -> int:
@@ -124,30 +130,30 @@ class Past:
         return index
 
     def growth(self, index: int, number: int) -> int:
-        """The bytes that a series' next room would add to those that its key counts for."""
-        if number == len(self._fields):
-            return 0
-        room, reserved = len(self._samples[index][number]), int(self._reserved[number])
-        return (max(self._next_room(room), reserved) - max(room, reserved)) * SAMPLE.itemsize
+        """The bytes that growing would add. A queue counts towards the limit on waiting instead."""
+        room = len(self._samples[index][number])
+        return (_next_room(room) - room) * SAMPLE.itemsize if number < len(self._fields) else 0
 
     def grow(self, index: int, number: int) -> None:
         self.models.past_bytes += self.growth(index, number)
         old = self._samples[index][number]
-        self._put(index, number, self._live(index, number), self._next_room(len(old)))
+        self._put(index, number, self._live(index, number), _next_room(len(old)))
 
     def queue(self, key: Key) -> tuple[Ints, Ints]:
         """The slots of a key's held events, and the times from which their horizons count."""
         queue = self._live(self.indices[key], -1)
         return queue["value"].astype(np.int64), queue["time"]
 
-    def empty_queue(self, key: Key) -> Ints:
-        """Stop holding a key's events, and give their slots."""
-        slots, _ = self.queue(key)
-        series = self._heads["series"][self.indices[key], -1]
-        series["first"] = series["end"]
-        self.held.mark(slots, False)
-        self.shared.held -= len(slots)
-        return slots
+    def release_all(self, paused: Container[Key]) -> Iterator[Outcome]:
+        """Learn every held event now, as if its horizon had passed."""
+        keys = self.keys() if self.waiting else []
+        queues = [self._empty_queue(key) for key in keys]
+        codes = np.repeat(np.arange(len(keys)), [*map(len, queues)]) if keys else np.arange(0)
+        slots = np.concatenate([codes[:0], *queues])
+        for start in range(0, len(slots), _RELEASED_AT_ONCE):
+            rows = slice(start, start + _RELEASED_AT_ONCE)
+            events = self.held.fetch(slots[rows], keys, codes[rows])
+            yield self.models.learn(events, self.held.records, slots[rows], paused)
 
     def usual_gap(self, key: Key) -> int:
         """The time between a key's events, or 0 if that is not known yet."""
@@ -158,7 +164,7 @@ class Past:
         kept, waiting = np.ones(len(self.indices), bool), self.waiting
         for key in keys:
             if key in self.indices:
-                self.empty_queue(key)
+                self._empty_queue(key)
                 index = self.indices.pop(key)
                 self.models.past_bytes -= self._bytes(index)
                 kept[index] = False
@@ -230,23 +236,21 @@ class Past:
         period = next((period for period in periods if age % period == 0), 0)
         return self._fields.index(lag.field), lag.count, age, is_mean, span, period
 
-    def _rooms(self, lags: list[Lag]) -> tuple[int, int]:
-        """The room that a series is sure of, and the most that it may have."""
-        room = _FIRST_ROOM
-        while room < 2 * (max(lag.count for lag in lags) + SLACK - 1):
-            room = self._next_room(room)
-        if self.horizon or any(lag.age for lag in lags):
-            return max(room, _RESERVED_ROOM), max(room, _MOST_ROOM)
-        return room, room
+    def _most_room(self, lags: list[Lag]) -> int:
+        room = 4 * (max(lag.count for lag in lags) + SLACK)
+        return max(room, _MOST_ROOM) if self.horizon or any(lag.age for lag in lags) else room
 
-    @staticmethod
-    def _next_room(room: int) -> int:
-        return room * (4 if room < _RESERVED_ROOM // 2 else 2)
+    def _empty_queue(self, key: Key) -> Ints:
+        """Stop holding a key's events, and give their slots."""
+        slots, _ = self.queue(key)
+        series = self._heads["series"][self.indices[key], -1]
+        series["first"] = series["end"]
+        self.held.mark(slots, False)
+        self.shared.held -= len(slots)
+        return slots
 
     def _bytes(self, index: int) -> int:
-        rooms = zip(self._samples[index], self._reserved.tolist(), strict=False)
-        beyond = sum(max(0, len(samples) - reserved) for samples, reserved in rooms)
-        return self.models.new_past_bytes + beyond * SAMPLE.itemsize
+        return self._heads.itemsize + sum(samples.nbytes for samples in self._samples[index][:-1])
 
     def _live(self, index: int, number: int) -> Samples:
         _, first, end, _ = self._heads["series"][index, number].item()

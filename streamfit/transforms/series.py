@@ -122,11 +122,12 @@ def drop_before(series: Series, place: int) -> None:
 
 
 @step
-def redate(series: Series, since: int, time: int) -> None:
-    """Give an earlier time to the samples from the time `since` on."""
-    while series.end > series.first and at(series, series.end - 1).time >= since:
-        series.end -= 1
-        insert(series, time, at(series, series.end).value)
+def redate(series: Series, most: int, since: int, time: int) -> None:
+    """Give an earlier time to the last few samples, if they are from the time `since` on."""
+    for _ in range(min(most, series.end - series.first)):
+        if at(series, series.end - 1).time >= since:
+            series.end -= 1
+            insert(series, time, at(series, series.end).value)
 
 
 @inlined_step

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from starlette.exceptions import HTTPException
 
+from streamfit import forecasting
 from streamfit.errors import StreamfitError
 from streamfit.events import NO_MODEL, Events, Predictions
 from streamfit.prediction_fields import known_times, row_names
@@ -14,12 +15,13 @@ from streamfit.runtime.service import Service
 MAX_BODY = 1 << 20
 
 _UNTRAINED = "the model has learned no event yet"
+_NEEDS_INPUTS = "; this model needs future inputs, so send a list with an event for each time"
 
 
 def predict(
-    service: Service, body: bytes, lock: AbstractContextManager[None]
+    service: Service, body: bytes, lock: AbstractContextManager[None], path: bool = False
 ) -> dict[str, Any] | list[dict[str, Any]]:
-    """`lock` takes the tasks' lock."""
+    """`lock` takes the tasks' lock. A `path` repeats one event for each time up to the horizon."""
     decoder, shares_keys = service.tasks.decoder(), service.tasks.shares_keys
     if not service.health.restored or not (decoder or shares_keys):
         raise HTTPException(503, "the state is being restored: try again", {"Retry-After": "1"})
@@ -33,25 +35,33 @@ def predict(
     def refuse(row: int, code: int, reason: str) -> HTTPException:
         return HTTPException(code, f"event {row}: {reason}" if requests.is_list else reason)
 
+    if path and requests.is_list:
+        raise HTTPException(400, "a path is for one event: send an object, and not a list")
     if requests.rejects:
         reject = requests.rejects[0]
-        raise refuse(reject.offset, 400 if reject.reason == "malformed" else 422, reject.detail)
+        detail = reject.detail + (
+            _NEEDS_INPUTS if path and reject.reason == "missing_feature" else ""
+        )
+        raise refuse(reject.offset, 400 if reject.reason == "malformed" else 422, detail)
     if requests.schema is None:
         raise HTTPException(421 if shares_keys else 409, _UNTRAINED)
     if not len(requests.events):
         return []
     with lock:
-        predictions = service.tasks.predict(requests.events)
-        target = next((task.state.metadata.fields.target for task in service.tasks), "")
-    fields = target, *requests.schema.features
+        states = [task.state for task in service.tasks]
+        if path and not all(state.metadata.model.horizon for state in states):
+            raise HTTPException(400, "a path needs a model that was made with --horizon")
+        events = (forecasting.path if path else forecasting.with_times)(states, requests.events)
+        predictions = service.tasks.predict(events)
+        models = next((state.models for state in states if state.models is not None), None)
     learned = np.array([NO_MODEL]) if predictions is None else predictions.model_events
     # An untrained model's 0 must not pass for a prediction.
-    if predictions is None or (learned <= 0).any():
-        row, keys = int(np.argmax(learned <= 0)), requests.events.key
+    if predictions is None or models is None or (learned <= 0).any():
+        row, keys = int(np.argmax(learned <= 0)), events.key
         key = None if keys is None else keys.names[keys.codes[row]]
         raise refuse(row, *_why_not(key, learned[row] != NO_MODEL, shares_keys))
-    answers = _answers(requests.events, predictions, fields)
-    return answers if requests.is_list else answers[0]
+    answers = _answers(events, predictions, (models.target, *models.schema.features))
+    return answers if requests.is_list or path else answers[0]
 
 
 def _answers(
