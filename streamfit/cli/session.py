@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from streamfit.batches import Batch
 from streamfit.cli import terminal
+from streamfit.cli.summary import print_summary
 from streamfit.config.service import LabelOptions, OutputOptions, PrintOptions, StateOptions
 from streamfit.config.web import DEFAULT_LISTEN, WebOptions
 from streamfit.decoding.decoder import Decoder
@@ -185,7 +186,7 @@ def session(options: SessionOptions, title: str, report: bool = False) -> Iterat
         yield Session(options, service, store, stack)
     models = service.model_summaries()
     summary = summarise_ended(service.summary(models=False), (t.state for t in service.tasks))
-    terminal.print_summary(summary, models, options.printing.json)
+    print_summary(summary, models, options.printing.json)
     topic = service.dead_letter_topic
     kept = _dead_letter_file(options) or (topic and f"topic {topic}")
     _account_for_rejects(service, f"see {kept}" if kept else "--dead-letters FILE keeps them")

@@ -7,13 +7,13 @@ import numpy as np
 
 from streamfit.comparison.matching import Scores
 from streamfit.events import Floats
+from streamfit.model.loss import SUREST, costs
 
 MEASURES = ("rmse", "mae", "coverage", "deviance", "log_loss", "accuracy", "auc")
 Figures = dict[str, float | None]
 
-_LEAST_CHANCE = 1e-15
 _LARGEST_ERROR = 1e100
-_BINS, _LARGEST_ODDS = 2**16, 20.0
+_BINS = 2**16
 """For the AUC, probabilities are counted in bins of their log odds. Within a bin they tie."""
 
 
@@ -28,22 +28,19 @@ class Totals:
     def add(self, y: Floats, weight: Floats, prediction: Floats) -> dict[str, Floats]:
         """Give each event's costs, by the measure that is made of them."""
         errors = np.minimum(abs(y - prediction), _LARGEST_ERROR)
-        costs = {"rmse": errors * errors, "mae": errors}
+        each = {"rmse": errors * errors, "mae": errors}
         if self._loss == "poisson":
-            ratio = np.where(y > 0, y, 1) / np.maximum(prediction, _LEAST_CHANCE)
-            costs["deviance"] = 2 * (y * np.log(ratio) - y + prediction)
+            each["deviance"] = costs(self._loss, y, prediction)
         elif self._loss == "logistic":
-            yes, no = (np.log(np.maximum(p, _LEAST_CHANCE)) for p in (prediction, 1 - prediction))
-            costs["log_loss"] = -np.where(y > 0, yes, no)
-            costs["accuracy"] = ((prediction >= 0.5) == y).astype(np.float64)
-            bins = ((yes - no) / _LARGEST_ODDS + 1) * (_BINS / 2)
-            places = 2 * bins.clip(0, _BINS - 1).astype(np.int64) + (y > 0)
-            np.add.at(self._counts, places, weight)
+            each["log_loss"] = costs(self._loss, y, prediction)
+            each["accuracy"] = ((prediction >= 0.5) == y).astype(np.float64)
+            bins = (np.log(prediction / (1 - prediction)) / SUREST + 1) * (_BINS / 2)
+            np.add.at(self._counts, 2 * bins.clip(0, _BINS - 1).astype(np.int64) + (y > 0), weight)
         self.events += len(y)
         self._sums["weight"] += weight.sum()
-        for name, cost in costs.items():
+        for name, cost in each.items():
             self._sums[name] += float(weight @ cost)
-        return costs
+        return each
 
     def add_scores(self, scores: Scores) -> dict[str, Floats]:
         """`add` a try's predictions, and their intervals where they have any."""

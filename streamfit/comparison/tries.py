@@ -64,6 +64,7 @@ class Try(Sink):
 
     def finish(self) -> None:
         self._timed(self._task.pipeline.finish)
+        self._timed(self._task.pipeline.conclude, False)
 
     def _timed(self, work: Callable[..., None], *arguments: object) -> None:
         began = time.thread_time()
@@ -77,15 +78,19 @@ class Try(Sink):
     def scored(self, schema: Schema, events: Events, predictions: Predictions) -> None:
         if (asked := np.isnan(events.y)).any():
             events, predictions = events[~asked], predictions[~asked]
-        assert predictions.baselines is not None
-        if len(events):
-            weight = np.ones(len(events)) if events.weight is None else events.weight
-            predicted = predictions.value, predictions.lower, predictions.upper
-            self.waiting.append(
-                Scores(
-                    self._identities(events), events.y, weight, *predicted, predictions.baselines
-                )
-            )
+        if not len(events):
+            return
+        baselines = predictions.baselines
+        assert baselines is not None
+        if events.last_period is not None:
+            baselines = np.column_stack([baselines, events.last_period])
+            # It is a bare label, whose log loss or deviance would be infinite.
+            self.baselines.setdefault("last_period", Totals("squared"))
+        weight = np.ones(len(events)) if events.weight is None else events.weight
+        predicted = predictions.value, predictions.lower, predictions.upper
+        self.waiting.append(
+            Scores(self._identities(events), events.y, weight, *predicted, baselines)
+        )
 
     def _identities(self, events: Events) -> Ints:
         """The rows of the input or, where features and labels come apart, hashes of their ids."""

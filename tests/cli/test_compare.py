@@ -86,6 +86,9 @@ SETTINGS = {
     "keyed": {"key": ["zone"], "loss": "huber"},
     "delayed": BASE | {"label_delay": 50},
     "delayed_a_day": BASE | {"time": "at", "label_delay": "1d"},
+    "lagged": {"feature": ["size"], "lag": ["y:1", "rooms:2"]},
+    "a_day_ahead": BASE | {"time": "at", "horizon": "1d", "rolling": ["y:2d"]},
+    "ahead_and_delayed": BASE | {"time": "at", "horizon": "5h", "label_delay": "7h"},
 }
 
 
@@ -188,6 +191,59 @@ def test_the_table_says_that_the_window_does_not_affect_predictions(sales):
     assert "short and long differ only in the window, and --window does not affect" in out
     closing = "RMSE {}, MAE {}, coverage {}".format(*lines["size"])
     assert closing in streamfit("replay", file, "--config=size").stdout
+
+
+def closing_figures(*arguments):
+    [line] = re.findall("all predictions: (.*)", streamfit("replay", *arguments).stdout)
+    pairs = (text.lower().rsplit(" ", 1) for text in line.split(", "))
+    return {n.replace(" ", "_"): float(v.strip("%")) / (100 if "%" in v else 1) for n, v in pairs}
+
+
+@pytest.mark.parametrize(
+    ("loss", "target", "measure"),
+    [
+        ("squared", "t=y", "rmse"),
+        ("logistic", "t=y > 240", "log_loss"),
+        ("poisson", "t=round(y / 40)", "deviance"),
+    ],
+)
+def test_each_row_has_the_figures_of_its_replay_s_closing_lines(sales, loss, target, measure):
+    file = written(sales.assign(w=np.arange(COUNT) % 4))
+    options = file, "--loss", loss, "--derive", target, "-y", "t", "--weight=w"
+    ahead = SETTINGS["a_day_ahead"] | {"rolling": []}
+    settings = tries(full=BASE, keyed={"feature": ["size"], "key": ["zone"]}, ahead=ahead)
+    result, rows = compared(*options, *settings)
+    assert result["ranked_by"] == measure
+    for name, row in rows.items():
+        for figure, value in closing_figures(*options, "--config", name).items():
+            assert row[figure] == pytest.approx(value, rel=3e-3 if figure == "auc" else 1e-4)
+        assert row[measure] < row["baselines"]["mean"][measure]
+
+
+def test_tries_with_different_losses_are_ranked_by_their_squared_errors(sales):
+    file = written(sales.assign(y=(sales.y > 240).astype(int)))
+    result, rows = compared(file, *tries(linear=BASE, logistic=BASE | {"loss": "logistic"}))
+    assert (result["ranked_by"], result["best"]) == ("rmse", "logistic")
+    assert rows["linear"]["log_loss"] is None and rows["logistic"]["auc"] > 0.95
+
+
+def test_clicks_that_never_come_are_scored_with_the_default_label(sales):
+    sales["order"] = np.arange(COUNT)
+    clicks = sales.loc[sales.y > 240, ["order", "at"]].assign(y=1)
+    files = written(sales.drop(columns="y")), written(clicks, "clicks.csv")
+    join = "--id=order", "--time=at", "--label-timeout=5h", "--default-label=0", "--loss=logistic"
+    result, rows = compared(*files, *join, *tries(full=BASE, size={"feature": ["size"]}))
+    for name, row in rows.items():
+        own = replayed(name, *files, *join)
+        assert result["events"] == len(own) > COUNT - 10
+        assert row["log_loss"] == pytest.approx(-np.log(abs(1 - own.y - own.prediction)).mean())
+
+
+def test_a_forecast_has_the_last_period_as_a_baseline(sales):
+    sales["y"] += 300 * (np.arange(COUNT) % 24 > 12)
+    _, rows = compared(written(sales), *tries(ahead=SETTINGS["a_day_ahead"]), "--warm-up=8d")
+    baselines = rows["ahead"]["baselines"]
+    assert baselines["last_period"]["rmse"] < 0.6 * baselines["mean"]["rmse"]
 
 
 def test_a_try_overrides_the_command_line_and_may_be_written_for_run(sales):

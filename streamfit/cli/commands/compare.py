@@ -133,7 +133,8 @@ def _print(result: Result) -> None:
         for row in rows
     ]
     for name, row in rows[0]["baselines"].items():
-        lines.append([f"({name.replace('_', ' ')})", *figures(row), *[""] * 4])
+        if any(row[each] is not None for each in shown):
+            lines.append([f"({name.replace('_', ' ')})", *figures(row), *[""] * 4])
     headings = "try", *map(MEASURES.__getitem__, shown), "gap", "verdict", "CPU s", "MB"
     terminal.print_table(headings, lines)
     after = f", after a warm-up of {result['warm_up']:,}" if result["warm_up"] else ""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from streamfit.cli import terminal
+from streamfit.cli.summary import print_summary
 from streamfit.config.kafka import KafkaOptions
 from streamfit.config.service import InspectOptions, PrintOptions
 from streamfit.errors import StreamfitError
@@ -41,7 +42,7 @@ def main(
         (terminal.print_json if printing.json else terminal.print_fit)(pooled(model_sets))
     else:
         summary = summarise_ended(summarise(states, models=False), states)
-        terminal.print_summary(summary, split.summaries(), printing.json)
+        print_summary(summary, split.summaries(), printing.json)
 
 
 def _group_states(name: str, kafka: KafkaOptions) -> list[State]:
