@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 from streamfit.batches import Batch
 from streamfit.cli import terminal
 from streamfit.cli.summary import print_summary
+from streamfit.config.lags import has_past
 from streamfit.config.service import LabelOptions, OutputOptions, PrintOptions, StateOptions
 from streamfit.config.web import DEFAULT_LISTEN, WebOptions
 from streamfit.decoding.decoder import Decoder
@@ -101,10 +102,14 @@ def transforms_for(metadata: Metadata, labels: LabelOptions, delay: tuple[int, i
         raise StreamfitError("--label-timeout needs --id, which pairs features with a label")
     if fields.label_time and not (fields.id and fields.time):
         raise StreamfitError("--label-time needs --id, and --time for the features' time")
+    if fields.default_label is not None and not fields.id:
+        raise StreamfitError("--default-label needs --id, and --label-timeout for how long to wait")
     timeout = _NO_TIMEOUT if any(delay) else fields.timeout_ms
     return Transforms(
         delay=Delay(*delay) if any(delay) else None,
         join=JoinLimits(timeout, labels.max_waiting) if timeout else None,
+        has_past=has_past(metadata.model, fields),
+        waiting=labels.max_waiting,
     )
 
 
@@ -164,6 +169,8 @@ class Session:
                 update(batch.progress, service.counters.outcomes["learned"])
 
             loop.run(options.store.checkpoint_every, show)
+        for task in service.tasks:
+            task.pipeline.conclude(is_saved=task.store is not None)
         service.health.end(stopped=options.stop.is_set())
 
 

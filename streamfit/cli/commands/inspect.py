@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from streamfit import forecasting
 from streamfit.cli import terminal
 from streamfit.cli.summary import print_summary
 from streamfit.config.kafka import KafkaOptions
@@ -30,6 +31,8 @@ def main(
     # The brokers may come from a file of options that is meant for other commands.
     in_kafka = "brokers" in given and not state_folder.checkpoint_file(path).is_file()
     states = _group_states(path, kafka) if in_kafka else [state_folder.load(path)]
+    for state in states:
+        forecasting.conclude(state)
     split = SplitKeys({_partition(state): state for state in states})
     if split.keys:
         log.warning("%s", split.warning())
