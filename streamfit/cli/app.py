@@ -20,7 +20,7 @@ from typing import Any, Literal, NamedTuple
 import click
 
 from streamfit.cli.settings import CommandLineOption, Settings, read_file
-from streamfit.config import copy, fields, files, fit, kafka, model, registry, service, web
+from streamfit.config import actions, copy, fields, files, fit, kafka, model, registry, service, web
 from streamfit.config.compare import CompareOptions
 from streamfit.config.group import GroupOptions
 from streamfit.errors import StreamfitError
@@ -48,6 +48,12 @@ _LEARNING = (
     service.PrintOptions,
 )
 _READING = (kafka.KafkaOptions, kafka.ReadOptions, registry.RegistryOptions)
+_REPAIR = (actions.KeyOptions, service.SnapshotOptions, kafka.KafkaOptions, service.PrintOptions)
+
+
+def _on_state(help: str, *options: type) -> Command:
+    return Command(help, options, (_STATE,), stops=False)
+
 
 COMMANDS = {
     "demo": Command(
@@ -101,6 +107,15 @@ COMMANDS = {
         (web.WebOptions, kafka.KafkaOptions),
         (_STATE,),
     ),
+    "state list": _on_state(
+        "Show the models, snapshots and past actions of a folder, or of a group (with --brokers).",
+        *(actions.KeyOptions, kafka.KafkaOptions, service.PrintOptions),
+    ),
+    "state rollback": _on_state("Go back to a snapshot.", actions.RollbackOptions, *_REPAIR),
+    "state reset": _on_state("Have models start again, untrained.", *_REPAIR),
+    "state drop": _on_state("Remove models, and all that is kept of their keys.", *_REPAIR),
+    "state pause": _on_state("Have models predict and be scored, but not learn.", *_REPAIR),
+    "state resume": _on_state("Have paused models learn again.", *_REPAIR),
 }
 _PARENTS = {"state": "List, repair and move saved models."}
 """The help of each command that has subcommands."""

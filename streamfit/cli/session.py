@@ -18,6 +18,7 @@ from streamfit.config.web import DEFAULT_LISTEN, WebOptions
 from streamfit.decoding.decoder import Decoder
 from streamfit.errors import StreamfitError
 from streamfit.runtime.history import LIVE, REPORT, History
+from streamfit.runtime.letters import Letters, file_letters
 from streamfit.runtime.loop import Assignment, DecoderFactory, Loop
 from streamfit.runtime.pipeline import Transforms
 from streamfit.runtime.service import Service
@@ -151,6 +152,7 @@ class Session:
             # The name in the state lets a folder be moved, with its own dead letters in it.
             name = str(path.resolve()) if outputs.dead_letters else DEAD_LETTERS
             cap = outputs.dead_letter_mb * 1e6
+            self.service.letters.sources["file"] = file_letters(path, name, metadata)
             files.append(self.keep(DeadLetterFile(path, name, metadata, cap)))
         if outputs.predictions:
             files.append(self.keep(PredictionsFile(Path(outputs.predictions), metadata)))
@@ -180,8 +182,10 @@ def session(options: SessionOptions, title: str, report: bool = False) -> Iterat
     sys.setswitchinterval(SWITCH_SECONDS)
     history = History(REPORT if report else LIVE) if report or options.web.listen else None
     challenger = Challenger(options.outputs.challenger) if options.outputs.challenger else None
-    service = Service(title, history, challenger)
-    store = FolderStore(Path(options.store.state)) if options.store.state else None
+    service = Service(
+        title, history, challenger, letters=Letters(options.store.replay_dead_letters)
+    )
+    store = FolderStore(Path(path), options.store.budget) if (path := options.store.state) else None
     with contextlib.ExitStack() as stack:
         if store:
             stack.enter_context(folder.locked(store.path))

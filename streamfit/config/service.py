@@ -33,6 +33,9 @@ class StateOptions(SnapshotOptions):
     )
     checkpoint_every: float = option(5.0, metavar="SECONDS", help="Time between checkpoints.")
     migrate: bool = option(False, help="Go on from a state that was made with other options.")
+    unset: tuple[str, ...] = option(
+        (), metavar="OPTION", help="Put a saved option, such as curve or fill, back to its default."
+    )
     replay_dead_letters: bool = option(
         False, help="First learn those dead letters that are now valid, each once."
     )

@@ -21,7 +21,10 @@ class CommandQueue:
         self._is_closed = False
 
     def submit(self, command: Callable[[State], Result]) -> Future[Result]:
-        """Any thread may call this. A command refuses by raising before it changes anything."""
+        """Any thread may call this. A command refuses by raising before it changes anything.
+
+        It holds the tasks' lock while it changes the state, so that it can first do slow work.
+        """
         answer: Future[Result] = Future()
         answer.set_running_or_notify_cancel()
         self.waiting.append((answer, command))
@@ -37,6 +40,10 @@ class CommandQueue:
             except StreamfitError as refusal:
                 answer.set_exception(refusal)
             self.waiting.popleft()
+
+    def refuse(self, error: StreamfitError) -> None:
+        while self.waiting:
+            self.waiting.popleft()[0].set_exception(error)
 
     def acknowledge(self, count: int) -> None:
         """The changes of the first `count` commands that were applied are now committed."""

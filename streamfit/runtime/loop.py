@@ -1,6 +1,7 @@
 """The one loop behind `run`, `replay` and `demo`, for a single process and for a group's worker."""
 
 import contextlib
+import itertools
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 
 from streamfit.batches import Batch, Decoded
 from streamfit.decoding.decoder import Decoder
-from streamfit.errors import StoppedError
+from streamfit.errors import DeliveryError, StoppedError, StreamfitError
 from streamfit.runtime.commits import Committer
 from streamfit.runtime.reading import ReadAhead
 from streamfit.runtime.service import Service
@@ -106,13 +107,30 @@ class Loop:
                     on_batch(step[0])
                 if time.monotonic() < due:
                     continue
-                for task in held.values():
-                    task.run_commands()
+                if asked := [t for t in held.values() if t.commands.waiting and not t.failure]:
+                    self._run_commands(asked, committer)
                 committer.tick()
                 if not self.stop.is_set():
                     assignment.update(committer)
                 due = time.monotonic() + _SECONDS_PER_TASK * (len(held) - 1)
         return not self.stop.is_set()
+
+    def _run_commands(self, asked: list[Task], committer: Committer) -> None:
+        try:
+            # A folder's snapshot is its checkpoint, which must first have all that was learned.
+            if in_folders := [t for t in asked if t.store and not t.store.transactional]:
+                committer.commit(in_folders)
+        except DeliveryError:
+            raise
+        except StreamfitError as error:
+            for task in asked:
+                task.commands.refuse(error)
+            return
+        if rereading := [task for task in asked if task.run_commands()]:
+            committer.commit(asked)
+            for task in rereading:
+                task.cut_outputs()
+            self.service.tasks.replace(self.service.tasks.by_id)
 
     def _read(self, tasks: Mapping[TaskId, Task]) -> ReadAhead:
         stop, decoders, positions = self.stop_reading, {}, {}
@@ -120,4 +138,7 @@ class Loop:
         for name, task in tasks.items():
             task.decoder = decoders[name] = self.decoder_for(task.state.metadata)
             positions[name] = task.state.metadata.position
-        return ReadAhead(self.source(positions, stop), decoders, stop)
+        letters = self.service.letters.batches(
+            {n: t.state.metadata for n, t in tasks.items()}, stop
+        )
+        return ReadAhead(itertools.chain(letters, self.source(positions, stop)), decoders, stop)

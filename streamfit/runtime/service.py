@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from streamfit.runtime.actions import Check
 from streamfit.runtime.commits import CommitFigures
 from streamfit.runtime.counters import Counters
 from streamfit.runtime.health import Health
 from streamfit.runtime.history import History
+from streamfit.runtime.letters import Letters
 from streamfit.runtime.pipeline import Pipeline, Transforms
 from streamfit.runtime.store import Store
 from streamfit.runtime.task import Task
@@ -36,11 +38,15 @@ class Service:
     health: Health = field(default_factory=Health)
     reject_log: RejectLog = field(default_factory=RejectLog)
     sentinels: Sentinels = field(default_factory=Sentinels)
+    letters: Letters = field(default_factory=Letters)
+    check_position: Check | None = None
+    """Raises if the input cannot be read again from a position. None if it is read only once."""
 
     def new_task(
         self, state: State, store: Store | None, sinks: Sequence[Sink], transforms: Transforms
     ) -> Task:
         """A task that reports to this service, beside its own sinks."""
+        self.letters.begin(state.metadata)
         sentinels = SentinelSink(self.sentinels, state.metadata.fields)
         sinks = [self.reject_log, sentinels, *filter(None, [self.challenger]), *sinks]
         lock = self.tasks.lock

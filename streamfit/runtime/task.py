@@ -5,13 +5,16 @@ holds, on a state topic. Only the loop's thread may change a task.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from streamfit.batches import Batch, Decoded
 from streamfit.decoding.decoder import Decoder
 from streamfit.errors import LostError
 from streamfit.runtime.commands import CommandQueue
+from streamfit.runtime.letters import LetterBatch, take_in
 from streamfit.runtime.pipeline import Pipeline
 from streamfit.runtime.store import Store
+from streamfit.state.state import Metadata
 
 
 class Task:
@@ -28,6 +31,8 @@ class Task:
         self.commits = 0
         self.has_saved_position = False
         self._changes, self._saved_changes = 1, 0
+        self._rewound: Metadata | None = None
+        """Has the output files' marks at the position that was gone back to, until they are cut."""
 
     @property
     def has_changed(self) -> bool:
@@ -39,6 +44,12 @@ class Task:
 
     def process(self, batch: Batch, decoded: Decoded | None) -> None:
         """Take one batch. The state and its position then agree, and can be committed."""
+        if self.store and decoded is not None:
+            self.store.before_events(self.state)
+        if isinstance(batch, LetterBatch):
+            self.mark_changed()
+            take_in(self.pipeline, batch, decoded)
+            return
         metadata = self.state.metadata
         position = metadata.position | batch.position
         self._changes += decoded is not None or position != metadata.position
@@ -47,13 +58,27 @@ class Task:
             metadata.decoder = decoded.conventions
         metadata.position, self.lag = position, batch.lag
 
-    def run_commands(self) -> None:
-        if self.commands.waiting:
-            self.mark_changed()
-            with self.pipeline.lock:
-                self.commands.run(self.state)
-            if self.store is None:
-                self.commands.acknowledge(len(self.commands.applied))
+    def run_commands(self) -> bool:
+        """Returns whether reading must begin anew, after a commit and then `cut_outputs`."""
+        before = self.state.metadata.position, self.state.metadata.repairs.replay
+        self.mark_changed()
+        try:
+            self.commands.run(self.state)
+        except LostError as error:
+            self.failure = error
+        if self.store is None:
+            self.commands.acknowledge(len(self.commands.applied))
+        metadata = self.state.metadata
+        if metadata.position is not before[0]:
+            sizes, marks = dict(metadata.output_sizes), dict(metadata.output_marks)
+            self._rewound = replace(metadata, output_sizes=sizes, output_marks=marks)
+        return self._rewound is not None or metadata.repairs.replay != before[1]
+
+    def cut_outputs(self) -> None:
+        """Not before a rewind is committed, since the old state would lack its output."""
+        for sink in self.pipeline.sinks if self._rewound else ():
+            sink.cut(self.state.metadata)
+        self._rewound = None
 
     def close(self) -> None:
         self.commands.close()
@@ -63,9 +88,16 @@ class Task:
         """Begin a commit, and return the rest of it, which another thread may do."""
         assert self.store is not None
         changes, commands = self._changes, len(self.commands.applied)
-        has_position = bool(self.state.metadata.position)
+        metadata, models = self.state.metadata, self.state.models
+        has_position = bool(metadata.position)
+        if models is not None and metadata.repairs.unpublished:
+            models.mark_changed(metadata.repairs.unpublished)
+            metadata.repairs.unpublished = set()
         # 1. The sinks hand over all that came before this state. Files note their lengths in it.
         changed = self.pipeline.flush()
+        if rewound := self._rewound:
+            metadata.output_sizes = dict(rewound.output_sizes)
+            metadata.output_marks = dict(rewound.output_marks)
         # 2. The state is written, position and all: to a draft, or into the open transaction.
         commit = self.store.stage(self.state, changed)
 

@@ -1,9 +1,11 @@
 """The tasks that a process holds, and which of them answers for a key."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from streamfit import forecasting
 from streamfit.decoding.decoder import Decoder
 from streamfit.events import NO_MODEL, Coded, Events, Predictions
 from streamfit.model.table import Key
@@ -11,6 +13,7 @@ from streamfit.runtime.lock import FairLock
 from streamfit.runtime.split_keys import Rank, SplitKeys
 from streamfit.runtime.task import Task
 from streamfit.sources.source import TaskId
+from streamfit.state.rollback import has_model
 
 
 class Tasks:
@@ -26,6 +29,8 @@ class Tasks:
         """For keys that have a model here and on other workers, the best rank there."""
         self.outranked_events = 0
         """Events that this process has taught to models that do not answer for their key."""
+        self.actions: Counter[str] = Counter()
+        """Those that this process has taken on request, by name."""
 
     def __iter__(self) -> Iterator[Task]:
         return iter(self.by_id.values())
@@ -46,19 +51,23 @@ class Tasks:
         return {partition: lag for task in self for partition, lag in task.lag.items()}
 
     def waiting(self) -> int | None:
-        """Events that wait for their pair; None without late labels."""
-        joins = [task.state.join for task in self if task.state.join is not None]
-        return sum(map(len, joins)) if joins else None
+        """Events that wait for their pair or for the horizon; None if none can."""
+        counts = [len(task.state.join) for task in self if task.state.join is not None]
+        counts += [past.waiting for task in self if (past := task.state.past) and past.horizon]
+        return sum(counts) if counts else None
 
     def predict(self, events: Events) -> Predictions | None:
         """Ask the model that each event belongs to. None while there is no model at all."""
-        answers = {
-            name: task.state.models.predict(events)
-            for name, task in self.by_id.items()
-            if task.state.models is not None
+        held = {
+            name: task.state for name, task in self.by_id.items() if task.state.models is not None
         }
-        if not answers:
+        if not held:
             return None
+        if events.key is not None and len(held) > 1:
+            keys = events.key.names
+            having = {n: s for n, s in held.items() if any(has_model(s, key) for key in keys)}
+            held = having or dict([held.popitem()])
+        answers = {name: forecasting.predict(state, events) for name, state in held.items()}
         if events.key is not None and (len(answers) > 1 or self.ranks_elsewhere):
             self._withdraw_outranked(events.key, answers)
         first, *others = answers.values()
@@ -71,7 +80,7 @@ class Tasks:
 
     def _withdraw_outranked(self, keys: Coded, answers: Mapping[TaskId, Predictions]) -> None:
         """The answers have their models' events, so no other model needs to be looked at."""
-        among: dict[TaskId, dict[Key, int]] = {}
+        among: dict[TaskId, dict[Key, int]] = {name: {} for name in self.by_id}
         for name, answer in answers.items():
             known = answer.model_events != NO_MODEL
             asked = map(keys.names.__getitem__, keys.codes[known].tolist())

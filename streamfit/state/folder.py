@@ -2,15 +2,19 @@
 
 import contextlib
 import fcntl
+import filecmp
 import os
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
 from streamfit.errors import StreamfitError
 from streamfit.state import checkpoint
+from streamfit.state.checkpoint import DamagedError, Part
 from streamfit.state.state import RequestedOptions, State
 
 CHECKPOINT = "checkpoint"
+SNAPSHOTS = "snapshots"
 
 
 def checkpoint_file(path: str | Path) -> Path:
@@ -19,7 +23,7 @@ def checkpoint_file(path: str | Path) -> Path:
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, cure: str = "stop it, or give another --state") -> Iterator[None]:
     """Make the state folder and hold it. The lock ends with the process, however that ends."""
     if folder.is_file():
         raise StreamfitError(f"--state {folder} is a file: a saved model goes in DIR/{CHECKPOINT}")
@@ -28,9 +32,8 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise StreamfitError(
-                f"another process is using the state in {folder}: stop it, or give another --state"
-            ) from None
+            message = f"another process is using the state in {folder}: {cure}"
+            raise StreamfitError(message) from None
         yield
 
 
@@ -38,25 +41,33 @@ def load(path: str | Path, requested: RequestedOptions | None = None) -> State:
     file = checkpoint_file(path)
     if not file.is_file():
         raise StreamfitError(f"there is no checkpoint at {path}: give a folder made by --state")
-    with file.open("rb") as stream:
-        parts = checkpoint.decode(stream.read, os.fstat(stream.fileno()).st_size)
-        try:
+    try:
+        with contextlib.closing(parts_of(file)) as parts:
             return State.from_parts(parts, requested)
-        except checkpoint.DamagedError as error:
-            raise StreamfitError(
-                f"the checkpoint {file} is damaged ({error}): restore it from a backup, or "
-                "move it away to start a new model"
-            ) from None
+    except DamagedError as error:
+        cure = "it has no snapshots, so restore it from a backup"
+        if file.name == CHECKPOINT and any((file.parent / SNAPSHOTS).glob("[0-9]*")):
+            command = f"streamfit state rollback {shlex.quote(str(file.parent))} --rewind"
+            cure = f"go back to the one before it with: {command}"
+        raise DamagedError(f"the checkpoint {file} is damaged ({error}): {cure}") from None
+
+
+def parts_of(file: Path) -> Generator[Part]:
+    with file.open("rb") as stream:
+        yield from checkpoint.decode(stream.read, os.fstat(stream.fileno()).st_size)
 
 
 def save(path: str | Path, state: State) -> None:
     stage(path, state)()
 
 
-def stage(path: str | Path, state: State) -> Callable[[], None]:
+def stage(
+    path: str | Path, state: State, before_replacing: Callable[[], None] = lambda: None
+) -> Callable[[], None]:
     """Write `state` to a draft, and return the slow step that makes the draft the checkpoint.
 
-    That step no longer reads the state, so another thread can take it while learning goes on.
+    That step no longer reads the state, so another thread can take it while learning goes on. It
+    leaves a checkpoint that has the same bytes, whose time is thus that of the last change.
     """
     file = checkpoint_file(path)
     draft = file.with_name(f".{file.name}.draft")
@@ -65,8 +76,13 @@ def stage(path: str | Path, state: State) -> Callable[[], None]:
 
     def commit() -> None:
         with _explained(file, draft):
-            sync(draft)
-            draft.replace(file)
+            filecmp.clear_cache()  # It knows a file by its size and time alone.
+            if file.exists() and filecmp.cmp(draft, file, shallow=False):
+                draft.unlink()
+            else:
+                sync(draft)
+                before_replacing()
+                draft.replace(file)
             sync(file.parent)
 
     return commit

@@ -2,14 +2,21 @@
 
 from collections.abc import Container, Sequence
 from datetime import UTC, datetime, timedelta
+from time import time_ns
 from typing import Any
 
 import msgspec
 
 from streamfit.model.table import Key
+from streamfit.state.letters import LetterMarks
 
 MOST_ACTIONS = 100
-MOST_REWINDS = 100
+AT_START = "--replay-dead-letters"
+"""Who asks for a replay each time a task begins."""
+
+
+def now() -> int:
+    return time_ns() // 1_000_000
 
 
 def spelled_time(time: int) -> str:
@@ -55,6 +62,15 @@ class ActionRecord(msgspec.Struct, omit_defaults=True):
         times = {name: fields[name] for name in ("time", "to", "undo") if fields[name] is not None}
         return fields | {name: spelled_time(time) for name, time in times.items()}
 
+    def sentence(self) -> str:
+        whose = "all models" if self.key is None else f"key {self.key!r}"
+        details = [
+            f"to {spelled_time(self.to)}" if self.to is not None else "",
+            "with the offsets" if self.rewind else "",
+            f"with {self.letters:,} dead letters" if self.letters is not None else "",
+        ]
+        return " ".join(filter(None, [f"{self.action} of {whose}", *details, f"(by {self.by})"]))
+
 
 class Paused(msgspec.Struct, omit_defaults=True):
     """The keys whose models learn nothing: a few, or all but a few."""
@@ -79,24 +95,20 @@ class Paused(msgspec.Struct, omit_defaults=True):
             self.exceptions.add(key)
 
 
-class Rewind(msgspec.Struct, array_like=True):
-    """Reading began again at some offsets, so older dead letters from there on no longer count."""
-
-    time: int
-    offsets: dict[str, dict[int, int]]
-
-
 class Repairs(msgspec.Struct, omit_defaults=True):
-    replayed: dict[str, str] = {}
-    """The dead letters that have been learned: packed offsets, by where they came from."""
-    rewinds: list[Rewind] = []
+    letters: LetterMarks = msgspec.field(default_factory=LetterMarks)
     actions: list[ActionRecord] = []
     """The latest, oldest first."""
     paused: Paused = msgspec.field(default_factory=Paused)
-    replay_asked_by: str | None = None
-    """Set until the dead letters have been replayed."""
     snapshots: list[Snapshot] = []
     """In a group, those of this partition, oldest first."""
+    unpublished: set[Key] = set()
+    """The keys that an action has changed, until a running task has told its sinks."""
+    replay: ActionRecord | None = None
+    """The request to replay the dead letters, until that is done."""
+
+    def ask_for_replay(self, record: ActionRecord) -> None:
+        self.replay = self.replay or msgspec.structs.replace(record, letters=0)
 
     def note(self, record: ActionRecord) -> None:
         self.actions = [*self.actions, record][-MOST_ACTIONS:]
@@ -121,7 +133,6 @@ class Repairs(msgspec.Struct, omit_defaults=True):
                     merged.paused.put(key, key in part.paused)
             own = (record for record in part.actions if record.key is None or record.key in keys)
             records |= {(record.time, record.action, record.key or ""): record for record in own}
-            merged.replayed |= part.replayed
-            merged.rewinds += part.rewinds
+            merged.letters.take_in(part.letters)
         merged.actions = [records[name] for name in sorted(records)][-MOST_ACTIONS:]
         return merged

@@ -12,10 +12,12 @@ import hmac
 import ipaddress
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 OPEN_PATHS = ("/healthz", "/readyz")
+_JSON = "application/json"
 
 
 class Guard:
@@ -42,6 +44,24 @@ class Guard:
                 response.headers.append("WWW-Authenticate", f'{scheme} realm="streamfit"')
             return response
         return None
+
+
+def check_action(headers: Headers) -> None:
+    """Refuse what a page on another site can have a browser send, with the password that it knows.
+
+    Such a page can set neither a bearer token nor the type of JSON, since this server never allows
+    that across origins. Where the browser names the page's site, that is checked too.
+    """
+    if site := headers.get("sec-fetch-site"):
+        is_foreign = site != "same-origin"
+    else:
+        is_foreign = headers.get("origin", "").partition("//")[2] != headers.get("host")
+        is_foreign &= "origin" in headers
+    if is_foreign:
+        raise HTTPException(403, "a page on another site may not take actions")
+    is_json = headers.get("content-type", "").partition(";")[0].strip().lower() == _JSON
+    if not (is_json or headers.get("authorization", "").lower().startswith("bearer ")):
+        raise HTTPException(415, f"send 'Content-Type: {_JSON}', or the token as a bearer token")
 
 
 @functools.lru_cache(maxsize=16)

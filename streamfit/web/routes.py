@@ -24,8 +24,8 @@ from starlette.routing import Route
 
 from streamfit.config.web import WebOptions
 from streamfit.runtime.service import Service
-from streamfit.web import page, views
-from streamfit.web.guard import Guard
+from streamfit.web import actions, page, views
+from streamfit.web.guard import Guard, check_action
 from streamfit.web.metrics import Metrics
 from streamfit.web.model_list import ORDERS, ModelList
 from streamfit.web.predict import MAX_BODY, predict
@@ -48,8 +48,12 @@ class ModelsQuery(msgspec.Struct, forbid_unknown_fields=True):
     limit: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 100
 
 
+class ActionsQuery(msgspec.Struct, forbid_unknown_fields=True):
+    key: str | None = None
+
+
 def application(service: Service, options: WebOptions, token: str | None) -> Starlette:
-    routes = _Routes(service, options)
+    routes = _Routes(service, options, bool(token))
     own_host = None if options.allow_remote else options.address()[0].lower()
     return Starlette(
         routes=[
@@ -59,6 +63,7 @@ def application(service: Service, options: WebOptions, token: str | None) -> Sta
             Route("/metrics", _in_turn(routes.metrics)),
             Route("/api/models", _in_turn(routes.models)),
             Route("/api/view", _in_turn(routes.view)),
+            Route("/api/actions", routes.actions, methods=["GET", "POST"]),
             Route("/openapi.json", _openapi),
             Route("/", _dashboard),
             Route("/plotly.js", _plotly),
@@ -72,8 +77,9 @@ def application(service: Service, options: WebOptions, token: str | None) -> Sta
 
 
 class _Routes:
-    def __init__(self, service: Service, options: WebOptions) -> None:
+    def __init__(self, service: Service, options: WebOptions, has_token: bool) -> None:
         self._service = service
+        self._actions, self._actions_turn = actions.Actions(service, has_token), asyncio.Lock()
         self._metrics = Metrics(service, options.max_series)
         self._is_quick = False
         """Not before one prediction has been made, since the first may compile kernels."""
@@ -114,21 +120,41 @@ class _Routes:
             view = views.view(self._service, query)
         return _json(view)
 
+    async def actions(self, request: Request) -> Response:
+        if request.method != "POST":
+            key = _query(request, ActionsQuery).key
+            return _json(await run_in_threadpool(self._actions.listed, key))
+        check_action(request.headers)
+        if refusal := self._actions.refusal():
+            raise HTTPException(403, refusal)
+        if request.query_params:  # A key that was ignored there would mean all models.
+            raise HTTPException(400, "an action takes no query: put all of it in the JSON body")
+        body = await _body(request, actions.MAX_BODY, "send one action")
+        by = f"HTTP from {request.client.host}" if request.client else "HTTP"
+        async with self._actions_turn:
+            return _json(await run_in_threadpool(self._actions.take, body, by))
+
     async def predict(self, request: Request) -> Response:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY:
-                raise HTTPException(413, f"the body is over {MAX_BODY:,} bytes: send fewer events")
+        body = await _body(request, MAX_BODY, "send fewer events")
+        path = request.query_params.get("path") in ("", "true", "1")
         service, lock = self._service, self._service.tasks.lock
         if self._is_quick and len(body) <= _QUICK_BODY:
             try:
-                return _json(predict(service, bytes(body), lock.within(_QUICK_SECONDS)))
+                return _json(predict(service, body, lock.within(_QUICK_SECONDS), path))
             except TimeoutError:
                 self._is_quick = False
-        answer = await run_in_threadpool(predict, service, bytes(body), lock)
+        answer = await run_in_threadpool(predict, service, body, lock, path)
         self._is_quick |= bool(answer)
         return _json(answer)
+
+
+async def _body(request: Request, most: int, cure: str) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most:
+            raise HTTPException(413, f"the body is over {most:,} bytes: {cure}")
+    return bytes(body)
 
 
 def _in_turn(route: Callable[[Request], Response]) -> Callable[[Request], Awaitable[Response]]:

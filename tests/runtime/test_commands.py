@@ -55,10 +55,10 @@ def test_a_change_is_saved_though_the_position_stays_and_before_it_is_answered(r
 def test_a_change_that_cannot_be_saved_is_not_acknowledged(replay, tmp_path):
     before, stage = saved_models(tmp_path), folder.stage
 
-    def full_disk(path, state):
+    def full_disk(path, state, *more):
         if len(state.models) < 3:
             raise StreamfitError("cannot write the checkpoint")
-        return stage(path, state)
+        return stage(path, state, *more)
 
     with submitted(delete("b")) as answers, mock.patch.object(folder, "stage", full_disk):
         assert "cannot write" in streamfit(*replay).error

@@ -58,7 +58,7 @@ def test_a_model_that_another_worker_outranks_does_not_answer(service):
 
 def test_a_prediction_follows_the_discounts_and_looks_at_no_other_model(service, monkeypatch):
     service.state.metadata.discounts = {"a": 29}
-    monkeypatch.delattr(Models, "overview")
+    monkeypatch.setattr(Models, "overview", None)
     with service.serving() as http:
         answers = http.post("/predict", json=[HOUSE | {"k": key} for key in "aca"]).json()
     assert [answer["model_events"] for answer in answers] == [2, 7, 2]

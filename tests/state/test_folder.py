@@ -109,7 +109,8 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays_whole(state, rest):
     with Service("replay", rest, "--state", state, preexec_fn=little_room) as service:
         assert "cannot write the checkpoint" in service.wait().error
     assert (state / "checkpoint").read_bytes() == before
-    assert {file.name for file in state.iterdir()} == {"checkpoint", "dead-letters.jsonl", "lock"}
+    names = {file.name for file in state.iterdir()}
+    assert names == {"checkpoint", "snapshots", "dead-letters.jsonl", "lock"}
 
 
 def test_rows_written_after_the_last_checkpoint_are_not_kept_twice(tmp_path):

@@ -165,7 +165,7 @@ def test_the_description_matches_the_routes(houses):
     answer = houses.post("/predict", json=schemas["Event"]["examples"][0]).json()
     assert answer.keys() == schemas["Prediction"]["properties"].keys()
     for path, methods in description["paths"].items():
-        assert houses.request(*methods, path, json=HOUSE).status_code == 200
+        assert houses.request(next(iter(methods)), path, json=HOUSE).status_code == 200
 
 
 def test_an_answer_names_the_unusual_fields(houses):

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kafka import KafkaConsumer
 
@@ -22,11 +23,14 @@ from streamfit.runtime.group.group import Group
 from streamfit.runtime.group.outputs import OutputsChangedError, RequestedOutputs
 from streamfit.runtime.group.store import TopicStore
 from streamfit.runtime.loop import DecoderFactory
+from streamfit.runtime.service import Service
 from streamfit.runtime.task import Task
+from streamfit.runtime.topic_letters import topic_letters
 from streamfit.runtime.warm_up import warm_up
 from streamfit.sinks.sink import Sink
 from streamfit.sinks.topics import TopicSink, ensure_topics
 from streamfit.sources.kafka.offsets import check_start
+from streamfit.sources.kafka.retention import check_retained
 from streamfit.sources.kafka.source import KafkaSource
 from streamfit.sources.registry import Registry
 from streamfit.state.state import Metadata, State
@@ -104,6 +108,9 @@ def _run_alone(running: Session, cluster: Cluster) -> None:
     warm_up(running.service.health, running.options.stop, transforms, kafka=True)
     assert running.store
     running.store.on_commit = source.saved
+    if cluster.topics.dead_letter_topic:  # After a crash it has letters from beyond the position.
+        state.metadata.repairs.letters.read_again_from(state.metadata.position)
+    _allow_rereading(running.service, cluster, source)
     running.start_task(state, transforms, sinks)
     running.run(source.batches, decoders)
 
@@ -115,7 +122,16 @@ def _run_in_group(
     source = running.keep(KafkaSource(kafka, cluster.read, cluster.run.labels_topic))
     topic = StateTopic(kafka, state_topic, options.stop)
     group = running.keep(
-        Group(name, kafka, source, topic, options.requested, outputs, options.stop)
+        Group(
+            name,
+            kafka,
+            source,
+            topic,
+            options.requested,
+            outputs,
+            options.stop,
+            options.store.budget,
+        )
     )
     group.prepare()
     # Mistakes in the options show now, before they are recorded or cause a rebalance.
@@ -135,12 +151,20 @@ def _run_in_group(
     while True:
         running.options = _paced(options, topics)
         service.dead_letter_topic = topics.dead_letter_topic
+        _allow_rereading(service, replace(cluster, topics=topics), source)
         decoders = _decoders(running, replace(cluster, topics=topics), blank)
         assignment = GroupAssignment(group, membership, service, new_task)
         with contextlib.suppress(OutputsChangedError), contextlib.closing(assignment):
             running.run(source.batches, decoders, assignment)
             return
         topics = group.take_outputs()
+
+
+def _allow_rereading(service: Service, cluster: Cluster, source: KafkaSource) -> None:
+    service.check_position = partial(check_retained, cluster.kafka)
+    service.letters.topics = source.topics
+    if topic := cluster.topics.dead_letter_topic:
+        service.letters.sources["topic"] = partial(topic_letters, cluster.kafka, topic)
 
 
 def _paced(options: SessionOptions, topics: TopicOptions) -> SessionOptions:

@@ -25,6 +25,7 @@ from streamfit.kafka.transactions import Transactions, with_quick_retries
 from streamfit.runtime.group.catalog import Catalog
 from streamfit.runtime.group.outputs import RequestedOutputs, spelled
 from streamfit.runtime.group.partitions import Partitions
+from streamfit.runtime.group.snapshots import GroupSnapshots
 from streamfit.runtime.group.store import MARK, TopicStore
 from streamfit.sinks.topics import ensure_topics
 from streamfit.sources.kafka.offsets import offsets_in
@@ -55,13 +56,15 @@ class Group:
         requested: RequestedOptions,
         outputs: RequestedOutputs,
         stop: threading.Event,
+        snapshot_budget: float,
     ) -> None:
         self.name, self.source, self.state_topic = name, source, state_topic
         self.requested = requested
         self.schema: Schema | None = None
         """The group's features, once they are known here."""
-        self.partitions = Partitions(kafka, source, state_topic.name)
+        self.partitions = Partitions(kafka, source, state_topic.name, name)
         self._kafka, self._stop = kafka, stop
+        self._snapshots = GroupSnapshots(kafka, state_topic.name, stop, snapshot_budget)
         self._requested_outputs, self._fixes_outputs = outputs, False
         self._resources = contextlib.ExitStack()
         self._queries = GroupQueries(kafka, name)
@@ -110,6 +113,7 @@ class Group:
             self._requested_outputs = replace(requested, topics=TopicOptions())
             self.outputs = requested.resolve(catalog.outputs)
             made = ensure_topics(publisher, self.outputs)
+            made |= self._snapshots.prepare(publisher, self.partitions.count)
         self._destinations = {self.state_topic.name: self._state_destination} | made
         log.info("group %s has %s", self.name, spelled(self.outputs))
         return self.outputs
@@ -126,7 +130,9 @@ class Group:
     def store(self, number: int, on_wait: Callable[[str], None]) -> TopicStore:
         name = f"{self.state_topic.name}-{number}"
         transactions = Transactions(self._kafka, name, self._destinations, self._stop, on_wait)
-        return TopicStore(StatePartition(self.state_topic, number), transactions, self.name)
+        self._snapshots.partitions = self.partitions.count
+        partition = StatePartition(self.state_topic, number)
+        return TopicStore(partition, transactions, self.name, self._snapshots.of(number))
 
     def committed(self) -> dict[TopicPartition, OffsetAndMetadata]:
         return self._queries.committed(self.source.stops)

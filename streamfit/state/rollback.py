@@ -1,0 +1,88 @@
+"""Changing a state in place to be like an earlier one, in some keys or in all.
+
+A key's state is every part that is named `<kind>/<key as JSON>`, whatever it holds.
+"""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator
+
+from streamfit.model.table import Key
+from streamfit.state.checkpoint import Part
+from streamfit.state.state import METADATA, Metadata, OptionsDifferError, RequestedOptions, State
+
+_OF_THE_POSITION = (
+    *("position", "decoder", "outcomes", "rejects", "dead_letters_dropped"),
+    *("output_sizes", "output_marks"),
+)
+"""The metadata that says how far the input was read, and not what was learned from it."""
+_LAST_SEEN = "seen/"
+"""When a key last had an event. It goes with the position, or the key might expire at once."""
+
+
+def keys_of(state: State) -> list[Key]:
+    """Those that have any part, of which some may have no model."""
+    labels = dict.fromkeys(name.partition("/")[2] for name, _ in _keys_parts(state))
+    return list(map(json.loads, labels))
+
+
+def has_model(state: State, key: Key) -> bool:
+    return state.models is not None and state.models.index(key) is not None
+
+
+def parts_for(key: str, parts: Iterable[Part]) -> Iterator[Part]:
+    """Those of a state that has only this key."""
+    label = json.dumps(key)
+    return (part for part in parts if part[0] == METADATA or part[0].partition("/")[2] == label)
+
+
+def is_compatible(earlier: Metadata, present: Metadata) -> bool:
+    """Whether the models of one state can be put into another as they are."""
+    if earlier.schema is None:
+        return True
+    options = (present.model, earlier.model), (present.fields, earlier.fields)
+    differing = frozenset(
+        option.name
+        for new, old in options
+        for option in dataclasses.fields(new)
+        if getattr(new, option.name) != getattr(old, option.name)
+    )
+    try:
+        RequestedOptions(present.model, present.fields, differing).resume(earlier)
+    except OptionsDifferError:
+        return False
+    return earlier.schema == present.schema
+
+
+def put_back(state: State, earlier: State, keys: Iterable[Key], rewind: bool) -> None:
+    """Replace these keys by all that a compatible state has. `rewind` takes its position too."""
+    state.delete_models(keys)
+    for name, data in _keys_parts(earlier):
+        if rewind or not name.startswith(_LAST_SEEN):
+            state.put(name, data)
+    if rewind:
+        _copy_position(earlier.metadata, state.metadata)
+        state.metadata.discounts = earlier.metadata.discounts
+        state.join = earlier.join
+        if state.join is not None and state.metadata.schema and not earlier.metadata.schema:
+            state.join.expect(state.metadata.schema, state.past.names if state.past else ())
+
+
+def become(state: State, earlier: State, rewind: bool) -> None:
+    """Take over a state with its options. Without `rewind`, the present position stays."""
+    if not rewind:
+        _copy_position(state.metadata, earlier.metadata)
+        if state.metadata.schema == earlier.metadata.schema:
+            earlier.join = state.join
+    earlier.metadata.repairs = state.metadata.repairs
+    earlier.metadata.changed_at = state.metadata.changed_at
+    vars(state).update(vars(earlier))
+
+
+def _keys_parts(state: State) -> Iterator[Part]:
+    return (part for part in state.parts() if part[0].partition("/")[2].startswith(('"', "null")))
+
+
+def _copy_position(source: Metadata, target: Metadata) -> None:
+    for name in _OF_THE_POSITION:
+        setattr(target, name, getattr(source, name))
