@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamfit.texts import Texts
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
@@ -72,7 +74,7 @@ class Events(Columns):
     time: Ints | None = None
     """Milliseconds since 1970, UTC."""
     key: Coded | None = None
-    categories: tuple[Coded, ...] = ()
+    categories: tuple[Texts, ...] = ()
     id: NDArray[np.object_] | None = None
     label_only: Bools | None = None
     """Rows that bring an id and a target, and no features. They never reach a model as they are."""

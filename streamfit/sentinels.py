@@ -55,8 +55,10 @@ class _Suspect:
         for kept, chosen in (self.own, is_own), (self.others, ~is_own):
             if len(found := np.flatnonzero(chosen & is_known)[: _SAMPLE - len(kept)]):
                 kept.extend(np.column_stack([y[found], x[found], predicted[found]]))
-        texts = filter(None, (events.key, *events.categories))
-        self.is_a_name |= any(_spelled(self.value) in text.names for text in texts)
+        name = _spelled(self.value)
+        alike = (texts[texts.spans[:, 1] == len(name)].distinct()[1] for texts in events.categories)
+        keys = events.key.names if events.key else []
+        self.is_a_name |= any(name in names for names in (keys, *alike))
 
     def is_explained(self, others: Floats) -> bool:
         """Whether the target follows it, if it is a feature; or the prediction, if the target."""

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     import polars as pl
 
+ERRORS = "surrogatepass"
+"""A Python string may hold lone surrogates, which come back as they were."""
+
 
 @dataclass(frozen=True)
 class Texts:
@@ -23,10 +26,10 @@ class Texts:
     @classmethod
     def of(cls, strings: Sequence[str]) -> "Texts":
         # Finding separators afterwards takes a third of the time of asking for each length.
-        data = "\0".join([*strings, ""]).encode()
+        data = "\0".join([*strings, ""]).encode(errors=ERRORS)
         if len(texts := cls.split(data, b"\0")) == len(strings):
             return texts
-        return cls._packed(data, [len(string.encode()) for string in strings], gap=1)
+        return cls._packed(data, [len(s.encode(errors=ERRORS)) for s in strings], gap=1)
 
     @classmethod
     def split(cls, data: bytes, end: bytes) -> "Texts":
@@ -70,14 +73,16 @@ class Texts:
 
     def text(self, row: int) -> str:
         start, length = self.spans[row].tolist()
-        return str(self.data.data[start : start + length], "utf-8")
+        return str(self.data.data[start : start + length], "utf-8", ERRORS)
 
     def tolist(self) -> list[str]:
-        data = self.data.data
-        return [str(data[start : start + length], "utf-8") for start, length in self.spans.tolist()]
+        data, spans = self.data.data, self.spans.tolist()
+        return [str(data[start : start + length], "utf-8", ERRORS) for start, length in spans]
 
     def distinct(self) -> tuple[NDArray[np.int32], list[str]]:
         """Each row's index among the texts, and those without repeats, in order of first use."""
-        known: dict[str, int] = {}
-        codes = [known.setdefault(text, len(known)) for text in self.tolist()]
-        return np.array(codes, np.int32), list(known)
+        from streamfit.native.hashing import number_texts
+
+        codes, firsts = np.empty(len(self), np.int32), np.empty(len(self), np.int64)
+        count = number_texts(self.data, self.spans, codes, firsts)
+        return codes, self[firsts[:count]].tolist()

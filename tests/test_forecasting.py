@@ -9,7 +9,7 @@ from streamfit import Learner, StreamfitError, forecasting
 from streamfit.events import Schema
 from streamfit.model.models import Models
 from streamfit.model.state import RECORD_SIZE
-from streamfit.transforms.stored import coded
+from streamfit.texts import Texts
 from tests.support.pasts import DAY, HOUR, START, demand, events_at, restarted, said, started
 
 AHEAD = {"auto_terms": True, "horizon": "24h"}
@@ -68,7 +68,7 @@ def test_batches_and_restarts_change_no_bit(options):
     keys = np.where(random.random(count) < 0.8, 0, np.arange(count) // 200)
     y = np.where(random.random(count) < 0.01, np.nan, random.normal(size=count))
     events = events_at(times, y, random.normal(size=count), keys)
-    levels = coded(random.choice(np.array(list("pqrs"), object), count))
+    levels = Texts.of(random.choice(list("pqrs"), count).tolist())
     events, schema = replace(events, categories=(levels,)), Schema(("a",), ("c",))
     whole = started(schema, **options)
     expected, state, found = said(whole, events), started(schema, **options), []

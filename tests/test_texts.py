@@ -38,3 +38,6 @@ def test_columns_join_end_to_end():
 def test_distinct_texts_come_in_order_of_first_use():
     codes, names = Texts.of(["b", "a", "b"]).distinct()
     assert (codes.tolist(), names) == ([0, 1, 0], ["b", "a"])
+    words = [str(n * n % 3001) for n in range(9000)]
+    codes, names = Texts.of(words).distinct()
+    assert (names, [names[code] for code in codes]) == ([*dict.fromkeys(words)], words)

@@ -40,14 +40,13 @@ class Design:
         return np.concatenate((features, np.arange(self.dense, self.size)))
 
     def rows(self, events: Events) -> Floats:
-        self._admit_levels(events.categories)
+        categories = tuple(Coded(*texts.distinct()) for texts in events.categories)
+        self._admit_levels(categories)
         rows = np.empty((len(events), self.dense + len(self._columns)))
         rows[:, CONSTANT] = 1.0 if events.weight is None else events.weight
         rows[:, TARGET] = events.y
         rows[:, FIRST_FEATURE : self.dense] = events.x.take(self._order, axis=1)
-        for cell, (levels, columns) in enumerate(
-            zip(events.categories, self._columns, strict=True)
-        ):
+        for cell, (levels, columns) in enumerate(zip(categories, self._columns, strict=True)):
             overflow = columns.get(OVERFLOW, -1)
             by_code = np.array([columns.get(name, overflow) for name in levels.names])
             rows[:, self.dense + cell] = placed = by_code[levels.codes]

@@ -105,7 +105,7 @@ class Advisor:
             self._logged.add(doubt)
             log.warning("%s", doubt)
         for name, category in zip(plan.fields.categorical, events.categories, strict=True):
-            self._lookalikes[name].review(name, Texts.of(category.names)[category.codes])
+            self._lookalikes[name].review(name, category)
         if self._is_proven:
             return
         if len(accepted):

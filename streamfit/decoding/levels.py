@@ -7,14 +7,12 @@ that may not be, and only those become Python objects.
 import unicodedata
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamfit.decoding.values import LONGEST_TEXT, Column, Values
 from streamfit.events import Bools, Coded, Ints
+from streamfit.native.hashing import Bytes, hash_of
 from streamfit.native.jit import brief_kernel, subroutine
 from streamfit.texts import Texts
-
-Bytes = NDArray[np.uint8]
 
 _PLAIN, _NOT_ASCII, _ODD = range(3)
 _SPACE, _ZERO, _POINT, _COMMA, _T, _F, _E, _DELETE = b" 0.,TFe\x7f"
@@ -50,7 +48,7 @@ def _from_coded(text: Coded) -> Texts:
 
 def _is_normal(texts: Texts) -> bool:
     """What holds for the whole buffer holds for each part of it."""
-    whole = str(texts.data.data, "utf-8").replace("\0", "")
+    whole = str(texts.data.data, "utf-8", "surrogatepass").replace("\0", "")
     return whole.isprintable() and unicodedata.is_normalized("NFC", whole)
 
 
@@ -104,10 +102,7 @@ class NewLevels:
 def _find_new(data: Bytes, spans: Ints, is_seen: Bools, rows: Ints) -> int:
     count = 0
     for row in range(len(spans)):
-        fnv = np.uint32(0x811C9DC5)
-        for at in range(spans[row, 0], spans[row, 0] + spans[row, 1]):
-            fnv = np.uint32((fnv ^ data[np.uint64(at)]) * np.uint32(0x01000193))
-        place = np.uint16(fnv ^ (fnv >> 16))
+        place = hash_of(data, spans[row, 0], spans[row, 1]) >> 36
         if not is_seen[place]:
             is_seen[place], rows[count] = True, row
             count += 1

@@ -14,6 +14,7 @@ from streamfit.decoding.documents import Documents
 from streamfit.decoding.messages import MessageReader
 from streamfit.decoding.plan import Plan
 from streamfit.events import Coded, Events
+from streamfit.texts import Texts
 
 
 class Survey:
@@ -66,6 +67,8 @@ def _joined(columns: Sequence[Any]) -> Any:
         return None
     if isinstance(columns[0], tuple):
         return tuple(map(_joined, zip(*columns, strict=True)))
+    if isinstance(columns[0], Texts):
+        return Texts.concatenate(columns)
     if not isinstance(columns[0], Coded):
         return np.concatenate(columns)
     known: dict[str, int] = {}

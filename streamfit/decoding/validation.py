@@ -72,7 +72,7 @@ class _Validation:
             weight=None if weight is None else weight[kept],
             time=None if time is None else time[kept],
             key=None if key is None else key[kept],
-            categories=tuple(Coded(*category[kept].distinct()) for category in categories),
+            categories=tuple(category[kept] for category in categories),
             id=None if ids is None else np.array(ids.names, object)[ids.codes[kept]],
             label_only=None if fields.id is None else self._is_label[kept],
         ), rows

@@ -245,13 +245,11 @@ class Column:
     def as_texts(self) -> Texts | None:
         """Strings and whole numbers as they came, and other values as empty, if that is quick."""
         values = self._values
-        with contextlib.suppress(TypeError, UnicodeError):
+        with contextlib.suppress(TypeError):
             return Texts.of(values)
         if set(map(type, values)) == {int}:
             return Texts.split(msgspec.json.encode(values)[1:-1] + b",", b",")
-        with contextlib.suppress(UnicodeError):
-            return Texts.of([str(value) if type(value) in (str, int) else "" for value in values])
-        return None
+        return Texts.of([str(value) if type(value) in (str, int) else "" for value in values])
 
     def distinct(self) -> tuple[Ints, list[Any]]:
         """The values without repeats, and each row's index among them."""

@@ -1,9 +1,15 @@
 """The levels of categories. Kernels know a level by a hash, which is the same in every model."""
 
 import functools
-import hashlib
 from collections.abc import Collection
 from typing import NamedTuple
+
+import numpy as np
+
+from streamfit.events import Floats, Ints
+from streamfit.native.hashing import Bytes, hash_of
+from streamfit.native.jit import brief_kernel
+from streamfit.texts import ERRORS
 
 OVERFLOW = "(other)"
 """The level that stands for all that come after a category is full."""
@@ -23,10 +29,21 @@ def admitted(name: str, known: Collection[str], max_levels: int) -> str:
     return name if name in known or len(known) < max_levels else OVERFLOW
 
 
+def column_id(category: int, name: str) -> float:
+    """What a model keeps for a level's column. `category` counts in sorted order."""
+    return -1.0 - category if name == OVERFLOW else level_id(name)
+
+
 @functools.lru_cache(maxsize=1 << 14)
-def level_id(category: int, name: str) -> float:
-    """A whole number that a double holds exactly. `category` counts in sorted order."""
-    if name == OVERFLOW:
-        return -1.0 - category
-    text = f"{category}={name}".encode(errors="surrogatepass")
-    return float(int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 11)
+def level_id(name: str) -> float:
+    """A whole number from 1 to 2^52, which a double holds exactly. No stored state relies on it."""
+    text, ids = np.frombuffer(name.encode(errors=ERRORS), np.uint8), np.empty((1, 1))
+    fill_level_ids(text, np.array([[0, len(text)]]), ids, 0)
+    return float(ids[0, 0])
+
+
+@brief_kernel
+def fill_level_ids(data: Bytes, spans: Ints, ids: Floats, category: int) -> None:
+    """Put the `level_id` of each of some `Texts` in a column of `ids`."""
+    for row in range(len(spans)):
+        ids[row, category] = 1 + hash_of(data, spans[row, 0], spans[row, 1])

@@ -17,7 +17,7 @@ import numpy as np
 from streamfit.events import Floats, Schema
 from streamfit.model import buffers
 from streamfit.model.alarms import Alarm
-from streamfit.model.categories import CategoryLevel
+from streamfit.model.categories import CategoryLevel, level_id
 from streamfit.model.shapes import YOUTH, Dimensions
 from streamfit.model.state import Model
 from streamfit.native.migration import Reader
@@ -95,6 +95,9 @@ class ModelEntry:
         buffer = reader.read(numbers, Dimensions(size, blocks))
         if not buffers.is_sound(buffer.view(np.int64)):
             raise ValueError("a count is out of range")
+        if levels:  # So the hash is no part of the format. An overflow level's id is negative.
+            ids = buffers.array(buffer, "level_ids")[0, size - len(levels) : size]
+            ids[:] = np.where(ids < 0, ids, [level_id(level.name) for level in levels])
         return cls(buffer, levels, read.alarms, terms)
 
 

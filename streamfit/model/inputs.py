@@ -1,5 +1,6 @@
 """What the learning loop is given, and how an event gets from there into `work.row`."""
 
+import ctypes
 import math
 
 from streamfit.events import NO_TIME
@@ -9,7 +10,7 @@ from streamfit.model.state import Model, Settings
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, any_above, equal, load, repeat, store
-from streamfit.native.structs import FixedInt, Flags, Integers, Struct, struct, viewer
+from streamfit.native.structs import FixedInt, Flags, Integers, Struct, Text, struct, viewer
 
 DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, YOUNG, DIVERGED, ALARM, BURST, RESTART = range(9)
 """Why the loop stopped. From `DIVERGED` on, it was after an event and not before."""
@@ -32,6 +33,17 @@ class Shared(Struct):
     changed: Integers
     columns: Integers
     """The column of `x` that holds each feature, in sorted order."""
+
+
+@struct
+class TextColumn(Struct):
+    """A category's `Texts`."""
+
+    data: Text
+    spans: Integers
+
+
+TEXT_COLUMN_SIZE = ctypes.sizeof(TextColumn) // 8
 
 
 @struct
@@ -63,6 +75,8 @@ class Job(Struct):
     timed: FixedInt
     times: Integers
     level_ids: Doubles
+    texts: Doubles
+    """A `TextColumn` for each category, in sorted order."""
     keyed: FixedInt
     keys: Integers
     models: Integers
@@ -89,6 +103,7 @@ class Job(Struct):
 
 as_shared = viewer(Shared)
 as_job = viewer(Job)
+as_text_column = viewer(TextColumn)
 
 
 @step
@@ -135,6 +150,13 @@ def read_time(job: Job) -> float:
 
 
 @step
+def level_text(job: Job, category: int) -> tuple[TextColumn, int, int]:
+    """The next event's level in UTF-8: a column, and the start and length in its `data`."""
+    column = as_text_column(job.texts + category * TEXT_COLUMN_SIZE)
+    return column, column.spans[2 * job.next], column.spans[2 * job.next + 1]
+
+
+@step
 def read_levels(model: Model, job: Job, learns: bool, settings: Settings, work: Workspace) -> bool:
     """Set the column of each category's level. Say if one has to be added to learn the event."""
     if not settings.categories:
@@ -147,7 +169,8 @@ def read_levels(model: Model, job: Job, learns: bool, settings: Settings, work: 
         wanted = job.level_ids[job.next * settings.categories + category]
         own = overflow = 0
         for j in range(first, model.size):
-            own = j if model.level_ids[j] == wanted else own
+            is_own = model.level_ids[j] == wanted and model.level_categories[j] == category
+            own = j if is_own else own
             overflow = j if model.level_ids[j] == -1 - category else overflow
         if own or overflow:
             row[own if own else overflow] = 1.0

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfit.events import BASELINES, NO_TIME, Coded, Events, Floats, Ints, Predictions
-from streamfit.model.categories import level_id
+from streamfit.model.categories import fill_level_ids
 from streamfit.model.context import KernelContext
-from streamfit.model.inputs import UNKNOWN, Job
+from streamfit.model.inputs import TEXT_COLUMN_SIZE, UNKNOWN, Job, TextColumn
 from streamfit.model.state import RECORD_SIZE
 
 
@@ -52,11 +52,10 @@ class KernelCall:
         found = [indices.get(name, UNKNOWN) for name in self.keys]
         self.models = self._attach("models", np.array(found, np.int64))
 
-        self.categories = [_compact(events.categories[position]) for position in order]
+        self.categories = [events.categories[position] for position in order]
         self.level_ids = self._attach("level_ids", np.empty((count, len(order))))
-        for category, column in enumerate(self.categories):
-            ids = np.array([level_id(category, name) for name in column.names])
-            self.level_ids[:, category] = ids[column.codes]
+        if order:
+            self._attach_levels()
 
         self.predictions = Predictions(
             self._attach("values", np.empty(count)),
@@ -84,6 +83,15 @@ class KernelCall:
 
     def time_of(self, row: int) -> int | None:
         return None if self.times is None or self.times[row] == NO_TIME else int(self.times[row])
+
+    def _attach_levels(self) -> None:
+        columns = self._attach("texts", np.empty((len(self.categories), TEXT_COLUMN_SIZE)))
+        for category, texts in enumerate(self.categories):
+            if texts.spans.shape != (self.job.count, 2) or not texts.spans.flags.c_contiguous:
+                raise ValueError("a category must have one level for each event")
+            fill_level_ids(texts.data, texts.spans, self.level_ids, category)
+            column = TextColumn.from_buffer(columns[category].data)
+            column.point("data", texts.data).point("spans", texts.spans)
 
     def _column(self, field: str, values: NDArray[Any], dtype: type) -> NDArray[Any]:
         if values.shape != (self.job.count,):

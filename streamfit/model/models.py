@@ -8,7 +8,7 @@ from streamfit.errors import DivergedError, StreamfitError
 from streamfit.events import Events, Floats, Ints, Predictions, Schema
 from streamfit.model import buffers, inputs, learning, queries, summary, unseen
 from streamfit.model.alarms import INTERCEPT, Alarm
-from streamfit.model.categories import CategoryLevel, admitted, level_id
+from streamfit.model.categories import CategoryLevel, admitted, column_id
 from streamfit.model.drift import reports
 from streamfit.model.entry import ModelEntry
 from streamfit.model.jobs import KernelCall
@@ -135,8 +135,8 @@ class Models(ModelTable):
         category = self.schema.categoricals[self.context.category_order[job.category]]
         column = call.categories[job.category]
         known = [level.name for level in entry.levels if level.category == category]
-        name = admitted(column.names[column.codes[job.next]], known, self.options.max_levels)
-        buffer = buffers.with_level(entry.buffer, job.category, level_id(job.category, name))
+        name = admitted(column.text(job.next), known, self.options.max_levels)
+        buffer = buffers.with_level(entry.buffer, job.category, column_id(job.category, name))
         unseen.start_at_average(address(buffer), self._smallest, job.category)
         levels = [*entry.levels, CategoryLevel(category, name)]
         self._put(key, ModelEntry(buffer, levels, entry.alarms))

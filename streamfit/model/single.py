@@ -7,11 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamfit.events import LARGEST_VALUE, Coded, Events
+from streamfit.events import LARGEST_VALUE, Events
 from streamfit.model.categories import level_id
 from streamfit.model.inputs import UNKNOWN
 from streamfit.model.learning import run
 from streamfit.model.models import Models
+from streamfit.texts import ERRORS, Texts
+
+_LONGEST_LEVEL = 6_000
+"""In bytes: a thousand characters that are each spelled as an escape."""
 
 
 class Single:
@@ -23,7 +27,12 @@ class Single:
         width = len(models.schema.features)
         values = np.zeros(width + 2)
         self._buffer, self._pack = values.data, struct.Struct(f"{width + 2}d").pack_into
-        categories = tuple(Coded(np.zeros(1, np.int32), [""]) for _ in self._order)
+        buffers = [memoryview(bytearray(_LONGEST_LEVEL)) for _ in self._order]
+        categories = tuple(
+            Texts(np.frombuffer(buffer.toreadonly(), np.uint8), np.zeros((1, 2), np.int64))
+            for buffer in buffers
+        )
+        self._levels = [(p, buffers[p], categories[p].spans[0].data) for p in self._order]
         events = Events(
             values[None, :width],
             values[width : width + 1],
@@ -33,6 +42,7 @@ class Single:
         )
         self._call = models.prepare(events)
         self.events, self.predictions = events, self._call.predictions
+        self._ids = self._call.level_ids[0].data
         self._job, self._address = self._call.job, self._call.address
         self._index, self._value = self._call.models.data, self._call.predictions.value.data
 
@@ -40,9 +50,10 @@ class Single:
         """Set what the next events have beside their numbers."""
         call, index = self._call, self._models.index(key)
         call.keys, self._index[0] = [key], UNKNOWN if index is None else index
-        for category, position in enumerate(self._order):
-            call.categories[category].names[0] = levels[position]
-            call.level_ids[0, category] = level_id(category, levels[position])
+        for category, (position, buffer, span) in enumerate(self._levels):
+            text = levels[position].encode("utf-8", ERRORS)
+            buffer[: len(text)], span[1] = text, len(text)
+            self._ids[category] = level_id(levels[position])
         if call.times is not None:
             call.times[0] = time
 

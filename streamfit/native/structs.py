@@ -4,8 +4,8 @@ A struct is a class with annotated fields. Python sees it through ctypes, and a 
 pointer: so a kernel takes a few arguments, counts no references, and is cheap to call. A field is
 
 - an `int`, a `float`, `Lanes` or another struct, held in place; or
-- `Doubles`, `Integers` or `Flags`, held elsewhere. The field stores the distance to them, so a
-  struct that lies in one buffer with its arrays can be copied, saved and loaded as plain bytes.
+- `Doubles`, `Integers`, `Flags` or `Text`, held elsewhere. The field stores the distance to them,
+  so a struct that lies in one buffer with its arrays can be copied, saved and loaded as bytes.
 
 A field starts at 0 unless it is given a default. A struct within another is called a component.
 """
@@ -52,6 +52,14 @@ class Flags:
         def __setitem__(self, index: int, value: int) -> None: ...
 
 
+class Text:
+    """A pointer to bytes."""
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, index: int) -> int: ...
+
+
 class Struct(ctypes.Structure):
     """Subclasses are decorated with `struct`."""
 
@@ -87,6 +95,7 @@ _FIELDS: dict[type, tuple[Any, Any]] = {
     Doubles: (_POINTER, DOUBLES_TYPE),
     Integers: (_POINTER, PointerType(types.int64)),
     Flags: (_POINTER, PointerType(types.uint8)),
+    Text: (_POINTER, PointerType(types.uint8)),
 }
 
 S = TypeVar("S", bound=Struct)

@@ -17,12 +17,13 @@ from streamfit.config.fields import FieldOptions
 from streamfit.config.model import ModelOptions
 from streamfit.decoding.decoder import Decoder
 from streamfit.decoding.plan import KEY
-from streamfit.events import Coded, Events, Schema
+from streamfit.events import Events, Schema
 from streamfit.model.models import Models
 from streamfit.native import jit
 from streamfit.runtime.health import Health, StoppedWhileCompilingError
 from streamfit.runtime.pipeline import Transforms
 from streamfit.state.state import Metadata, State
+from streamfit.texts import Texts
 from streamfit.transforms.join import Join
 
 _SCHEMA = Schema(("a",))
@@ -57,8 +58,10 @@ def _learn(transforms: Transforms) -> None:
     events = Events(
         np.ones((1, 1)), np.ones(1), time=np.ones(1, np.int64), id=np.full(1, "", object)
     )
+    levels = Texts.of(["level"])
+    levels.distinct()
     models = Models(ModelOptions(), replace(_SCHEMA, categoricals=("c",)))
-    models.learn(replace(events, categories=(Coded(np.zeros(1, np.int32), ["level"]),)))
+    models.learn(replace(events, categories=(levels,)))
     models.summary(None)
     if transforms.join:
         Join(_SCHEMA).pair(events, transforms.join)
@@ -88,4 +91,4 @@ def _send_and_receive() -> None:
     )
     data = np.frombuffer(_MESSAGE, np.uint8)
     messages = Messages(data, value, value, absent, zero, zero, zero, zero, ("",))
-    Decoder(FieldOptions(key=(KEY,)), schema=_SCHEMA).decode(messages)
+    Decoder(FieldOptions(key=(KEY,), categorical=("a",)), schema=_SCHEMA).decode(messages)

@@ -42,7 +42,7 @@ class Challenger(Sink):
                 continue
             x = {name: v for name, v in zip(schema.features, values, strict=True) if v == v}
             for name, levels in zip(schema.categoricals, events.categories, strict=True):
-                x[f"{name}={levels.names[levels.codes[row]]}"] = 1.0
+                x[f"{name}={levels.text(row)}"] = 1.0
             error = (model.predict_one(x) or 0.0) - y
             self._count += 1
             self._cost += (error * error / 2 - self._cost) / min(self._count, RUNNING_EVENTS)

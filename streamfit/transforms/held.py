@@ -14,8 +14,9 @@ from streamfit.events import Coded, Events, Floats, Ints, Schema
 from streamfit.model.categories import OVERFLOW
 from streamfit.model.state import RECORD_SIZE
 from streamfit.native.migration import Reader
+from streamfit.texts import Texts
 from streamfit.transforms.slots import SlotTable
-from streamfit.transforms.stored import coded, rearranged, strings
+from streamfit.transforms.stored import rearranged, strings
 
 _NUMBERS = "x", "y", "weight", "time", "last_period", "record"
 
@@ -69,7 +70,7 @@ class HeldEvents:
         columns = self._table.columns
         return Events(
             **{name: columns[name].take(slots, axis=0) for name in _NUMBERS[:-1]},
-            categories=tuple(coded(levels) for levels in columns["levels"][slots].T),
+            categories=tuple(map(Texts.of, columns["levels"][slots].T.tolist())),
             key=None if keys == [None] else Coded(codes.astype(np.int32), keys),
             role=roles,
         )

@@ -23,6 +23,7 @@ from streamfit.events import NO_MODEL, NO_TIME, Events, Floats, Ints, Schema
 from streamfit.model.categories import OVERFLOW
 from streamfit.model.state import MODEL_EVENTS, RECORD_SIZE
 from streamfit.native.migration import Reader
+from streamfit.texts import Texts
 from streamfit.transforms import pairing
 from streamfit.transforms.entries import ENTRY, SCHEDULE, Entries, Index, JoinState, index_of
 from streamfit.transforms.pairing import Inputs, Steps
@@ -237,7 +238,7 @@ class Join:
             y=labels,
             weight=columns["weight"][slots] if is_weighted else None,
             key=coded(columns["texts"][slots, 0]) if is_keyed else None,
-            categories=tuple(coded(texts) for texts in columns["texts"][slots, 1:].T),
+            categories=tuple(map(Texts.of, columns["texts"][slots, 1:].T.tolist())),
         )
 
     def _fetch_with_ids(self, slots: Ints, labels: Floats, is_keyed: bool) -> Events:

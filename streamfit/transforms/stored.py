@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 
 from streamfit.config.lags import renamed
 from streamfit.events import Coded
+from streamfit.texts import Texts
 
 
-def strings(column: Coded) -> NDArray[np.object_]:
+def strings(column: Coded | Texts) -> NDArray[np.object_]:
+    """Equal texts share one object, which spares memory while they wait."""
+    column = Coded(*column.distinct()) if isinstance(column, Texts) else column
     return np.array(column.names, object)[column.codes]
 
 

@@ -4,7 +4,7 @@ import pytest
 from streamfit.events import Events
 from tests.support import accuracy
 from tests.support.dirt import Replay
-from tests.support.models import linear, models_for, text
+from tests.support.models import levels_of, linear, models_for
 
 
 def coverage_by(groups, found, y, start=3000):
@@ -31,7 +31,7 @@ def test_the_width_follows_a_category():
     x, y = linear(30_000, noise=0)
     zones = np.arange(len(y)) % 3
     y += 3.0**zones * np.random.default_rng(1).normal(size=len(y))
-    found = models_for(x, ("zone",)).learn(Events(x, y, categories=(text(zones),))).predictions
+    found = models_for(x, ("zone",)).learn(Events(x, y, categories=(levels_of(zones),))).predictions
     assert coverage_by(zones, found, y) == pytest.approx([0.9] * 3, abs=0.02)
 
 

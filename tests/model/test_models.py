@@ -18,7 +18,7 @@ from streamfit.native.layouts import arrangement
 from streamfit.state.layouts import LAYOUTS, readers
 from tests import naive
 from tests.support.accuracy import with_late_labels
-from tests.support.models import linear, models_for, text, theta, trained
+from tests.support.models import levels_of, linear, models_for, text, theta, trained
 
 COUNT = 4000
 READERS = readers(LAYOUTS).models
@@ -43,7 +43,7 @@ def eventful(keys=1, seed=0):
         weight=rng.integers(0, 5, COUNT) / 2,
         time=np.cumsum(rng.integers(-500, 3000, COUNT)),
         key=text(rng.integers(keys, size=COUNT)),
-        categories=(text(rng.geometric(0.5, COUNT)), text(rng.integers(2, size=COUNT))),
+        categories=(levels_of(rng.geometric(0.5, COUNT)), levels_of(rng.integers(2, size=COUNT))),
     )
 
 
@@ -126,7 +126,7 @@ def test_new_keys_are_refused_at_the_cap_and_old_ones_go_on(limit):
 def test_levels_cannot_take_models_past_the_memory_limit():
     x, y = linear(30_000)
     models, rng = models_for(x, ("zone",), max_memory=1), np.random.default_rng(0)
-    zones, keys = text(rng.integers(90, size=30_000)), text(rng.integers(5, size=30_000))
+    zones, keys = levels_of(rng.integers(90, size=30_000)), text(rng.integers(5, size=30_000))
     assert models.learn(Events(x, y, key=keys, categories=(zones,))).level_overflows > 20_000
     assert 900_000 < sum(map(len, exported(models).values())) < 1_010_000
 
@@ -134,7 +134,7 @@ def test_levels_cannot_take_models_past_the_memory_limit():
 def test_a_level_that_is_not_valid_unicode_is_restored():
     x, y = linear(2)
     models, again = models_for(x, ("zone",)), models_for(x, ("zone",))
-    models.learn(Events(x, y, categories=(text(["a", "\ud800"]),)))
+    models.learn(Events(x, y, categories=(levels_of(["a", "\ud800"]),)))
     again.restore(None, models.export(None), READERS)
     assert again.coefficient_names(None)[-1] == "zone=\ud800"
 
@@ -163,7 +163,7 @@ def test_room_in_the_queue_moves_no_other_array():
 def test_endless_levels_go_to_a_counted_overflow():
     x, y = linear(100_000)
     models = models_for(x, ("zone",), max_levels=20)
-    outcome = models.learn(Events(x, y, categories=(text(range(100_000)),)))
+    outcome = models.learn(Events(x, y, categories=(levels_of(range(100_000)),)))
     assert outcome.level_overflows == 100_000 - 20
     assert models.coefficient_names(None)[4:] == [*(f"zone={i}" for i in range(20)), "zone=(other)"]
     assert models.summary(None)["cost"]["running"] < 0.6
@@ -172,7 +172,7 @@ def test_endless_levels_go_to_a_counted_overflow():
 def test_a_new_level_is_learned_and_resets_nothing():
     x, y = linear(9000)
     zones = np.r_[np.arange(6000) % 2, np.arange(3000) % 3]
-    events = Events(x, y + 4 * zones, categories=(text(np.array(["n", "s", "e"])[zones]),))
+    events = Events(x, y + 4 * zones, categories=(levels_of(np.array(["n", "s", "e"])[zones]),))
     models = models_for(x, ("zone",))
     predictions = models.learn(events).predictions.value
     old = np.flatnonzero(zones[6000:6500] < 2) + 6000
@@ -189,7 +189,7 @@ def test_the_pooled_fit_is_least_squares_on_all_windows():
     rng = np.random.default_rng(0)
     keys = rng.integers(6, size=9000)
     zones = (keys + rng.integers(2, size=9000)) % 4
-    events = Events(x + 1000, y + zones, key=text(keys), categories=(text(zones),))
+    events = Events(x + 1000, y + zones, key=text(keys), categories=(levels_of(zones),))
     workers, rows = [models_for(x, ("zone",), window=500) for _ in range(2)], []
     for worker, models in enumerate(workers):
         models.learn(events[keys % 2 == worker])

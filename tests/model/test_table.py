@@ -9,7 +9,7 @@ from streamfit.model import table
 from streamfit.model.shapes import YOUTH
 from streamfit.native.structs import address, aligned_copy
 from streamfit.state import layouts
-from tests.support.models import linear, models_for, text, trained
+from tests.support.models import levels_of, linear, models_for, text, trained
 
 READERS = layouts.readers(layouts.LAYOUTS).models
 
@@ -53,7 +53,7 @@ def test_a_model_of_three_events_is_small_when_saved_and_in_memory():
 def test_compression_changes_nothing_that_can_be_seen(monkeypatch):
     x, y = linear(3000)
     rng = np.random.default_rng(1)
-    keys, zones = text(rng.zipf(1.3, 3000) % 200), text(rng.integers(3, size=3000))
+    keys, zones = text(rng.zipf(1.3, 3000) % 200), levels_of(rng.integers(3, size=3000))
     y[::7] = np.nan
     events = Events(x, y, key=keys, categories=(zones,))
 

@@ -28,7 +28,7 @@ from streamfit.state.layouts import readers
 from streamfit.state.state import Metadata, OptionsDifferError, RequestedOptions, State, summarise
 from streamfit.transforms.entries import Entry
 from streamfit.transforms.join import JoinLimits
-from tests.support.models import linear, text, trained
+from tests.support.models import levels_of, linear, text, trained
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 LIMITS = JoinLimits(timeout=10**12, waiting=500)
@@ -62,7 +62,7 @@ def events_for(state, count, keys):
         y + 5 * x.sum(1) * (rows > count // 2),
         time=1000 * rows,
         key=None if keys == [None] else text(np.array(keys, str)[rows % len(keys)]),
-        categories=tuple(text(rows % 5) for _ in schema.categoricals),
+        categories=tuple(levels_of(rows % 5) for _ in schema.categoricals),
     )
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from streamfit.events import Events
 from streamfit.model.state import RECORD_SIZE, PredictionRecord
 from tests.support import scenarios
-from tests.support.models import models_for, text
+from tests.support.models import levels_of, models_for
 from tests.support.shared import DATA
 
 STREAMS = ("bike", "air", "beijing", "metro", "seoul", "tetouan", "turbine")
@@ -78,7 +78,7 @@ def with_late_labels(x, y, delay, **options):
 def coverage_by_hour(name):
     """With the hour as a category: the coverage of all events, and that of each hour."""
     (x, y), hours = stream(name), HOURS[name](table(name)).to_numpy()
-    events = Events(x, y, categories=(text(hours),))
+    events = Events(x, y, categories=(levels_of(hours),))
     found = models_for(x, ("hour",)).learn(events).predictions
     covered = pd.Series((found.lower <= y) & (y <= found.upper))[100:]
     return covered.mean(), covered.groupby(hours[100:]).mean()
@@ -94,7 +94,7 @@ def share_of_true_widths(seed):
 def flights_rmse(features=("dep_delay",), categories=()):
     flights = pd.read_csv(DATA / "tables" / "flights.csv.gz")
     x, y = flights[list(features)].to_numpy(float), flights.arr_delay.to_numpy(float)
-    events = Events(x, y, categories=tuple(text(flights[name]) for name in categories))
+    events = Events(x, y, categories=tuple(levels_of(flights[name]) for name in categories))
     return np.sqrt(np.mean((models_for(x, categories).learn(events).predictions.value - y) ** 2))
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from streamfit.config.model import ModelOptions
-from streamfit.events import Coded, Events, Schema
+from streamfit.events import Events, Schema
 from streamfit.model.alarms import INTERCEPT
 from streamfit.model.models import Models
+from streamfit.texts import Texts
 from tests.support import accuracy, scenarios
 from tests.support.shared import DATA
 
@@ -24,7 +25,7 @@ def watch(x, y, weight=None, levels=None, names=None, bursts=False, **options):
     names = names or [f"f{j}" for j in range(x.shape[1])]
     categories = ()
     if levels is not None:
-        categories = (Coded(levels.astype(np.int32), [str(n) for n in range(levels.max() + 1)]),)
+        categories = (Texts.of([str(n) for n in range(levels.max() + 1)])[levels],)
     models = Models(ModelOptions(**options), Schema(tuple(names), ("zone",) * len(categories)))
     outcome = models.learn(Events(x, y.astype(float), weight, categories=categories))
     raised, refined = [alarm for _, alarm in outcome.alarms], models.alarms(None)
@@ -90,7 +91,7 @@ def with_categories(name, categories):
         table[about["features"]].to_numpy(float),
         table[about["target"]].to_numpy(float),
         time=time.to_numpy("datetime64[ms]").astype(np.int64),
-        categories=tuple(Coded(codes.astype(np.int32), list(names)) for codes, names in levels),
+        categories=tuple(Texts.of(list(names))[codes.astype(int)] for codes, names in levels),
     )
     models = Models(ModelOptions(), Schema(tuple(about["features"]), categories))
     models.learn(events)

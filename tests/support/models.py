@@ -5,6 +5,7 @@ import numpy as np
 from streamfit.config.model import ModelOptions
 from streamfit.events import Coded, Events, Schema
 from streamfit.model.models import Models
+from streamfit.texts import Texts
 
 
 def models_for(x, categoricals=(), **options):
@@ -29,6 +30,10 @@ def theta(fit):
     """The θ of a summary's `sgd` or `window`, without an intercept that is null."""
     intercept = [] if fit["intercept"] is None else [fit["intercept"]]
     return np.array([*intercept, *fit["coefficients"].values()], float)
+
+
+def levels_of(values):
+    return Texts.of(np.asarray(values, str).tolist())
 
 
 def text(values):

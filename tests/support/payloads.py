@@ -8,6 +8,7 @@ from streamfit.batches import NULL, Messages, Table
 from streamfit.config.fields import FieldOptions
 from streamfit.config.terms import TermOptions
 from streamfit.decoding.decoder import Decoder
+from streamfit.texts import Texts
 
 
 def messages(values, keys=None, headers=None, timestamps=None, partitions=0, topics=None, first=0):
@@ -53,8 +54,8 @@ def decode(values, **settings):
     return decoder(**settings).decode(messages(values))
 
 
-def texts(coded):
-    return [coded.names[code] for code in coded.codes]
+def texts(column):
+    return column.tolist() if isinstance(column, Texts) else [column.names[c] for c in column.codes]
 
 
 def reasons(decoded):

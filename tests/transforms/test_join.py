@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from streamfit.events import NO_TIME, Coded, Events, Schema
 from streamfit.state.layouts import LAYOUTS, readers
+from streamfit.texts import Texts
 from streamfit.transforms.join import Join, JoinLimits
 
 SCHEMA = Schema(("a",), ("zone",))
@@ -56,12 +57,13 @@ def play(story, limits=LIMITS, cuts=(), restart=False, join=None, partition_coun
     for start, end in pairwise(edges):
         names, times, a, y, partitions = map(np.array, zip(*story[start:end], strict=True))
         texts = Coded(np.arange(len(a), dtype=np.int32), [str(value) for value in a.tolist()])
-        batch = Events(a[:, None], y, a, times, texts, (texts,), names.astype(object), np.isnan(a))
+        levels = (Texts.of(texts.names),)
+        batch = Events(a[:, None], y, a, times, texts, levels, names.astype(object), np.isnan(a))
         joined = join.pair(batch, limits, partitions, partition_counts)
         out = joined.events
         for row, (name, x, y) in enumerate(zip(out.id, out.x[:, 0], out.y, strict=True)):
             assert out.weight[row] == x == float(out.key.names[out.key.codes[row]])
-            assert float(out.categories[0].names[out.categories[0].codes[row]]) == x
+            assert float(out.categories[0].text(row)) == x
             if np.isnan(y):
                 joined.records[joined.slots[row]] = x
             assert (joined.records[joined.slots[row]] == x).all()

@@ -5,8 +5,9 @@ import pytest
 
 from streamfit import Learner
 from streamfit.config.model import ModelOptions
-from streamfit.events import Coded, Events, Schema
+from streamfit.events import Events, Schema
 from streamfit.model.models import Models
+from streamfit.texts import Texts
 from tests.support import accuracy
 from tests.support.alarms import alarms, of_drift, watch
 from tests.support.shared import needs_shared
@@ -179,7 +180,7 @@ def test_a_counter_does_not_hide_a_move_of_another_feature(rng):
 
 def test_a_test_keeps_its_statistics_when_a_new_level_widens_the_model(x, y):
     x[:, 1] += 2 * LATER
-    zones = Coded(np.minimum(EVENT, 3).astype(np.int32), [*"abcde"])
+    zones = Texts.of("abcde")[np.minimum(EVENT, 3)]
     zones.codes[CHANGE + 100] = 4
     events = Events(x, y + 4 * LATER, categories=(zones,))
     models, seen = Models(ModelOptions(), Schema(NAMES, ("zone",))), []
@@ -247,7 +248,7 @@ def test_an_alarm_does_not_say_the_opposite_of_its_test(x, rng):
 
 def test_levels_that_only_change_places_are_no_correction(x, y, rng):
     for _ in range(10):
-        zones = Coded(np.r_[:6, rng.integers(6, size=COUNT - 6)].astype(np.int32), [*"abcdef"])
+        zones = Texts.of("abcdef")[np.r_[:6, rng.integers(6, size=COUNT - 6)]]
         changed = y + 6 * LATER * np.isin(zones.codes, [1, 2])
         models = Models(ModelOptions(), Schema(NAMES, ("zone",)))
         outcome = models.learn(Events(x, changed, categories=(zones,)))

@@ -7,7 +7,7 @@ from streamfit.events import Events
 from tests import naive
 from tests.support.accuracy import with_late_labels
 from tests.support.dirt import A, B, Replay, Y, clean, smooth
-from tests.support.models import models_for, text, theta
+from tests.support.models import levels_of, models_for, theta
 
 DIRT = {
     "a stuck label": (Y, lambda values: 65535),
@@ -192,7 +192,7 @@ def test_a_new_level_may_have_any_label():
     rows, zones = clean(6000), np.where(np.arange(6000) < 4000, "old", "new")
     y = rows[:, Y] + 500 * (zones == "new")
     models = models_for(rows[:, :2], ("zone",))
-    outcome = models.learn(Events(rows[:, :2], y, categories=(text(zones),)))
+    outcome = models.learn(Events(rows[:, :2], y, categories=(levels_of(zones),)))
     assert not outcome.predictions.unusual[:, 0].any()
     assert abs(outcome.predictions.value - y)[5000:].max() < 0.6
 
@@ -203,5 +203,5 @@ def test_a_level_that_rises_for_good_is_soon_learned(levels, seed):
     rng = np.random.default_rng(seed)
     x, zones = rng.normal(size=(5000, 1)), rng.integers(levels, size=5000)
     y = x[:, 0] + rng.normal(size=5000) + 60 * ((zones == 0) & (np.arange(5000) >= 3000))
-    outcome = models_for(x, ("zone",)).learn(Events(x, y, categories=(text(zones),)))
+    outcome = models_for(x, ("zone",)).learn(Events(x, y, categories=(levels_of(zones),)))
     assert outcome.predictions.unusual[:, 0].sum() < 40
