@@ -167,7 +167,7 @@ def learn(model: Model, issued: PredictionRecord, work: Workspace) -> None:
     _learn_size(model, error / work.allowance, model.events - issued.model_events, work)
 
 
-@step
+@inlined_step
 def calibrate(model: Model, issued: PredictionRecord, work: Workspace) -> None:
     """Move the factor, by whether the label was a miss."""
     if math.isnan(issued.half_width):

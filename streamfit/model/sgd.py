@@ -171,7 +171,7 @@ def coefficients(model: Model, theta: Doubles) -> None:
         theta[0] -= theta[j] * model.preconditioner.centre[j]
 
 
-@step
+@inlined_step
 def _root_rates(model: Model) -> Lanes:
     """The square root of each lane's step size."""
     if model.sgd.curvature:
@@ -183,7 +183,7 @@ def _root_rates(model: Model) -> Lanes:
     return lanes.at_least(lanes.from_tuple(_ROOTS), early)
 
 
-@step
+@inlined_step
 def _gain(model: Model) -> float:
     """The gain of an average over `MEMORY` events, or at first over a quarter of all so far."""
     if model.sgd.curvature:

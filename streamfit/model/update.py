@@ -70,7 +70,8 @@ def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work
     robust_weight = robust_weight if verdict == GOOD else 0.0
     if settings.fill_with_mean and weight > 0.0:
         inputs.track_means(model, job, shared, robust_weight)
-    work.row[0] -= work.effects
+    if work.effects:  # A lone store would stall the wide loads that follow.
+        work.row[0] -= work.effects
     # A working response holds only for a real label, and near a prediction that is believed.
     if work.is_partial or (work.link and verdict != GOOD):
         weight = 0.0
