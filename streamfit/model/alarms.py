@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-Kind = Literal["coefficients", "noise", "inputs", "burst"]
-KINDS: tuple[Kind, ...] = ("coefficients", "noise", "inputs", "burst")
+Kind = Literal["coefficients", "noise", "inputs", "burst", "effects"]
+KINDS: tuple[Kind, ...] = ("coefficients", "noise", "inputs", "burst", "effects")
 
 Measure = Literal["coefficient", "mean", "spread", "value", "stuck"]
 

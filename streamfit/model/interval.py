@@ -69,7 +69,7 @@ def predict(model: Model, record: PredictionRecord, work: Workspace) -> None:
     if work.link:
         _predict_count(model, record, work)
         return
-    state, variance = model.interval, model.sgd.uncertainty * work.distance
+    state, variance = model.interval, model.sgd.uncertainty * work.distance + work.effects_variance
     allowance = 1.0 + variance / 2
     if not 0.0 <= variance < 0.1:
         allowance = math.sqrt(1.0 + min(abs(variance), 1e4))
@@ -87,7 +87,7 @@ def _predict_count(model: Model, record: PredictionRecord, work: Workspace) -> N
     record.half_width = math.nan
     if work.link == loss.LOG:
         share = sgd.uncertainty * abs(work.distance) * variance / (sgd.curvature + variance / 100)
-        work.allowance = math.sqrt(variance * (1.0 + min(share, 1e4)))
+        work.allowance = math.sqrt(variance * (1.0 + min(share + work.effects_variance, 1e4)))
         size = state.even_scale + state.uneven_scale * _ratio(model, record.value, work)
         record.error_scale = (size if state.events >= FIRST // 2 else POISSON_SIZE) * work.allowance
         record.half_width = (

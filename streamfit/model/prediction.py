@@ -66,7 +66,7 @@ def evaluate(
 def _from_deviation(model: Model, record: PredictionRecord, work: Workspace) -> None:
     work.distance = precondition(model, work)
     record.lanes = sgd.predict(model, work) + work.effects
-    record.without_level = total(record.lanes * model.sgd.shares)
+    record.without_level = total(record.lanes * model.sgd.shares) + work.transient_effects
     level.predict(model, record)
     if work.link and not model.screen.run.is_label_dead:
         record.value = loss.mean(work.link, believable(model, record.value, work))

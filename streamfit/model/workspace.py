@@ -22,6 +22,10 @@ class Workspace(Struct):
     """The event's time in milliseconds since 1970, or NaN."""
     effects: float
     """The sum of the event's effects, on the link's scale. It is set before the prediction."""
+    transient_effects: float
+    """More of them, which join the prediction, but which θ and the window do not make way for."""
+    effects_variance: float
+    """Of both together, in units of the noise's."""
     label: float
     """The event's own label. While it is learned, `row` has what is left for θ to explain."""
     mean: float
