@@ -20,6 +20,14 @@ ELECTION_MS = 30_000
 """Long enough for a cluster to notice that a broker has died, and to replace it as a leader."""
 _SECOND_OPINION_MS = 1_000
 _RETRY_SECONDS = 0.05
+_PASSWORD_CURE = (
+    "if the username or password is wrong, mend sasl_plain_username or sasl_plain_password"
+)
+_LOGIN_CURES = {
+    "OAUTHBEARER": "check the sasl_oauthbearer settings, and what the broker asks of a token",
+    "AWS_MSK_IAM": "check the region, and that the IAM policy allows kafka-cluster:Connect",
+    "GSSAPI": "check the Kerberos ticket and sasl_kerberos_service_name",
+}
 
 Result = TypeVar("Result")
 
@@ -52,25 +60,24 @@ def connect(
             network.close()
         if failure is None and not isinstance(error, errors.KafkaTimeoutError):
             raise StreamfitError(f"a --kafka-option was refused: {error}") from None
-        protocol = settings.get("security_protocol", "PLAINTEXT")
-        raise StreamfitError(_explain(failure, options.brokers, protocol)) from None
+        raise StreamfitError(_explain(failure, options.brokers, settings)) from None
 
 
 def trouble(client: Any) -> str:
     """Why a client that was connected gets no answers."""
     brokers = ",".join(client.config["bootstrap_servers"])
     if isinstance(failure := last_failure(client), errors.SaslAuthenticationFailedError):
-        return _explain(failure, brokers, client.config["security_protocol"])
+        return _explain(failure, brokers, client.config)
     return f"Kafka at {brokers} does not answer, or a partition has no leader; still trying"
 
 
-def _explain(failure: BaseException | None, brokers: str, protocol: str) -> str:
+def _explain(failure: BaseException | None, brokers: str, settings: dict[str, Any]) -> str:
     text = " ".join(str(failure or "no answer").replace("KafkaConnectionError: ", "").split())
+    protocol = settings.get("security_protocol", "PLAINTEXT")
     if isinstance(failure, errors.SaslAuthenticationFailedError):
-        return (
-            f"authentication failed at {brokers}: the username or password is wrong;"
-            " check sasl_plain_username and sasl_plain_password"
-        )
+        reason = text.rpartition("SaslAuthenticationFailedError: ")[2]
+        cure = _LOGIN_CURES.get(settings["sasl_mechanism"], _PASSWORD_CURE)
+        return f"authentication failed at {brokers} ({reason}): {cure}"
     if isinstance(failure, errors.UnsupportedSaslMechanismError):
         return f"Kafka at {brokers} does not offer that SASL mechanism: check sasl_mechanism"
     if UNTRUSTED in text:

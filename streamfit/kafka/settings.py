@@ -15,9 +15,11 @@ import kafka
 
 from streamfit.config.kafka import KafkaOptions
 from streamfit.errors import StreamfitError
+from streamfit.kafka import oauth
 
 _CLIENTS = (kafka.KafkaConsumer, kafka.KafkaProducer, kafka.KafkaAdminClient)
 _DEFAULTS = {name: value for client in _CLIENTS for name, value in client.DEFAULT_CONFIG.items()}
+_DEFAULTS |= dict.fromkeys([*oauth.SETTINGS, oauth.PREFIX + "method"], "")
 
 _OUR_DEFAULTS = {
     "client_id": "streamfit",
@@ -34,7 +36,11 @@ _FIXED = {
 }
 _CHOICES = {
     "security_protocol": ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
-    "sasl_mechanism": ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "GSSAPI", "AWS_MSK_IAM"),
+    "sasl_mechanism": (
+        *("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"),
+        *("OAUTHBEARER", "AWS_MSK_IAM", "GSSAPI"),
+    ),
+    oauth.PREFIX + "method": ("oidc",),
     "isolation_level": ("read_committed", "read_uncommitted"),
     "compression_type": ("gzip", "snappy", "lz4", "zstd"),
     "client_dns_lookup": ("use_all_dns_ips", "resolve_canonical_bootstrap_servers_only"),
@@ -59,6 +65,11 @@ def client_settings(options: KafkaOptions, client: type, **defaults: Any) -> dic
     _check_security(given, options.brokers)
     if given.get("security_protocol", "").endswith("SSL"):
         given["ssl_context"] = _tls_context(given)
+    if given.get("sasl_mechanism") == "OAUTHBEARER":
+        values = (given.get(name, "") for name in oauth.SETTINGS)
+        given["sasl_oauth_token_provider"] = oauth.shared_credentials(*values)
+    elif given.get("sasl_mechanism") == "AWS_MSK_IAM":
+        _check_aws(given["security_protocol"])
     servers = [server.strip() for server in options.brokers.split(",")]
     settings = {**_OUR_DEFAULTS, **defaults, **given, "bootstrap_servers": servers}
     known = client.DEFAULT_CONFIG  # type: ignore[attr-defined]
@@ -132,8 +143,31 @@ def _check_security(given: dict[str, Any], brokers: str) -> None:
         mechanism = given.get("sasl_mechanism", "PLAIN")
         login = ["sasl_plain_username", "sasl_plain_password"]
         needed = ["sasl_mechanism", *(login if mechanism.startswith(("PLAIN", "SCRAM")) else [])]
+        needed += oauth.REQUIRED if mechanism == "OAUTHBEARER" else ()
         if missing := [name for name in needed if name not in given]:
             raise StreamfitError(f"{protocol} also needs --kafka-option {' and '.join(missing)}")
+
+
+def _check_aws(protocol: str) -> None:
+    """kafka-python would find these faults in the background, and only time out."""
+    if protocol != "SASL_SSL":
+        raise StreamfitError("AWS_MSK_IAM needs --kafka-option security_protocol=SASL_SSL")
+    try:
+        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.session import Session
+    except ImportError:
+        raise StreamfitError("AWS_MSK_IAM needs an extra: pip install 'streamfit[msk]'") from None
+    try:
+        if not (session := Session()).get_config_variable("region"):
+            raise StreamfitError("AWS_MSK_IAM needs the cluster's region: set AWS_DEFAULT_REGION")
+        if not (credentials := session.get_credentials()):
+            raise StreamfitError(
+                "AWS_MSK_IAM found no credentials: give this process a role, or set AWS_PROFILE"
+                " or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            )
+        credentials.get_frozen_credentials()
+    except (BotoCoreError, ClientError) as error:
+        raise StreamfitError(f"AWS_MSK_IAM cannot get its credentials: {error}") from None
 
 
 def _tls_context(given: dict[str, Any]) -> ssl.SSLContext:

@@ -1,19 +1,32 @@
+import contextlib
+import json
 import logging
+import os
+import re
 import shutil
 import subprocess
+import sys
+import time
+import tomllib
+from unittest import mock
 
 import kafka
 import pytest
 from confluent_kafka import admin
+from kafka.net.sasl import get_sasl_mechanism
 
 from streamfit.config.kafka import KafkaOptions
 from streamfit.errors import StreamfitError
+from streamfit.kafka.oauth import ClientCredentials
 from streamfit.kafka.publisher import Publisher
-from streamfit.kafka.settings import client_settings
+from streamfit.kafka.settings import _DEFAULTS, client_settings
 from tests.support.commands import ANY_PORT, sales, streamfit
+from tests.support.groups import Group
 from tests.support.kafka import Broker, require_tools
 from tests.support.kafka_reading import read_to_end
-from tests.support.kafka_topics import WAIT, unused_name
+from tests.support.kafka_topics import WAIT, Cluster, unused_name, wait_until
+from tests.support.shared import ROOT
+from tests.support.tokens import TokenServer
 
 PASSWORD = "0071-open,sesame"
 LOGIN = ("sasl_plain_username=ada", "sasl_plain_password=env:TEST_KAFKA_PASSWORD")
@@ -45,6 +58,10 @@ def secured(keys):
     modules = "org.apache.kafka.common.security"
     plain = f'{modules}.plain.PlainLoginModule required user_ada="{PASSWORD}";'
     scram = f"{modules}.scram.ScramLoginModule required;"
+    bearer = (
+        f"{modules}.oauthbearer.OAuthBearerLoginModule required"
+        ' unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";'
+    )
     settings = {
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": keys / "broker.pem",
@@ -54,7 +71,9 @@ def secured(keys):
         "listener.name.login.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256",
         "listener.name.login.plain.sasl.jaas.config": plain,
         "listener.name.login.scram-sha-256.sasl.jaas.config": scram,
-        "listener.name.both.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "listener.name.both.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+        "listener.name.both.oauthbearer.sasl.jaas.config": bearer,
+        "listener.name.both.oauthbearer.connections.max.reauth.ms": 4000,
         "listener.name.both.plain.sasl.jaas.config": plain,
         "listener.name.both.scram-sha-512.sasl.jaas.config": scram,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -112,7 +131,7 @@ def test_records_go_both_ways_and_no_log_has_the_password(options, way, caplog):
 @pytest.mark.parametrize(
     ("way", "message"),
     [
-        (("LOGIN", *sasl("SASL_PLAINTEXT", "PLAIN"), WRONG), "password is wrong"),
+        (("LOGIN", *sasl("SASL_PLAINTEXT", "PLAIN"), WRONG), "Invalid username.*password is wrong"),
         (("BOTH", *sasl("SASL_SSL", "SCRAM-SHA-512"), WRONG), "password is wrong"),
         (("LOGIN", *sasl("SASL_PLAINTEXT", "SCRAM-SHA-512")), "does not offer that SASL"),
         (("TLS", "security_protocol=SSL"), "certificate of .* is not trusted"),
@@ -149,6 +168,102 @@ def test_a_run_leaves_the_password_in_no_output_or_file(secured, options, tmp_pa
     assert result.model["events"] == 20
     assert PASSWORD not in result.stdout + result.stderr
     assert not any(PASSWORD.encode() in path.read_bytes() for path in tmp_path.iterdir())
+
+
+@pytest.fixture
+def tokens():
+    with TokenServer("ada", PASSWORD) as server:
+        yield server
+
+
+def bearer(tokens, *changes):
+    settings = {"token.endpoint.url": tokens.url, "client.id": "ada", "scope": "kafka"}
+    settings |= {"client.secret": "env:TEST_KAFKA_PASSWORD", "extensions": "pool=a, cluster=b"}
+    named = [f"{name}={value}" for name, value in (settings | dict(changes)).items()]
+    mechanism = "security_protocol=SASL_SSL", "sasl_mechanism=OAUTHBEARER", TLS[1]
+    return "BOTH", *mechanism, *(f"sasl.oauthbearer.{setting}" for setting in named)
+
+
+@pytest.mark.parametrize("way", ["mutual TLS", "SASL"])
+def test_a_group_commits_and_restores(secured, options, tokens, way):
+    given = options(*(bearer(tokens) if way == "SASL" else ("MUTUAL", *TLS, *CLIENT)))
+    login = Cluster(given.brokers, given.kafka_option).arguments
+    with Group(secured, 2, *login, key="@partition") as group:
+        group.send(40)
+        assert group.run().summary["events"]["learned"] == 40
+        group.send(40)
+        assert group.run().summary["events"]["learned"] == 80
+
+
+def test_a_connection_outlives_its_tokens(secured, options, tokens):
+    tokens.lifetime, topic = 3, secured.topic()
+    with contextlib.closing(Publisher(options(*bearer(tokens)))) as publisher:
+        sent = []
+
+        def has_had_three_tokens():
+            publisher.send(topic, [value := b"%d" % len(sent)])
+            publisher.flush()
+            sent.append(value)
+            return tokens.issued >= 3
+
+        wait_until(has_had_three_tokens)
+    assert [message.value() for message in secured.read(topic)] == sent
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (("client.secret", "other"), "token endpoint answered 401 .*invalid_client"),
+        (("scope", "other"), "insufficient_scope"),
+        (("extensions", "pool"), "must be NAME=VALUE"),
+        (("token.endpoint.url", "file:password"), "must start with https"),
+    ],
+)
+def test_a_refused_token_names_its_cause(options, tokens, change, message):
+    with pytest.raises(StreamfitError, match=message) as refusal:
+        read_to_end(options(*bearer(tokens, change)), "topic")
+    assert PASSWORD not in str(refusal.value)
+
+
+def test_a_token_is_shared_and_outlasts_an_outage_but_follows_no_redirect():
+    with TokenServer("ada", "secret") as server:
+        credentials = ClientCredentials(server.url, "ada", "secret", "", "")
+        assert credentials.token() == (first := credentials.token()) and server.issued == 1
+        server.status, now = 302, time.monotonic()
+        with mock.patch("streamfit.kafka.oauth.time") as clock:
+            clock.monotonic.return_value = now + 0.9 * server.lifetime
+            assert credentials.token() == first
+            clock.monotonic.return_value = now + 1.1 * server.lifetime
+            with pytest.raises(kafka.errors.SaslAuthenticationFailedError, match="answered 302"):
+                credentials.token()
+
+
+def test_msk_iam_names_what_it_lacks_and_signs_with_what_it_has(options, monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "BOTO_"))]:
+        monkeypatch.delenv(name)
+    # botocore must find nothing of this machine's, and ask no metadata service.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG":
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
+    iam = options("BOTH", "security_protocol=SASL_SSL", "sasl_mechanism=AWS_MSK_IAM", TLS[1])
+    made_up = {"AWS_ACCESS_KEY_ID": "MADEUP", "AWS_SECRET_ACCESS_KEY": "made-up"}
+    for message, cure in (
+        ("set AWS_DEFAULT_REGION", {"AWS_DEFAULT_REGION": "eu-west-1"}),
+        ("no credentials", made_up),
+        ("does not offer that SASL", {}),  # Only Amazon's brokers do.
+    ):
+        with pytest.raises(StreamfitError, match=message):
+            read_to_end(iam, "topic")
+        for name, value in cure.items():
+            monkeypatch.setenv(name, value)
+    settings = client_settings(iam, kafka.KafkaConsumer)
+    login = json.loads(get_sasl_mechanism("AWS_MSK_IAM")(host="broker", **settings).auth_bytes())
+    assert re.fullmatch(
+        r"MADEUP/\d+/eu-west-1/kafka-cluster/aws4_request", login["x-amz-credential"]
+    )
+    monkeypatch.setitem(sys.modules, "botocore.session", None)
+    with pytest.raises(StreamfitError, match=r"streamfit\[msk\]"):
+        read_to_end(iam, "topic")
 
 
 def settings_from(*given, brokers="127.0.0.1:1"):
@@ -192,3 +307,9 @@ def test_a_wrong_setting_is_refused_without_repeating_its_value(setting, message
 def test_a_scheme_on_a_broker_does_not_silently_mean_plain_text():
     with pytest.raises(StreamfitError, match="SSL is asked for"):
         settings_from(brokers="SSL://127.0.0.1:1")
+
+
+def test_the_settings_for_managed_clusters_are_all_known():
+    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/managed-kafka.md").read_text(), re.S)
+    names = {name for block in blocks for name in tomllib.loads(block)["kafka-option"]}
+    assert len(blocks) == 5 and names <= _DEFAULTS.keys()
