@@ -1,4 +1,5 @@
 # The demo on real parts. Every port is on loopback.
+#   serve http://127.0.0.1:8001/predict
 #   streamfit http://127.0.0.1:8000   Grafana http://127.0.0.1:3000   Prometheus http://127.0.0.1:9090
 name: streamfit
 
@@ -59,9 +60,18 @@ services:
     stop_grace_period: 30s
     depends_on:
       kafka: {condition: service_healthy}
-    healthcheck:
+    healthcheck: &ready
       <<: *health
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+
+  serve:
+    <<: *streamfit
+    command: serve /state --listen 0.0.0.0:8000 --allow-remote
+    ports: ["127.0.0.1:8001:8000"]
+    volumes: ["state:/state:ro"]
+    depends_on:
+      streamfit: {condition: service_healthy}
+    healthcheck: *ready
 
   prometheus:
     image: prom/prometheus:v3.5.0

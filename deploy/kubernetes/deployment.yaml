@@ -3,10 +3,17 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: streamfit
+  labels:
+    app.kubernetes.io/name: streamfit
 spec:
   replicas: 3
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: streamfit
   template:
     metadata:
+      labels:
+        app.kubernetes.io/name: streamfit
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8000"

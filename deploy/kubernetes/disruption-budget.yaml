@@ -2,6 +2,8 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: streamfit
+  labels:
+    app.kubernetes.io/name: streamfit
 spec:
   maxUnavailable: 1
   selector:

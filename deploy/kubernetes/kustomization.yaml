@@ -5,11 +5,7 @@ resources:
   - deployment.yaml
   - service.yaml
   - disruption-budget.yaml
-
-labels:
-  - pairs:
-      app.kubernetes.io/name: streamfit
-    includeSelectors: true
+  - serve.yaml
 
 # Build deploy/Dockerfile, push it to your registry, and name it here.
 images:

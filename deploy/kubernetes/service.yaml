@@ -3,10 +3,14 @@ apiVersion: v1
 kind: Service
 metadata:
   name: streamfit
+  labels:
+    app.kubernetes.io/name: streamfit
 spec:
   clusterIP: None
   # No worker is ready while Kafka is down, which is when Prometheus most needs to find them.
   publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: streamfit
   ports:
     - name: http
       port: 8000

@@ -11,6 +11,7 @@ from tests.support import kafka
 from tests.support.commands import Service
 from tests.support.kafka_topics import wait_until
 from tests.support.programs import output_of, program, prometheus
+from tests.support.serving import Server
 from tests.support.shared import ROOT
 
 
@@ -30,7 +31,7 @@ def grafana_queries():
 
 
 def test_images_are_pinned_and_ports_are_on_loopback(services):
-    assert services.keys() == {"kafka", "producer", "streamfit", "prometheus", "grafana"}
+    assert services.keys() == {"kafka", "producer", "streamfit", "serve", "prometheus", "grafana"}
     for service in services.values():
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"])
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
@@ -69,3 +70,9 @@ def test_the_stack_runs_and_every_grafana_query_returns_data(services, tmp_path)
                 wait_until(lambda expression=expression: query(expression), 10)
             output_of("promtool", "check", "metrics", input=streamfit.get("/metrics").text)
             assert streamfit.stop().code == 0
+    # It has the same port, in a container of its own.
+    with Server(*map(local, services["serve"]["command"][1:])) as serve:
+        serve.wait_for(lambda: serve.get("/readyz").is_success)
+        _, _, *check = map(local, services["serve"]["healthcheck"]["test"])
+        assert subprocess.run([sys.executable, *check]).returncode == 0
+        output_of("promtool", "check", "metrics", input=serve.get("/metrics").text)
