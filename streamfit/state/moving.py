@@ -95,9 +95,12 @@ def _blank(like: Metadata, **changes: Any) -> State:
     """A state with these options and features, and nothing that ties it to a store."""
     unbound: dict[str, Any] = {"partitions": 0, "discounts": {}}
     unbound |= {"output_sizes": {}, "output_marks": {}}
+    # The limits are those of one worker, and these models may be those of all.
+    unbound["model"] = replace(like.model, max_models=10**9, max_memory=10**9)
     state = State(replace(like, **(unbound | changes)))
     if like.schema:
         state.start_models(like.schema)
+    state.metadata.model = like.model
     return state
 
 

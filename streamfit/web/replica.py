@@ -75,7 +75,10 @@ class _Predictions:
         try:
             if (body := await _body(receive)) is None:
                 return
-            answer = await self._coalescer.answer(body)
+            if scope["query_string"] and _asks_for_path(scope):
+                answer = self._predict(body, path=True)
+            else:
+                answer = await self._coalescer.answer(body)
         except HTTPException as error:
             status, answer = error.status_code, {"error": error.detail}
             headers += [(name.encode(), v.encode()) for name, v in (error.headers or {}).items()]
@@ -87,10 +90,14 @@ class _Predictions:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": content})
 
-    def _predict(self, body: bytes) -> Any:
+    def _predict(self, body: bytes, path: bool = False) -> Any:
         # The lock is held throughout, so that the decoder and the models are of one commit.
         with (service := self._replica.service).tasks.lock:
-            return predict(service, body, contextlib.nullcontext())
+            return predict(service, body, contextlib.nullcontext(), path)
+
+
+def _asks_for_path(scope: Scope) -> bool:
+    return Request(scope).query_params.get("path") in ("", "true", "1")
 
 
 async def _body(receive: Receive) -> bytes | None:

@@ -67,7 +67,7 @@ def test_a_topic_goes_from_4_to_6_partitions_and_every_model_and_event_is_kept(b
 def test_the_command_that_a_worker_prints_mends_the_keys_that_added_partitions_split(
     broker, tmp_path
 ):
-    with Group(broker, 2) as group:
+    with Group(broker, 2, "--lag=y:1") as group:
         send(group, 120, MURMUR2)
         assert group.run().code == 0
         for count in 3, 4:  # Some keys go back to their first partition.

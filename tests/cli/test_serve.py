@@ -82,6 +82,21 @@ def test_a_folder_is_followed_through_all_that_can_happen_to_it(tmp_path):
     assert (state / "checkpoint").read_bytes() == first
 
 
+def test_lags_and_paths_are_the_learners_too(broker):
+    forecasting = "--time=t", "--lag=y:1h", "--horizon=3h", "--fill=mean", "--checkpoint-every=0.2"
+    with Group(broker, 2, *forecasting) as group:
+        hours = enumerate(readings(400, 2, 2))
+        timed = (r._replace(value=r.value | {"t": 1_700_000_000 + n // 2 * 3600}) for n, r in hours)
+        broker.fill(group.topic, timed)
+        worker = group.start()
+        worker.wait_for(lambda: group.committed() == 400)
+        with Server(group.name, *broker.arguments) as server:
+            server.wait_for(lambda: server.get("/readyz").is_success)
+            for query, count in ("", 1), ("?path=true", 3):
+                ours, theirs = (predict(each, MACHINES[1], query) for each in (server, worker))
+                assert ours.content == theirs.content and ours.text.count("prediction") == count
+
+
 def test_requests_that_come_together_get_their_own_answers_and_errors(tmp_path):
     train(tmp_path, tmp_path / "state", 200)
     good = [b'{"shop": "a", "x": {"size": %d, "rooms": 3}}' % size for size in range(40)]

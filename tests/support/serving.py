@@ -23,6 +23,6 @@ class Server(Service):
         return sum(each["model_events"] for each in answer.json()) if answer.is_success else None
 
 
-def predict(service, body):
+def predict(service, body, query=""):
     with client(service.url) as http:
-        return http.post("/predict", json=body)
+        return http.post("/predict" + query, json=body)

@@ -96,12 +96,11 @@ class Teacher:
         return (_step(decoder, messages) for messages in self.inputs.read(starts, stops, order))
 
     def _learn(self, state: State, steps: Iterable[Step], sinks: Sequence[Sink]) -> None:
-        # The limits are those of one worker, and this state has all workers' share.
-        assert state.models is not None
-        state.models.options = replace(state.models.options, max_models=10**9, max_memory=10**9)
-        if join := (transforms := self._wired(state)[1]).join:
-            room = join.waiting + len(state.join or ())
-            transforms = replace(transforms, join=replace(join, waiting=room))
+        # The room to wait is that of one worker, and this state has the events of all.
+        transforms, held = self._wired(state)[1], state.past.waiting if state.past else 0
+        if join := transforms.join:
+            join = replace(join, waiting=join.waiting + len(state.join or ()))
+        transforms = replace(transforms, join=join, waiting=transforms.waiting + held)
         pipeline = Service("copy").new_task(state, None, sinks, transforms).pipeline
         for messages, decoded in steps:
             pipeline.process(messages, decoded)
@@ -142,6 +141,8 @@ def as_one(states: Mapping[int, State], teacher: Teacher | None) -> State:
         teacher.learn_again(whole, dropped)
     if (lost := sum(dropped.values()) - (_events(whole) - before)) > 0:
         log.warning("%s events of split keys are no longer in the topic", f"{lost:,}")
+    elif lost:  # They were held for the horizon.
+        whole.metadata.outcomes["learned"] -= lost
     if teacher and features & labels:
         teacher.pair(whole, features & labels)
     return whole
@@ -161,7 +162,9 @@ def _drop_second_models(states: Mapping[int, State]) -> dict[tuple[Key, int], in
     best = {rank[-1]: rank for rank in sorted(ranked, key=lambda rank: rank[:-1])}
     dropped = {(rank[-1], -rank[2]): rank[1] for rank in ranked if best[rank[-1]] is not rank}
     for number, state in states.items():
+        outcomes = state.metadata.outcomes.copy()  # Held events are read again, and not skipped.
         state.delete_models([key for key, own in dropped if own == number])
+        state.metadata.outcomes = outcomes
     return dropped
 
 
