@@ -1,7 +1,7 @@
 """Answering the single events that arrive together as one list.
 
-A call of `predict` costs about as much as thirty more events in it. No request waits for this: the
-list holds those that the server has read by the time that it is free.
+A call of `predict` costs about as much as thirty more events in it. No timer is set for this: the
+list is answered as soon as the event loop has no more requests to add to it.
 """
 
 import asyncio
@@ -12,6 +12,9 @@ from typing import Any
 import msgspec
 
 _LARGEST_BODY = 16 << 10
+_LONGEST_LIST = 128
+_QUIET_TURNS = 2
+"""The turns of the event loop that a request takes from its socket to here."""
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 Request = tuple[bytes, "asyncio.Future[Any]"]
@@ -29,13 +32,18 @@ class Coalescer:
             return self._predict(body)
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._answer_waiting)
+            loop.call_soon(self._gather, loop, 1, _QUIET_TURNS)
         self._waiting.append((body, answer := loop.create_future()))
         return await answer
 
-    def _answer_waiting(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        self._answer([request for request in waiting if not request[1].cancelled()])
+    def _gather(self, loop: asyncio.AbstractEventLoop, before: int, turns: int) -> None:
+        waiting = self._waiting
+        turns = _QUIET_TURNS if len(waiting) > before else turns - 1
+        if turns and len(waiting) < _LONGEST_LIST:
+            loop.call_soon(self._gather, loop, len(waiting), turns)
+        else:
+            self._waiting = []
+            self._answer([request for request in waiting if not request[1].cancelled()])
 
     def _answer(self, requests: list[Request]) -> None:
         if len(requests) == 1:

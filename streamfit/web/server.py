@@ -15,7 +15,6 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streamfit.config.web import TOKEN_VARIABLE, WebOptions
 from streamfit.errors import StreamfitError
@@ -26,7 +25,6 @@ from streamfit.web.routes import application
 log = logging.getLogger(__name__)
 
 _BACKLOG = 2048
-_MOST_HEADER_BYTES = 64 << 10
 
 
 def serving(service: Service, options: WebOptions) -> AbstractContextManager[str]:
@@ -68,29 +66,6 @@ def listening(
         # The port is closed first. The rest of the shutdown would add 0.1 s to every exit.
         while listener.fileno() >= 0 and thread.is_alive():
             thread.join(0.001)
-
-
-class QuickProtocol(HttpToolsProtocol):
-    """uvicorn's quicker protocol, with the limit on headers that it lacks.
-
-    It is not for downloads, which it goes on sending to a pipelining client that has gone.
-    """
-
-    _header_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._header_bytes += len(data)
-        super().data_received(data)
-        if self._header_bytes > _MOST_HEADER_BYTES and not self.transport.is_closing():
-            self.send_400_response("The headers are too long.")
-
-    def on_headers_complete(self) -> None:
-        self._header_bytes = 0
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._header_bytes = 0
-        super().on_body(body)
 
 
 class _Server(uvicorn.Server):

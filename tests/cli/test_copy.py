@@ -76,7 +76,7 @@ def test_the_command_that_a_worker_prints_mends_the_keys_that_added_partitions_s
             result = group.run()
             assert "split keys" in result.stderr
             command = re.search(r"run: streamfit (.*)", result.stderr)[1]
-            assert streamfit(*shlex.split(command.replace("NAME", group.name))).code == 0
+            assert streamfit(*shlex.split(command)).code == 0
         send(group, 120, MURMUR2)
         result = group.run()
         assert result.summary["events"]["learned"] == 720 and "split" not in result.stderr

@@ -14,8 +14,9 @@ from streamfit.runtime.pipeline import Transforms
 from streamfit.runtime.replica import Replica
 from streamfit.runtime.warm_up import warm_up
 from streamfit.state.following import follower_of
+from streamfit.web.quick_protocol import QuickProtocol
 from streamfit.web.replica import application
-from streamfit.web.server import QuickProtocol, listening
+from streamfit.web.server import listening
 
 log = logging.getLogger(__name__)
 

@@ -56,6 +56,8 @@ class Copier:
                 whole = merged([source.state])
             else:
                 states = source.states(target.saved if target.is_source else source.last_commits())
+                if target.is_source:
+                    target.delete_snapshots(self.kafka, states)
                 whole = as_one(states, earlier)
                 del states
                 # 2. A group that leaves its topic learns the rest of that.

@@ -1,7 +1,8 @@
 """The group that a copy writes: a new one, or the source itself."""
 
 import contextlib
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -22,6 +23,7 @@ from streamfit.sinks.topics import TopicSink, ensure_topics
 from streamfit.sources.kafka.offsets import Offsets, offsets_in
 from streamfit.state.checkpoint import Part
 from streamfit.state.state import Metadata, State
+from streamfit.state.topic_snapshots import SnapshotTopic
 
 
 @dataclass
@@ -35,6 +37,13 @@ class Destination:
     """To the group's outputs, in the copy's transaction."""
     is_source: bool
     fixes_outputs: bool
+
+    def delete_snapshots(self, kafka: KafkaOptions, states: Mapping[int, State]) -> None:
+        """Those of the source's partitions would bring models back where they no longer belong."""
+        topic = SnapshotTopic(kafka, self.group.topic.name, threading.Event())
+        for number, state in states.items():
+            for snapshot in state.metadata.repairs.snapshots:
+                topic.delete(self.group.transactions, number, snapshot)
 
     def write(self, states: list[State]) -> None:
         group, transactions = self.group, self.group.transactions

@@ -29,7 +29,7 @@ _RETRY_SECONDS = 5
 
 class Partitions:
     def __init__(
-        self, kafka: KafkaOptions, source: KafkaSource, state_topic: str, group: str = "NAME"
+        self, kafka: KafkaOptions, source: KafkaSource, state_topic: str, group: str
     ) -> None:
         self._group, self._warned_of = group, 0
         self._kafka, self._source, self._state_topic = kafka, source, state_topic
