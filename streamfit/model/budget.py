@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 YOUNG_SHARE = 4
-"""Young models may take one part in so many of the limit. That much is kept for them to grow."""
+"""Young models may take one part in so many of what the grown ones leave, and need the rest."""
 
 
 @dataclass(slots=True)
@@ -49,7 +49,11 @@ class Usage:
         left = limit - self.grown - self.young_when_grown
         return left if left >= 0 else self.for_keys(limit)
 
+    def for_young(self, limit: int) -> int:
+        """What is left of the young models' share. It does not rise when one grows up."""
+        return (limit - self.grown) // YOUNG_SHARE - self.young
+
     def for_keys(self, limit: int) -> int:
-        """What is left for new keys."""
+        """What is left for a new key to grow up in, beside some room for the other young ones."""
         kept = max(self.young, min(self.young_when_grown, limit // YOUNG_SHARE))
         return limit - self.grown - kept

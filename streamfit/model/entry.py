@@ -18,6 +18,7 @@ from streamfit.events import Floats, Schema
 from streamfit.model import buffers
 from streamfit.model.alarms import Alarm
 from streamfit.model.categories import CategoryLevel, level_id
+from streamfit.model.classification import BINS
 from streamfit.model.shapes import YOUTH, Dimensions
 from streamfit.model.state import Model
 from streamfit.native.migration import Reader
@@ -92,7 +93,11 @@ class ModelEntry:
         known = all(level.category in schema.categoricals for level in levels)
         if size != 1 + len(schema.features) + len(levels) or not known or blocks > most_blocks:
             raise ValueError("it was made for other features or another window")
-        buffer = reader.read(numbers, Dimensions(size, blocks))
+        saved_bins = reader.scalars.get("score.bins")
+        bins = int(saved_bins(numbers).item()) if saved_bins else 0
+        if bins not in (0, BINS):
+            raise ValueError("a count is out of range")
+        buffer = reader.read(numbers, Dimensions(size, blocks, bins))
         if not buffers.is_sound(buffer.view(np.int64)):
             raise ValueError("a count is out of range")
         if levels:  # So the hash is no part of the format. An overflow level's id is negative.

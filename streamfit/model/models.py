@@ -122,7 +122,7 @@ class Models(ModelTable):
     def _add_model(self, key: Key) -> int:
         if not self._has_room(1, self._full_bytes(0)):
             return inputs.REFUSED
-        index = self._put(key, ModelEntry(buffers.new_model(self._smallest)))
+        index = self._put(key, self._untrained())
         self._changed[index] = True
         return index
 

@@ -5,7 +5,7 @@ The limits only ever refuse growth: they never drop a trained model.
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
 from streamfit.events import Floats, Ints, Schema
 from streamfit.model import buffers, summary
-from streamfit.model.budget import YOUNG_SHARE, Usage
+from streamfit.model.budget import Usage
 from streamfit.model.categories import CategoryLevel
 from streamfit.model.context import KernelContext
 from streamfit.model.entry import ModelEntry
@@ -52,6 +52,8 @@ class ModelTable:
         self._entries: list[ModelEntry | CompressedEntry] = []
         self._deleted: dict[Key, None] = {}
         self._set_columns(np.zeros((_COLUMNS, 0), np.int64))
+        self._unreported = 0
+        """The serial from which on models are known only here, so that deleting one is no news."""
         self._next_serial, self._usage, self._limit = 0, Usage(), options.max_memory * MEGABYTE
         self._uncompressed: dict[Key, int] = {}
         """The young models that could be compressed, oldest first, with the bytes to be saved."""
@@ -63,7 +65,7 @@ class ModelTable:
                 f"a model with {len(schema.features)} features and this window needs "
                 f"{needed // MEGABYTE + 1} MB: raise --refit-every or --max-memory"
             )
-        self._blank = buffers.new_model(self._smallest)
+        self._blank = self._untrained().buffer
         self.context.shared.blank = address(self._blank)
 
     def __len__(self) -> int:
@@ -111,13 +113,33 @@ class ModelTable:
     def restore(self, key: Key, saved: bytes, readers: Mapping[int, Reader]) -> None:
         """Take back what `export` gave. The limits on models and memory never refuse it."""
         self._put(key, ModelEntry.from_bytes(saved, readers, self.schema, self._most_blocks))
+        self._unreported = self._next_serial
+
+    def entry(self, key: Key) -> ModelEntry:
+        """A key's model, to be read or to be changed and given to `replace`."""
+        return self._entry(key)
+
+    def replace(self, key: Key, entry: ModelEntry) -> None:
+        """Give a key this model. The limit on memory counts it, and is not asked."""
+        index = self._put(key, entry)
+        self._changed[index] = True
+
+    def drain(self) -> Iterator[tuple[Key, ModelEntry]]:
+        """Hand over the models, each freed here as it goes. The table is of no use afterwards."""
+        entries = self._entries[::-1]
+        self._entries.clear()
+        for key in self._indices:
+            entry = entries.pop()
+            yield key, entry if isinstance(entry, ModelEntry) else entry.expanded()
 
     def delete(self, keys: Iterable[Key]) -> None:
         """Drop these keys' models, if they have any. The others keep their order."""
         kept = np.ones(len(self), bool)
         for key in keys:
             if (index := self._indices.pop(key, None)) is not None:
-                kept[index], self._deleted[key] = False, None
+                kept[index] = False
+                if self._serials[index] < self._unreported:
+                    self._deleted[key] = None
                 self._count(key, index, 0, 0)
         if not kept.all():
             self._entries = list(itertools.compress(self._entries, kept))
@@ -132,7 +154,7 @@ class ModelTable:
     def take_changed(self) -> list[Key]:
         """The keys whose models have changed, or were deleted, since the last call."""
         changed, keys = np.flatnonzero(self._changed).tolist(), self.keys()
-        self._changed[:] = False
+        self._changed[:], self._unreported = False, self._next_serial
         deleted, self._deleted = self._deleted, {}
         return list(deleted | dict.fromkeys(keys[index] for index in changed))
 
@@ -142,8 +164,7 @@ class ModelTable:
 
     def set_terms(self, key: Key, terms: Floats | None) -> None:
         """Give a model another buffer of terms. The limit on memory counts it, and is not asked."""
-        index = self._put(key, dataclasses.replace(self._entry(key), terms=terms))
-        self._changed[index] = True
+        self.replace(key, dataclasses.replace(self._entry(key), terms=terms))
 
     def _entry(self, key: Key) -> ModelEntry:
         """A key's model, or a copy if it is compressed.
@@ -151,9 +172,12 @@ class ModelTable:
         An unkeyed stream has one, untrained, before its first event.
         """
         if key is None and key not in self._indices:
-            return ModelEntry(buffers.new_model(self._smallest))
+            return self._untrained()
         entry = self._entries[self._indices[key]]
         return entry if isinstance(entry, ModelEntry) else entry.expanded()
+
+    def _untrained(self) -> ModelEntry:
+        return ModelEntry(buffers.new_model(self._smallest, self.context.bins))
 
     def _has_room(self, more_models: int, more_bytes: int) -> bool:
         usage = self._shared_usage()
@@ -161,7 +185,7 @@ class ModelTable:
             return more_bytes <= usage.for_levels(self._limit)
         return (
             sum(map(len, {self, *self.neighbours})) + more_models <= self.options.max_models
-            and usage.young + self._blank.nbytes // COMPRESSION <= self._limit // YOUNG_SHARE
+            and self._blank.nbytes // COMPRESSION <= usage.for_young(self._limit)
             and more_bytes + more_models * self.new_past_bytes <= usage.for_keys(self._limit)
         )
 
@@ -169,7 +193,8 @@ class ModelTable:
         return Usage.total((table._usage, table.past_bytes) for table in {self, *self.neighbours})
 
     def _full_bytes(self, levels: int) -> int:
-        return arrangement(Model, Dimensions(self._smallest + levels, self._most_blocks)).bytes
+        shape = Dimensions(self._smallest + levels, self._most_blocks, self.context.bins)
+        return arrangement(Model, shape).bytes
 
     def _make_ready(self, key: Key, learns: bool) -> bool:
         """Ready a young model for an event. Say no if it would outgrow its room by learning it."""
