@@ -11,6 +11,7 @@ ALL = (
     "service_speed",
     "group_speed",
     "terms_speed",
+    "lags_speed",
     "accuracy",
     "terms",
     "alarms",

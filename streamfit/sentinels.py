@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfit.config.fields import FieldOptions
+from streamfit.config.lags import lagged_field
 from streamfit.events import Events, Floats, Predictions, Schema
 
 log = logging.getLogger(__name__)
@@ -171,6 +172,11 @@ class Sentinels:
         if not _is_far(value, usual) or suspect.is_explained(others):
             self._cleared[suspect.column] += 1
             return
+        if source := lagged_field(name):
+            # With a horizon, a lag is what shows the target's. Means and differences show nothing.
+            if not name.startswith("lag(") or ")-" in name:
+                return
+            name = source
         if value in self._advised:
             return
         # `--na` holds for every field that is read, and for none that is derived.

@@ -1,3 +1,4 @@
+import doctest
 import pickle
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from streamfit.model.models import Models
 from streamfit.model.state import RECORD_SIZE
 from streamfit.texts import Texts
 from tests.support.pasts import DAY, HOUR, START, demand, events_at, restarted, said, started
+from tests.support.shared import ROOT
 
 AHEAD = {"auto_terms": True, "horizon": "24h"}
 
@@ -180,3 +182,8 @@ def test_what_is_lacking_is_named():
         Learner(["a"]).predict_path({"a": 1})
     with pytest.raises(StreamfitError, match="'a'"):
         Learner(["a"], time="t", horizon="1h").predict_path()
+
+
+def test_the_manual_s_example_runs():
+    result = doctest.testfile(str(ROOT / "docs" / "forecasting.md"), module_relative=False)
+    assert result.attempted and not result.failed

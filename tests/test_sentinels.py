@@ -164,3 +164,11 @@ def test_memory_is_bounded_whatever_is_flagged():
         assert tracemalloc.get_traced_memory()[1] < 2e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("horizon", [None, "24h"])
+def test_a_sentinel_in_a_lag_is_named_by_its_field(caplog, horizon):
+    columns = spoiled(stream(), "y", -999, 0.01) | {"t": 3600 * np.arange(COUNT)}
+    options = {"lag": "y:1", "rolling": "y:3", "time": "t", "time_format": "s", "horizon": horizon}
+    [warning] = warnings(caplog, columns, **options)
+    assert warning.startswith("'y' is exactly -999") and "add na=-999 " in warning

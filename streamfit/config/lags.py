@@ -79,7 +79,7 @@ def lags_of(terms: TermOptions, fields: FieldOptions, features: Sequence[str]) -
     def meaning(lag: Lag) -> set[Lag]:
         return {replace(s, age=max(s.age, horizon)) if s.kind == "lag" else s for s in lag.sides}
 
-    if terms.auto_terms and fields.time:
+    if terms.auto_terms and (fields.time or horizon):
         for lag in automatic(fields.target, features, horizon):
             plain = {side for known in lags if not known.minus for side in meaning(known)}
             is_zero = len(sides := meaning(lag)) < len(lag.sides)

@@ -47,6 +47,8 @@ class Service:
     ) -> Task:
         """A task that reports to this service, beside its own sinks."""
         self.letters.begin(state.metadata)
+        if self.challenger:
+            self.challenger.horizon = state.metadata.model.horizon_ms
         sentinels = SentinelSink(self.sentinels, state.metadata.fields)
         sinks = [self.reject_log, sentinels, *filter(None, [self.challenger]), *sinks]
         lock = self.tasks.lock

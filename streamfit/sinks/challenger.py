@@ -1,5 +1,6 @@
 """A River regressor that learns the same events, to show whether a linear model is enough."""
 
+import heapq
 import importlib
 import logging
 import math
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 
 MAX_KEYS = 1000
 RUNNING_EVENTS = 1000
+MOST_HELD = 100_000
 
 
 class Challenger(Sink):
@@ -20,7 +22,9 @@ class Challenger(Sink):
         self._template: Any = _build(name)
         self._models: dict[str | None, Any] = {}
         self._count, self._cost = 0, 0.0
-        self.name = name
+        self._held: dict[str | None, list[tuple[int, int, dict[str, float], float]]] = {}
+        """For each key, a heap of the events within the horizon."""
+        self.name, self.horizon = name, 0
         self.running_cost: float | None = None
 
     def scored(self, schema: Schema, events: Events, predictions: Predictions) -> None:
@@ -32,6 +36,7 @@ class Challenger(Sink):
             log.error("the challenger failed, and is dropped: %r", error)
             self._template = self.running_cost = None
             self._models.clear()
+            self._held.clear()
 
     def _learn(self, events: Events, schema: Schema) -> None:
         for row, (values, y) in enumerate(zip(events.x.tolist(), events.y.tolist(), strict=True)):
@@ -43,12 +48,18 @@ class Challenger(Sink):
             x = {name: v for name, v in zip(schema.features, values, strict=True) if v == v}
             for name, levels in zip(schema.categoricals, events.categories, strict=True):
                 x[f"{name}={levels.text(row)}"] = 1.0
+            times = events.time if events.feature_time is None else events.feature_time
+            time = int(times[row]) if self.horizon and times is not None else 0
+            held = self._held.setdefault(key, [])
+            while held and held[0][0] <= time:
+                model.learn_one(*heapq.heappop(held)[2:])
             error = (model.predict_one(x) or 0.0) - y
             self._count += 1
             self._cost += (error * error / 2 - self._cost) / min(self._count, RUNNING_EVENTS)
             if not math.isfinite(self._cost):
                 raise OverflowError("its predictions are no longer finite")
-            model.learn_one(x, y)
+            if len(held) < MOST_HELD // len(self._held):
+                heapq.heappush(held, (time + self.horizon, self._count, x, y))
         self.running_cost = self._cost if self._count else None
 
 

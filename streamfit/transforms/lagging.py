@@ -1,8 +1,8 @@
 """The loop that gives each event its lags, and says when the models are to learn it.
 
 As in the models' loop, it stops when a key or a series needs room, and goes on from the same event.
-A key's head is its clock, its series and its queue of held events. The queue is a series too,
-whose values are slots of `HeldEvents`.
+A key's head is its clock, its series, its queue of held events and its hints. The queue is a
+series too, whose values are slots of `HeldEvents`.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from streamfit.native.structs import FixedInt, Flags, Integers, Struct, struct, 
 from streamfit.transforms import clock as clocks
 from streamfit.transforms import lookups, series
 from streamfit.transforms.clock import Clock, as_clock
-from streamfit.transforms.lookups import Lookups, lookup_at
+from streamfit.transforms.lookups import HINTS_BYTES, Lookups, as_hints, lookup_at
 from streamfit.transforms.series import SERIES_BYTES, Series, as_series, at
 
 DONE, NEW_KEY, FULL_SERIES, AHEAD = range(4)
@@ -47,8 +47,6 @@ class Shared(Struct):
     """The first so many columns of `x` go to the models as they are."""
     heads: FixedInt
     head_bytes: FixedInt
-    hints: Integers
-    """For each key, the place that each lookup read last. They only save time."""
     keys: FixedInt
     held: int
     most_held: FixedInt
@@ -193,18 +191,13 @@ def _own_value(job: Job, column: int) -> float:
 @step
 def _look_up(job: Job, shared: Shared, index: int, time: int, lags: Doubles) -> None:
     """Write an event's lags, with NaN for those of a field of which nothing is known."""
-    horizon, first_hint, values = (
-        shared.lookups.horizon,
-        index * shared.lookups.count,
-        shared.values,
-    )
+    horizon, values = shared.lookups.horizon, shared.values
+    hints = shared.heads + (index + 1) * shared.head_bytes - shared.lookups.count * HINTS_BYTES
     for j in range(shared.lookups.count):
         lookup = lookup_at(shared.lookups, j)
         past = _series(shared, index, lookup.series)
         if past.end and lookup.count:
-            found = series.find_near(past, time - lookup.age, shared.hints[first_hint + j])
-            shared.hints[first_hint + j] = found
-            values[j] = lookups.read(past, lookup, time, found, horizon)
+            values[j] = lookups.read(past, lookup, time, horizon, as_hints(hints + j * HINTS_BYTES))
         else:
             column = shared.columns[lookup.series]
             values[j] = math.nan if column < 0 else _own_value(job, column)

@@ -4,7 +4,7 @@ import ctypes
 
 from streamfit.native.jit import inlined_step, step
 from streamfit.native.structs import Struct, struct, viewer
-from streamfit.transforms.series import Series, at, copy, count_back, find, mean
+from streamfit.transforms.series import Series, at, copy, count_back, find, find_near, mean
 
 HOUR = 3_600_000
 DAY = 24 * HOUR
@@ -32,8 +32,16 @@ class Lookup(Struct):
     """A day or a week if the lag is a whole number of them, and otherwise 0."""
 
 
-_LOOKUP_BYTES = ctypes.sizeof(Lookup)
-_as_lookup = viewer(Lookup)
+@struct
+class Hints(Struct):
+    """The places at which a lookup last read a key's series. They only save time."""
+
+    start: int
+    end: int
+
+
+_LOOKUP_BYTES, HINTS_BYTES = ctypes.sizeof(Lookup), ctypes.sizeof(Hints)
+_as_lookup, as_hints = viewer(Lookup), viewer(Hints)
 
 
 @struct
@@ -49,13 +57,15 @@ def lookup_at(lookups: Lookups, number: int) -> Lookup:
 
 
 @inlined_step
-def read(series: Series, lookup: Lookup, time: int, found: int, horizon: int) -> float:
-    """A lag's value. `found` is the last place that is old enough, in a series that has samples."""
+def read(series: Series, lookup: Lookup, time: int, horizon: int, hints: Hints) -> float:
+    """A lag's value, from a series that has samples."""
+    found = hints.end = find_near(series, time - lookup.age, hints.end)
     if lookup.is_mean and found >= 0:
         if not lookup.span:
             return mean(series, count_back(series, found, lookup.count), found)
         # With regular times, a day holds a day's values whether or not it ends at the event itself.
-        before = find(series, time - lookup.age - lookup.span - (horizon == 0))
+        start = time - lookup.age - lookup.span - (horizon == 0)
+        before = hints.start = find_near(series, start, hints.start)
         return mean(series, before, found) if before < found else at(series, found).value
     wanted = time - lookup.age
     if lookup.period and (found < 0 or wanted - at(series, found).time >= _GAP):

@@ -25,7 +25,7 @@ from streamfit.throttle import Throttle
 from streamfit.transforms.clock import Clock
 from streamfit.transforms.held import HeldEvents, SavedEvents
 from streamfit.transforms.lagging import FURTHEST_TIME, Shared
-from streamfit.transforms.lookups import SLACK, Lookup, Lookups
+from streamfit.transforms.lookups import SLACK, Hints, Lookup, Lookups
 from streamfit.transforms.series import SAMPLE, Series
 
 Samples = NDArray[Any]
@@ -87,7 +87,8 @@ class Past:
         self._columns, self._most = np.array(columns), np.array(rooms)
         self._samples: list[list[Samples]] = []
         """For each key, the memory of its series and then of its queue."""
-        head = np.dtype([("clock", _CLOCK), ("series", _SERIES, (len(self._fields) + 1,))])
+        series, hints = (_SERIES, (len(self._fields) + 1,)), (np.dtype(Hints), (len(read),))
+        head = np.dtype([("clock", _CLOCK), ("series", series), ("hints", hints)])
         self.shared = Shared(
             lookups=Lookups(self._lookups.ctypes.data, len(read), self.horizon),
             lags=len(lags),
@@ -262,6 +263,4 @@ class Past:
         self._heads["series"][index, number] = samples.ctypes.data, 0, len(live), room
 
     def _set_heads(self, heads: NDArray[Any]) -> None:
-        self._heads, self._hints = heads, np.zeros((len(heads), len(self._lookups)), np.int64)
-        self.shared.heads = heads.ctypes.data
-        self.shared.point("hints", self._hints)
+        self._heads, self.shared.heads = heads, heads.ctypes.data

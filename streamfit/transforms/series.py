@@ -46,8 +46,10 @@ def at(series: Series, place: int) -> Sample:
 
 @step
 def find(series: Series, time: int) -> int:
-    """The place of the last sample at or before a time, or -1."""
-    low, high = -1, series.end
+    """The place of the last sample at or before a time, or -1. There must be some."""
+    if at(series, 0).time > time:
+        return -1
+    low, high = 0, series.end
     while high - low > 1:
         middle = (low + high) >> 1
         low, high = (middle, high) if at(series, middle).time <= time else (low, middle)
