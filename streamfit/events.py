@@ -106,6 +106,8 @@ class Predictions(Columns):
     """Which fields were far out. Shape (events, 1 + features): the target comes first."""
     baselines: Floats | None = None
     """What each of `BASELINES` predicted, in a column of its own, if the models report that."""
+    contributions: NDArray[np.object_] | None = None
+    """If asked for, a dict of each term's part in the prediction, on the link's scale."""
 
 
 NO_MODEL = -1

@@ -11,7 +11,7 @@ get their columns as they arrive.
 import numpy as np
 
 from streamfit.events import Coded, Events, Floats, Ints, Schema
-from streamfit.model.categories import OVERFLOW, CategoryLevel, admitted
+from streamfit.model.categories import OVERFLOW, CategoryLevel
 from streamfit.model.context import sorted_order
 
 CONSTANT, TARGET, FIRST_FEATURE = range(3)
@@ -70,7 +70,7 @@ class Design:
                 arrivals += [(r, rank, category, n) for r, n in zip(firsts, names, strict=True)]
         for *_, category, name in sorted(arrivals):
             columns = self._columns[category]
-            level = admitted(name, columns, self._max_levels)
+            level = name if name in columns or len(columns) < self._max_levels else OVERFLOW
             if level not in columns:
                 columns[level] = self.size
                 self.names.append(CategoryLevel(self._schema.categoricals[category], level).label)

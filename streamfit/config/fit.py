@@ -36,7 +36,9 @@ class FitOptions:
     l2: float = _as_in_the_model("l2")
     intercept: bool = _as_in_the_model("intercept")
     fill: str | None = _as_in_the_model("fill")
-    max_levels: int = _as_in_the_model("max_levels")
+    max_levels: int = option(
+        100, metavar="N", help="Levels of one category that get a coefficient of their own."
+    )
     dead_letters: str | None = option(None, metavar="FILE", help="Write every rejected row here.")
     report: str | None = option(None, metavar="FILE.html", help="Write the fit's charts as a page.")
 

@@ -44,7 +44,11 @@ class ModelOptions(TermOptions):
         help="The smallest change worth an alarm: the extra cost that it causes, as a share of "
         "the usual cost.",
     )
-    max_levels: int = option(100, metavar="N", help="Levels of one category in one model.")
+    max_levels: int = option(
+        1_000_000,
+        metavar="N",
+        help="Levels of one category in one model. Then the longest idle make way.",
+    )
     max_models: int = option(50_000, metavar="N", help="Keys that get a model.")
     max_memory: int = option(
         2000, metavar="MB", help="Memory for models, counted with full windows."
@@ -56,6 +60,7 @@ class ModelOptions(TermOptions):
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _ = self.expiry_ms
         _check(self.optimizer in ("auto", "plain"), "--optimizer must be auto or plain")
         _check(self.loss in LOSSES, "--loss must be squared, huber, logistic or poisson")

@@ -13,7 +13,7 @@ from streamfit.events import Floats
 from streamfit.model import buffers
 from streamfit.model.alarms import Alarm
 from streamfit.model.buffers import NEW, array
-from streamfit.model.categories import CategoryLevel, column_id
+from streamfit.model.categories import CategoryLevel
 from streamfit.model.entry import ModelEntry
 from streamfit.model.moments import clear, merge_packed, start_of
 from streamfit.model.screen.runs import GRACE
@@ -77,7 +77,8 @@ class Carrier:
             buffer = buffers.with_mapped_columns(buffer, sources, fixed)
         for column, level in enumerate(levels.values(), len(self._sources)):
             number = array(buffer, "level_categories")[0, column] = self._categories[level.category]
-            array(buffer, "level_ids")[0, column] = column_id(number, level.name)
+            if (ids := array(buffer, "level_ids")[0])[column] < 0:
+                ids[column] = -1.0 - number
         buffer = self._with_window(buffer)
         self._restart_the_rest(buffer)
         alarms = [self._renamed(alarm) for alarm in entry.alarms]
@@ -129,6 +130,14 @@ def without_levels(entry: ModelEntry, dropped: Collection[CategoryLevel]) -> Mod
     kept = {j: level for j, level in enumerate(entry.levels, first) if level not in dropped}
     buffer = buffers.with_mapped_columns(entry.buffer, [*range(first), *kept])
     return replace(entry, buffer=buffer, levels=[*kept.values()])
+
+
+def without_category(buffer: Floats, kept: list[int]) -> Floats:
+    """A model with only these columns, since a table of effects takes over from the others."""
+    _marginalise(buffer, [j for j in range(buffers.dimensions_of(buffer).size) if j not in kept])
+    buffer = buffers.with_mapped_columns(buffer, kept, _centre(buffer))
+    buffers.forget(buffer, "drift.")
+    return buffer
 
 
 def _centre(buffer: Floats) -> Floats:

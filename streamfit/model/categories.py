@@ -1,7 +1,6 @@
 """The levels of categories. Kernels know a level by a hash, which is the same in every model."""
 
 import functools
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +10,10 @@ from streamfit.native.hashing import Bytes, hash_of
 from streamfit.native.jit import brief_kernel
 from streamfit.texts import ERRORS
 
+MOST_COLUMNS = 100
+"""A category with more levels has a table of effects, in place of a column of θ for each."""
 OVERFLOW = "(other)"
-"""The level that stands for all that come after a category is full."""
+"""In `fit`, and in a model of format version 1, the column of all the levels that have none."""
 
 
 class CategoryLevel(NamedTuple):
@@ -24,19 +25,9 @@ class CategoryLevel(NamedTuple):
         return f"{self.category}={self.name}"
 
 
-def admitted(name: str, known: Collection[str], max_levels: int) -> str:
-    """The level that a name is learned as, in a category that has these levels so far."""
-    return name if name in known or len(known) < max_levels else OVERFLOW
-
-
-def column_id(category: int, name: str) -> float:
-    """What a model keeps for a level's column. `category` counts in sorted order."""
-    return -1.0 - category if name == OVERFLOW else level_id(name)
-
-
 @functools.lru_cache(maxsize=1 << 14)
 def level_id(name: str) -> float:
-    """A whole number from 1 to 2^52, which a double holds exactly. No stored state relies on it."""
+    """A whole number from 1 to 2^52, which a double holds exactly. Saved tables hold these."""
     text, ids = np.frombuffer(name.encode(errors=ERRORS), np.uint8), np.empty((1, 1))
     fill_level_ids(text, np.array([[0, len(text)]]), ids, 0)
     return float(ids[0, 0])

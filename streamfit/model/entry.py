@@ -7,8 +7,8 @@ Of a young model, all but the header is compressed.
 
 import json
 import struct
-from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import lz4.block
 import msgspec
@@ -21,14 +21,19 @@ from streamfit.model.categories import CategoryLevel, level_id
 from streamfit.model.classification import BINS
 from streamfit.model.shapes import YOUTH, Dimensions
 from streamfit.model.state import Model
+from streamfit.model.terms import packing
 from streamfit.native.migration import Reader
-from streamfit.native.structs import aligned_copy
 
 VERSION = 2
 _COMPRESSED = 3
 """In place of the version, for version 2 in an LZ4 block."""
 _HEADER = struct.Struct("<II")
 """The version of this arrangement, and the length of the text."""
+
+
+class ModelReaders(NamedTuple):
+    by_version: dict[int, Reader]
+    terms: packing.TermReaders
 
 
 class _Text(msgspec.Struct, array_like=True):
@@ -68,9 +73,9 @@ class ModelEntry:
 
     @classmethod
     def from_bytes(
-        cls, saved: bytes, readers: Mapping[int, Reader], schema: Schema, most_blocks: int
+        cls, saved: bytes, readers: ModelReaders, schema: Schema, most_blocks: int
     ) -> "ModelEntry":
-        """`readers` are by version. Nothing of `saved` is kept."""
+        """Nothing of `saved` is kept."""
         version, length = _HEADER.unpack_from(saved)
         body = np.frombuffer(saved, np.uint8, offset=_HEADER.size)
         if version == _COMPRESSED:
@@ -86,8 +91,8 @@ class ModelEntry:
         if not 0 <= read.terms_bytes <= len(numbers):
             raise ValueError("its terms are cut off")
         numbers, saved_terms = np.split(numbers, [len(numbers) - read.terms_bytes])
-        terms = aligned_copy(saved_terms.view(np.float64)) if read.terms_bytes else None
-        reader, levels = readers[version], read.levels
+        terms = packing.read(saved_terms, readers.terms) if read.terms_bytes else None
+        reader, levels = readers.by_version[version], read.levels
         size = int(reader.scalars["size"](numbers).item())
         blocks = int(reader.scalars["window.room"](numbers).item())
         known = all(level.category in schema.categoricals for level in levels)
@@ -100,7 +105,7 @@ class ModelEntry:
         buffer = reader.read(numbers, Dimensions(size, blocks, bins))
         if not buffers.is_sound(buffer.view(np.int64)):
             raise ValueError("a count is out of range")
-        if levels:  # So the hash is no part of the format. An overflow level's id is negative.
+        if levels:  # Version 1 had another hash. An overflow level's id is negative.
             ids = buffers.array(buffer, "level_ids")[0, size - len(levels) : size]
             ids[:] = np.where(ids < 0, ids, [level_id(level.name) for level in levels])
         return cls(buffer, levels, read.alarms, terms)

@@ -7,12 +7,14 @@ from streamfit.events import NO_TIME
 from streamfit.model import unseen
 from streamfit.model.shapes import PANEL
 from streamfit.model.state import Model, Settings
+from streamfit.model.terms.state import as_terms
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, any_above, equal, load, repeat, store
 from streamfit.native.structs import FixedInt, Flags, Integers, Struct, Text, struct, viewer
 
-DONE, NEW_MODEL, NEW_LEVEL, FULL_QUEUE, YOUNG, DIVERGED, ALARM, BURST, RESTART = range(9)
+DONE, NEW_MODEL, NEW_LEVEL, FULL_TABLE, FULL_QUEUE, YOUNG = range(6)
+DIVERGED, ALARM, BURST, RESTART, REVIEW = range(6, 11)
 """Why the loop stopped. From `DIVERGED` on, it was after an event and not before."""
 UNKNOWN, REFUSED = -1, -2
 """In place of a model's index: a key that has not been looked at, and one that gets no model."""
@@ -24,10 +26,13 @@ class Shared(Struct):
 
     settings: Settings
     work: FixedInt
+    lookup: FixedInt
     blank: FixedInt
     """The address of a model that never learns. It answers for keys that have had no label."""
     addresses: Integers
     """0 for a model that is compressed."""
+    terms: Integers
+    """The addresses of their terms, or 0."""
     young: Integers
     """Not 0 for a model that has no room set aside to grow up in."""
     changed: Integers
@@ -55,8 +60,6 @@ class Job(Struct):
     only_predict: FixedInt
     category: int
     """The category that the loop stopped for."""
-    full_category: int
-    """At the next event, categories before this one get no new column."""
     is_predicted: int
     """Whether the next event had its prediction before the loop stopped for it."""
     learns: int
@@ -74,6 +77,8 @@ class Job(Struct):
     weights: Doubles
     timed: FixedInt
     times: Integers
+    calendar: Doubles
+    """A row for each of the calendar's inputs, with a column for each event."""
     level_ids: Doubles
     texts: Doubles
     """A `TextColumn` for each category, in sorted order."""
@@ -99,6 +104,9 @@ class Job(Struct):
     unusual: Flags
     has_baselines: FixedInt
     baselines: Doubles
+    contribution_width: FixedInt
+    """0 unless contributions are wanted."""
+    contributions: Doubles
 
 
 as_shared = viewer(Shared)
@@ -157,15 +165,20 @@ def level_text(job: Job, category: int) -> tuple[TextColumn, int, int]:
 
 
 @step
-def read_levels(model: Model, job: Job, learns: bool, settings: Settings, work: Workspace) -> bool:
-    """Set the column of each category's level. Say if one has to be added to learn the event."""
+def read_levels(model: Model, terms: int, job: Job, settings: Settings, work: Workspace) -> bool:
+    """Set the column of each small category's level. Say if one of those levels has none.
+
+    `terms` is the address of the model's terms, which have the large categories.
+    """
     if not settings.categories:
         return False
-    first, overflows, row = settings.features + 1, 0, work.row
-    work.has_unseen, needs_column = False, False
+    first, row = settings.features + 1, work.row
+    work.has_unseen, lacks_column = False, False
     for j in range(first, model.stride):
         row[j] = 0.0
     for category in range(settings.categories):
+        if terms and as_terms(terms).pool[as_terms(terms).has_table + category]:
+            continue
         wanted = job.level_ids[job.next * settings.categories + category]
         own = overflow = 0
         for j in range(first, model.size):
@@ -176,13 +189,9 @@ def read_levels(model: Model, job: Job, learns: bool, settings: Settings, work: 
             row[own if own else overflow] = 1.0
         else:
             unseen.stand_in(model, first, category, work)
-            if learns and category >= job.full_category and not needs_column:
-                job.category, needs_column = category, True
-        overflows += learns and not own
-    if not needs_column:
-        job.level_overflows += overflows
-        job.full_category = 0
-    return needs_column
+        if not (own or lacks_column):
+            job.category, lacks_column = category, True
+    return lacks_column
 
 
 @step

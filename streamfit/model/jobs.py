@@ -77,6 +77,13 @@ class KernelCall:
         self._attach("records", records)
         self._column("slots", slots, np.int64)
 
+    def use_calendar(self, rows: Floats) -> None:
+        self._attach("calendar", np.ascontiguousarray(rows))
+
+    def ask_for_contributions(self, width: int) -> Floats:
+        self.job.contribution_width = width
+        return self._attach("contributions", np.zeros((self.job.count, width)))
+
     def pause(self, keys: Container[str | None]) -> None:
         self.job.has_paused = True
         self._attach("paused", np.array([key in keys for key in self.keys], np.int64))

@@ -8,10 +8,12 @@ growth happens at the same event however the stream was cut into batches.
 import math
 
 from streamfit.events import LEARN, NO_MODEL, REPORT
-from streamfit.model import inputs, prediction, score, update
-from streamfit.model.inputs import DONE, FULL_QUEUE, NEW_LEVEL, NEW_MODEL, UNKNOWN
+from streamfit.model import contributions, inputs, prediction, score, update
+from streamfit.model.inputs import DONE, FULL_QUEUE, FULL_TABLE, NEW_LEVEL, NEW_MODEL, UNKNOWN
 from streamfit.model.shapes import PANEL, YOUTH
 from streamfit.model.state import RECORD_SIZE, as_model, as_record
+from streamfit.model.terms import kalman, lookup, variances
+from streamfit.model.terms.state import NONE, as_lookup, as_terms
 from streamfit.model.workspace import as_workspace
 from streamfit.native.jit import stepped_kernel
 
@@ -20,7 +22,7 @@ from streamfit.native.jit import stepped_kernel
 def run(shared_address: int, job_address: int) -> int:
     """Go through a job from `next`, and say why it stopped."""
     shared, job = inputs.as_shared(shared_address), inputs.as_job(job_address)
-    settings, work = shared.settings, as_workspace(shared.work)
+    settings, work, visited = shared.settings, as_workspace(shared.work), as_lookup(shared.lookup)
     fetched, has_missing = -PANEL, False
     for i in range(job.next, job.count):
         job.next = i
@@ -52,24 +54,36 @@ def run(shared_address: int, job_address: int) -> int:
         if learns and model.window.length == model.window.room < settings.window_blocks:
             return FULL_QUEUE
         inputs.read_features(model, i - fetched, has_missing, settings, work)
-        needs_column = inputs.read_levels(model, job, learns, settings, work)
+        terms = shared.terms[index] if index >= 0 else 0
+        lacks_column = inputs.read_levels(model, terms, job, settings, work)
+        if terms:
+            lookup.add_up(as_terms(terms), model, job, settings, visited, work)
+        else:
+            work.effects = work.transient_effects = work.effects_variance = 0.0
         if slot >= 0 and is_scored and issued.model_events == NO_MODEL:
             issued = work.record  # The earlier prediction was not this model's.
         prediction.predict(model, work.record if is_scored else issued, job, shared, work)
         if not job.is_predicted:
             prediction.write(job, issued, work)
-        job.is_predicted = needs_column
-        if needs_column:
-            return NEW_LEVEL
+        job.is_predicted = learns and (lacks_column or (terms != 0 and visited.full_term != NONE))
+        if job.is_predicted:
+            return NEW_LEVEL if lacks_column else FULL_TABLE
         if learns:
             shared.changed[index] = 1
             job.learned += 1
             reason = update.learn(model, issued, job, shared, work)
+            if terms and work.is_learned:
+                is_due = kalman.learn(as_terms(terms), model, issued, job, settings, visited, work)
+                reason = inputs.REVIEW if is_due and reason == DONE else reason
             if reason != DONE:
                 job.next = i + 1
                 return reason
         elif is_scored:
             shared.changed[index] = 1
             score.record_unlearned(model, issued, job, work)
+        elif job.contribution_width:
+            contributions.write(job, model, issued, terms, visited, work)
+        elif terms and slot >= 0 and variances.issue_ticket(as_terms(terms), issued, visited):
+            shared.changed[index] = 1
     job.next = 0
     return DONE

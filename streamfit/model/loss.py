@@ -49,6 +49,14 @@ def mean(link: int, eta: float) -> float:
 
 
 @step
+def linked(link: int, mu: float) -> float:
+    """The link: the η that has this mean."""
+    if link == LOGIT:
+        return math.log(mu / (1.0 - mu))
+    return math.log(max(mu, LEAST_MEAN)) if link == LOG else mu
+
+
+@step
 def variance(link: int, mu: float) -> float:
     """Of a label with this mean, up to the dispersion. It is also the mean's slope in η."""
     if link == LOGIT:

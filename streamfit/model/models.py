@@ -1,23 +1,26 @@
 """Any number of models, one for each key. An unkeyed stream has the one key `None`."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from streamfit.errors import DivergedError, StreamfitError
-from streamfit.events import Events, Floats, Ints, Predictions, Schema
-from streamfit.model import buffers, inputs, learning, queries, summary, unseen
+from streamfit.events import NO_TIME, Events, Floats, Ints, Predictions, Schema
+from streamfit.model import buffers, contributions, inputs, learning, queries, summary
 from streamfit.model.alarms import INTERCEPT, Alarm
-from streamfit.model.categories import CategoryLevel, admitted, column_id
 from streamfit.model.drift import reports
 from streamfit.model.entry import ModelEntry
+from streamfit.model.growth import GrowingModels
 from streamfit.model.jobs import KernelCall
-from streamfit.model.screen import bursts, restart
-from streamfit.model.table import Key, ModelTable
+from streamfit.model.screen import bursts
+from streamfit.model.table import Key
+from streamfit.model.terms import reading
+from streamfit.model.terms.state import NONE
 from streamfit.native.structs import address
 
 Alarms = list[tuple[Key, Alarm]]
-QUEUE_GROWTH = 4
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,12 @@ class Outcome:
     learned: int
     alarms: Alarms
     level_overflows: int
-    """How many times a level was learned as its category's overflow."""
+    """How many idle levels have made way for new ones."""
     corrections: Alarms
     """Earlier alarms whose refinement names something else first."""
 
 
-class Models(ModelTable):
+class Models(GrowingModels):
     """Not safe to use from two threads at once, even to read: they share scratch space."""
 
     reports_baselines = False
@@ -67,9 +70,29 @@ class Models(ModelTable):
         self.finish_predicting(call, learning.run(self.context.address, call.address))
         return call.predictions
 
+    def explain(self, events: Events) -> Predictions:
+        """`predict`, with the contributions of the terms to each prediction that has a model."""
+        call, plan = self.prepare(events), self.effects.plan
+        call.job.only_predict = True
+        width = self.context.largest + plan.most_terms + 1
+        rows, found = call.ask_for_contributions(width), np.full(len(events), None)
+        self.finish_predicting(call, learning.run(self.context.address, call.address))
+        codes = np.zeros(len(events), int) if call.key_codes is None else call.key_codes
+        order = np.argsort(codes, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+            if len(own) and (key := call.keys[codes[own[0]]]) in self._indices:
+                found[own] = contributions.by_name(self._entry(key), plan, rows[own])
+        return replace(call.predictions, contributions=found)
+
     def prepare(self, events: Events) -> KernelCall:
         """Lay out events for the kernel."""
-        return KernelCall(events, self.context, self._indices, self.reports_baselines)
+        call = KernelCall(events, self.context, self._indices, self.reports_baselines)
+        if calendar := self.effects.plan.calendar:
+            times = events.time if events.feature_time is None else events.feature_time
+            call.use_calendar(
+                calendar.read(np.full(len(events), NO_TIME) if times is None else times)
+            )
+        return call
 
     def finish_predicting(self, call: KernelCall, stop: int) -> None:
         """A job that only predicts stops for each compressed model, and borrows a copy."""
@@ -92,6 +115,8 @@ class Models(ModelTable):
                 call.models[code] = self._add_model(key)
             elif stop == inputs.NEW_LEVEL:
                 self._add_level(call, key)
+            elif stop == inputs.FULL_TABLE:
+                self._make_room_for_level(call, key)
             elif stop == inputs.FULL_QUEUE:
                 self._lengthen_queue(key)
             elif stop == inputs.YOUNG:
@@ -105,47 +130,25 @@ class Models(ModelTable):
                 burst = bursts.read(self._entry(key), self.context, self.target, call.time_of(row))
                 alarms.append((key, reports.add(self._entry(key), burst)))
             elif stop == inputs.RESTART:
-                restart.restart(self._entry(key).buffer, self.options.intercept)
+                self._restart(key)
             elif stop == inputs.DIVERGED:
                 job.next = 0
                 raise DivergedError(
                     f"plain SGD diverged with a learning rate of {self.options.learning_rate:g}: "
                     "lower --learning-rate, or use the default optimizer, which needs none"
                 )
+            if stop > inputs.DIVERGED:  # The terms may be due as well, whatever the reason.
+                alarms += self._term_alarms(key, call.time_of(row))
+                self._review_terms_if_due(key)
             stop = learning.run(self.context.address, call.address)
         return Outcome(call.predictions, job.learned, alarms, job.level_overflows, corrections)
 
-    def admit(self, key: Key) -> bool:
-        """Give a key its model ahead of its first label, if it has none. Say if it has one now."""
-        return key in self._indices or self._add_model(key) != inputs.REFUSED
-
-    def _add_model(self, key: Key) -> int:
-        if not self._has_room(1, self._full_bytes(0)):
-            return inputs.REFUSED
-        index = self._put(key, self._untrained())
-        self._changed[index] = True
-        return index
-
-    def _add_level(self, call: KernelCall, key: Key) -> None:
-        job, entry = call.job, self._entry(key)
-        count = len(entry.levels)
-        if not self._has_room(0, self._full_bytes(count + 1) - self._full_bytes(count)):
-            job.full_category = job.category + 1
-            return
-        category = self.schema.categoricals[self.context.category_order[job.category]]
-        column = call.categories[job.category]
-        known = [level.name for level in entry.levels if level.category == category]
-        name = admitted(column.text(job.next), known, self.options.max_levels)
-        buffer = buffers.with_level(entry.buffer, job.category, column_id(job.category, name))
-        unseen.start_at_average(address(buffer), self._smallest, job.category)
-        levels = [*entry.levels, CategoryLevel(category, name)]
-        self._put(key, ModelEntry(buffer, levels, entry.alarms))
-
-    def _lengthen_queue(self, key: Key) -> None:
-        entry = self._entry(key)
-        blocks = min(QUEUE_GROWTH * entry.model.window.room, self._most_blocks)
-        longer = buffers.with_room(entry.buffer, blocks)
-        self._put(key, ModelEntry(longer, entry.levels, entry.alarms))
+    def _term_alarms(self, key: Key, time: int | None) -> Alarms:
+        lookup, entry = self.effects.lookup, self._entry(key)
+        changed, lookup.changed_term = lookup.changed_term, NONE
+        if changed == NONE:
+            return []
+        return [(key, reports.add(entry, reading.alarm(entry, self.effects.plan, changed, time)))]
 
     def widened(self, features: tuple[str, ...]) -> "Models":
         """A copy with more features, which were 0 so far and must sort after the present ones."""
@@ -159,6 +162,14 @@ class Models(ModelTable):
     def alarms(self, key: Key) -> list[Alarm]:
         """The model's latest alarms, oldest first."""
         return self._entry(key).alarms.copy()
+
+    def terms(self, key: Key) -> list[dict[str, Any]]:
+        """A model's features, categories and tables, the most important first."""
+        return reading.terms(self._entry(key), self.effects.plan)
+
+    def cells(self, key: Key, term: str, most: int | None = None) -> list[dict[str, Any]]:
+        """The effects in one of a model's tables, or only the largest."""
+        return reading.cells(self._entry(key), self.effects.plan, term, most)
 
     def coefficient_names(self, key: Key) -> list[str]:
         return [INTERCEPT, *self.schema.features, *(level.label for level in self.levels(key))]
@@ -176,4 +187,5 @@ class Models(ModelTable):
         """Describe one model. `final` refits the window as it stands, and changes nothing."""
         self.gather(key)
         names = self.coefficient_names(key)
-        return {"key": key, **summary.describe(self.context, self._entry(key), names, final)}
+        described = summary.describe(self.context, self._entry(key), names, final)
+        return {"key": key, **described, "terms": self.terms(key)}

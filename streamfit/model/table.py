@@ -5,7 +5,7 @@ The limits only ever refuse growth: they never drop a trained model.
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,12 @@ from streamfit.model import buffers, summary
 from streamfit.model.budget import Usage
 from streamfit.model.categories import CategoryLevel
 from streamfit.model.context import KernelContext
-from streamfit.model.entry import ModelEntry
+from streamfit.model.entry import ModelEntry, ModelReaders
 from streamfit.model.shapes import YOUTH, Dimensions
 from streamfit.model.state import Model
 from streamfit.model.young import COMPRESSION, CompressedEntry
 from streamfit.native.layouts import arrangement
 from streamfit.native.memory import release_free_memory
-from streamfit.native.migration import Reader
 from streamfit.native.structs import address
 
 Key = str | None
@@ -65,7 +64,7 @@ class ModelTable:
                 f"a model with {len(schema.features)} features and this window needs "
                 f"{needed // MEGABYTE + 1} MB: raise --refit-every or --max-memory"
             )
-        self._blank = self._untrained().buffer
+        self._blank = buffers.new_model(self._smallest, self.context.bins)
         self.context.shared.blank = address(self._blank)
 
     def __len__(self) -> int:
@@ -110,9 +109,11 @@ class ModelTable:
         """The whole state of one model."""
         return self._entries[self._indices[key]].to_bytes()
 
-    def restore(self, key: Key, saved: bytes, readers: Mapping[int, Reader]) -> None:
+    def restore(self, key: Key, saved: bytes, readers: ModelReaders) -> None:
         """Take back what `export` gave. The limits on models and memory never refuse it."""
-        self._put(key, ModelEntry.from_bytes(saved, readers, self.schema, self._most_blocks))
+        entry = ModelEntry.from_bytes(saved, readers, self.schema, self._most_blocks)
+        self._check(entry)
+        self._put(key, entry)
         self._unreported = self._next_serial
 
     def entry(self, key: Key) -> ModelEntry:
@@ -178,6 +179,9 @@ class ModelTable:
 
     def _untrained(self) -> ModelEntry:
         return ModelEntry(buffers.new_model(self._smallest, self.context.bins))
+
+    def _check(self, entry: ModelEntry) -> None:
+        """Raise `ValueError` for a restored model that does not suit the options."""
 
     def _has_room(self, more_models: int, more_bytes: int) -> bool:
         usage = self._shared_usage()
@@ -286,4 +290,4 @@ class ModelTable:
         self._addresses, self._term_addresses, self._changed, self._serials = columns[:4]
         self._sizes, self._young_sizes = columns[4:]
         self.context.shared.point("addresses", self._addresses).point("changed", self._changed)
-        self.context.shared.point("young", self._young_sizes)
+        self.context.shared.point("young", self._young_sizes).point("terms", self._term_addresses)

@@ -49,6 +49,7 @@ LANES_TYPE = LanesType("Lanes")
 DOUBLES_TYPE = PointerType(types.float64)
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _MASK = ir.IntType(LANES)
+_PREFETCH = ir.FunctionType(ir.VoidType(), [VECTOR.as_pointer(), *[cgutils.int32_t] * 3])
 
 register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 
@@ -119,6 +120,14 @@ load: Callable[[Doubles, int], Lanes] = _operation(LANES_TYPE, DOUBLES_TYPE, typ
 store: Callable[[Doubles, int, Lanes], None] = _operation(
     types.none, DOUBLES_TYPE, types.int64, LANES_TYPE
 )(lambda builder, address, lanes: builder.store(lanes, address, 8))
+
+prefetch: Callable[[Doubles, int], None] = _operation(types.none, DOUBLES_TYPE, types.int64)(
+    lambda builder, address: builder.call(
+        cgutils.get_or_insert_function(builder.module, _PREFETCH, "llvm.prefetch.p0"),
+        [address, *map(cgutils.int32_t, (1, 3, 1))],
+    )
+)
+"""Have the processor fetch these into its cache, to be written soon."""
 
 total: Callable[[Lanes], float] = _operation(types.float64, LANES_TYPE)(
     lambda builder, lanes: _folded(builder, lanes, builder.fadd)

@@ -19,6 +19,7 @@ import numpy as np
 
 from streamfit.batches import Decoded, Reject
 from streamfit.events import NO_TIME, Coded, Events, Floats, Ints
+from streamfit.model.categories import MOST_COLUMNS
 from streamfit.model.models import Models, Outcome
 from streamfit.runtime.intake import Intake
 from streamfit.state.state import State
@@ -224,6 +225,6 @@ def _tables_within(models: Models, size: int) -> tuple[Ints, Floats, Floats]:
     count = len(models)
     if count > 1:
         widest = 1 + len(models.schema.features)
-        widest += len(models.schema.categoricals) * (models.options.max_levels + 1)
+        widest += len(models.schema.categoricals) * (MOST_COLUMNS + 1)
         count = min(count, size // (8 * (1 + len(FIGURES) + 3 * widest)))
     return _tables(models, 0, count)

@@ -35,7 +35,7 @@ Options = TypeVar("Options", ModelOptions, FieldOptions)
 
 _ADJUSTABLE = {
     *("time", "time_format", "na", "id", "label_timeout", "label_time"),
-    *("max_models", "max_memory", "min_change"),
+    *("max_levels", "max_models", "max_memory", "min_change"),
 }
 """Options that may change between runs, since what a model has learned keeps its meaning."""
 _PARSING_ERRORS = ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error
@@ -101,7 +101,9 @@ class State:
 
     def start_models(self, schema: Schema) -> Models:
         self.metadata.schema, model, fields = schema, self.metadata.model, self.metadata.fields
-        self.models = Models(model, model_schema(model, fields, schema), fields.target)
+        self.models = Models(
+            model, model_schema(model, fields, schema), fields.target, bool(fields.time)
+        )
         self.past = Past.if_needed(self.models, fields, schema)
         if self.join is not None:
             self.join.expect(schema, self.past.names if self.past else ())
@@ -160,6 +162,8 @@ class State:
             msgspec.convert(metadata.position, _SavedPosition, str_keys=True)
             table = msgspec.json.decode(saved, type=dict[str, msgspec.Raw])
             readers = layouts.readers(None if metadata.version == 1 else bytes(table["layouts"]))
+        if metadata.version == 1 and metadata.model.max_levels == 100:  # Its default then.
+            metadata.model = dataclasses.replace(metadata.model, max_levels=ModelOptions.max_levels)
         metadata.version = VERSION
         if requested and requested.starts_over(metadata):
             return requested.fresh()

@@ -36,7 +36,7 @@ HELP = {
     "events_total": "Events by what became of them.",
     "rejects_total": "Rejected events by reason.",
     "drift_alarms_total": "Drift alarms of all models.",
-    "level_overflows_total": "Values of a category that came after its last free level.",
+    "level_overflows_total": "Idle levels of a category that made way for new ones.",
     "dead_letters_dropped_total": "Dead letters that could not be written, or were deleted.",
     "consumer_lag": "Offsets still to read.",
     "waiting_events": "Features or labels that wait for their pair.",

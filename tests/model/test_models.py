@@ -127,8 +127,9 @@ def test_levels_cannot_take_models_past_the_memory_limit():
     x, y = linear(30_000)
     models, rng = models_for(x, ("zone",), max_memory=1), np.random.default_rng(0)
     zones, keys = levels_of(rng.integers(90, size=30_000)), text(rng.integers(5, size=30_000))
-    assert models.learn(Events(x, y, key=keys, categories=(zones,))).level_overflows > 20_000
-    assert 900_000 < sum(map(len, exported(models).values())) < 1_010_000
+    assert models.learn(Events(x, y, key=keys, categories=(zones,))).learned == 30_000
+    assert sum(map(len, exported(models).values())) < 1_010_000
+    assert any(len(models.cells(key, "zone")) == 90 for key in models.keys())  # noqa: SIM118
 
 
 def test_a_level_that_is_not_valid_unicode_is_restored():
@@ -160,12 +161,12 @@ def test_room_in_the_queue_moves_no_other_array():
     assert buffers.array(buffers.with_room(buffers.new_model(5), 4), "window.queue").shape[0] == 4
 
 
-def test_endless_levels_go_to_a_counted_overflow():
-    x, y = linear(100_000)
+def test_endless_levels_make_way_for_each_other():
+    x, y = linear(20_000)
     models = models_for(x, ("zone",), max_levels=20)
-    outcome = models.learn(Events(x, y, categories=(levels_of(range(100_000)),)))
-    assert outcome.level_overflows == 100_000 - 20
-    assert models.coefficient_names(None)[4:] == [*(f"zone={i}" for i in range(20)), "zone=(other)"]
+    outcome = models.learn(Events(x, y, categories=(levels_of(range(20_000)),)))
+    kept = sorted(int(cell["at"][0]) for cell in models.cells(None, "zone"))
+    assert kept == list(range(outcome.level_overflows, 20_000)) and 10 <= len(kept) <= 20
     assert models.summary(None)["cost"]["running"] < 0.6
 
 

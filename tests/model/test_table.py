@@ -7,7 +7,7 @@ import numpy as np
 from streamfit.events import NO_MODEL, Events
 from streamfit.model import table
 from streamfit.model.shapes import YOUTH
-from streamfit.native.structs import address, aligned_copy
+from streamfit.native.structs import aligned_copy
 from streamfit.state import layouts
 from tests.support.models import levels_of, linear, models_for, text, trained
 
@@ -21,16 +21,6 @@ def test_terms_count_towards_the_limit_until_their_model_goes():
     assert not models.may_grow(500_000)
     models.delete([None])
     assert models.may_grow(1_000_000)
-
-
-def test_terms_are_saved_with_their_model():
-    x, y = linear(300)
-    models, copy = trained(x, y)[0], models_for(x)
-    models.set_terms(None, aligned_copy(np.arange(1000.0)))
-    copy.restore(None, models.export(None), READERS)
-    terms = copy._entry(None).terms
-    assert terms.tolist() == list(range(1000)) and copy._term_addresses[0] == address(terms)
-    assert copy.export(None) == models.export(None)
 
 
 def passing(keys, each=3, width=10):

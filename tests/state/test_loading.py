@@ -180,7 +180,7 @@ def test_no_saved_field_is_dropped_by_accident(version):
     saved = json.loads(bytes(fixture(version)["head"])).get("layouts")
     models, join = readers(saved and json.dumps(saved).encode())
     for cls, reader in zip(
-        (Model, PredictionRecord, Entry), (models[version], *join.values()), strict=True
+        (Model, PredictionRecord, Entry), (models.by_version[version], *join.values()), strict=True
     ):
         paths = reader._migrated({field.path: field for field in reader._layout.fields}).keys()
         assert paths - {field.path for field in declaration(cls).layout.fields} <= retired

@@ -1,0 +1,98 @@
+"""Making the room that the kernel stops for: a model, a level, a longer window, other terms."""
+
+from dataclasses import replace
+
+from streamfit.config.model import ModelOptions
+from streamfit.events import Schema
+from streamfit.model import buffers, carrying, inputs, unseen
+from streamfit.model.categories import MOST_COLUMNS, CategoryLevel, level_id
+from streamfit.model.entry import ModelEntry
+from streamfit.model.jobs import KernelCall
+from streamfit.model.screen import restart
+from streamfit.model.table import Key, ModelTable
+from streamfit.model.terms.effects import Effects
+from streamfit.model.terms.packing import header_of
+from streamfit.model.terms.plan import TermPlan
+from streamfit.native.structs import address
+
+QUEUE_GROWTH = 4
+
+
+class GrowingModels(ModelTable):
+    """`is_timed` says that the user has named a time, in which `--auto-terms` finds seasons."""
+
+    def __init__(
+        self, options: ModelOptions, schema: Schema, target: str = "y", is_timed: bool = False
+    ) -> None:
+        super().__init__(options, schema, target)
+        categories = [schema.categoricals[place] for place in self.context.category_order]
+        plan = TermPlan(options, self.context.features, categories, target, is_timed)
+        self.effects = Effects(plan, options.max_levels)
+        self.context.shared.lookup = self.effects.address
+        self._new_terms_bytes = self._untrained().terms_bytes
+
+    def _untrained(self) -> ModelEntry:
+        terms = self.effects.untrained() if self.effects.plan.has_terms else None
+        return replace(super()._untrained(), terms=terms)
+
+    def _check(self, entry: ModelEntry) -> None:
+        if entry.terms is not None and not self.effects.suit(entry.terms):
+            raise ValueError("its terms were made for other inputs")
+
+    def admit(self, key: Key) -> bool:
+        """Give a key its model ahead of its first label, if it has none. Say if it has one now."""
+        return key in self._indices or self._add_model(key) != inputs.REFUSED
+
+    def _add_model(self, key: Key) -> int:
+        if not self._has_room(1, self._full_bytes(0) + self._new_terms_bytes):
+            return inputs.REFUSED
+        index = self._put(key, self._untrained())
+        self._changed[index] = True
+        return index
+
+    def _lengthen_queue(self, key: Key) -> None:
+        entry = self._entry(key)
+        blocks = min(QUEUE_GROWTH * entry.model.window.room, self._most_blocks)
+        self._put(key, replace(entry, buffer=buffers.with_room(entry.buffer, blocks)))
+
+    def _add_level(self, call: KernelCall, key: Key) -> None:
+        """Give the next event's level a column or, if there is no room, its category a table."""
+        number, entry = call.job.category, self._entry(key)
+        category, count = self.effects.plan.category_name(number), len(entry.levels)
+        known = sum(level.category == category for level in entry.levels)
+        has_overflow = -1.0 - number in buffers.array(entry.buffer, "level_ids")
+        is_full = has_overflow or known >= min(MOST_COLUMNS, self.options.max_levels)
+        if is_full or not self.may_grow(self._full_bytes(count + 1) - self._full_bytes(count)):
+            self._tabulate(key, number, call.time_of(call.job.next))
+            return
+        name = call.categories[number].text(call.job.next)
+        buffer = buffers.with_level(entry.buffer, number, level_id(name))
+        unseen.start_at_average(address(buffer), self._smallest, number)
+        levels = [*entry.levels, CategoryLevel(category, name)]
+        self._put(key, replace(entry, buffer=buffer, levels=levels))
+
+    def _tabulate(self, key: Key, number: int, time: int | None) -> None:
+        entry, category = self._entry(key), self.effects.plan.category_name(number)
+        terms = self.effects.with_category(entry, number, time or 0)
+        columns = enumerate(entry.levels, self._smallest)
+        kept = {j: level for j, level in columns if level.category != category}
+        buffer = carrying.without_category(entry.buffer, [*range(self._smallest), *kept])
+        self._put(key, replace(entry, buffer=buffer, levels=[*kept.values()], terms=terms))
+
+    def _review_terms_if_due(self, key: Key) -> None:
+        entry = self._entry(key)
+        if entry.terms is not None and (h := header_of(entry.terms)).events >= h.next_review:
+            self.set_terms(key, self.effects.reviewed(entry, self.may_grow))
+
+    def _make_room_for_level(self, call: KernelCall, key: Key) -> None:
+        terms = self._entry(key).terms
+        assert terms is not None
+        terms, evicted = self.effects.with_room(terms, self.may_grow)
+        call.job.level_overflows += evicted
+        self.set_terms(key, terms)
+
+    def _restart(self, key: Key) -> None:
+        entry = self._entry(key)
+        restart.restart(entry.buffer, self.options.intercept)
+        if entry.terms is not None:
+            self.set_terms(key, self.effects.restarted(entry.terms))

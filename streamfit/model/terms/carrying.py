@@ -1,0 +1,70 @@
+"""Carrying a model's terms over to other options, or to other names for their inputs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from streamfit.config.lags import renamed
+from streamfit.events import Floats
+from streamfit.model.terms.effects import Effects
+from streamfit.model.terms.packing import pack, unpack
+from streamfit.model.terms.plan import TermPlan
+from streamfit.model.terms.review import inputs_of
+from streamfit.model.terms.state import CELL
+from streamfit.model.terms.tables import EffectTable
+
+
+def carried(
+    buffer: Floats, before: TermPlan, after: Effects, new_names: Mapping[str, str]
+) -> Floats | None:
+    """The terms that are still wanted keep what they know, and the next review adds the new ones.
+
+    A term's mean is in the intercept, so to drop one moves no prediction on average.
+    """
+    old, new, plan = unpack(buffer), after.empty(), after.plan
+    numbers = {name: j for j, name in enumerate(plan.names) if j}
+    moved = {}
+    for j, name in enumerate(before.names[1:], 1):
+        k = numbers.get(renamed(name, new_names), 0)
+        if k and (j in before.categories) == (k in plan.categories):
+            moved[j] = k
+
+    new.header, new.tables = old.header, []
+    new.header.next_review = new.header.events
+    for j, flag in zip(before.categories, old.has_table, strict=True):
+        if j in moved:
+            new.has_table[moved[j] - plan.categories.start] = flag
+    sampled = [*plan.features, *plan.dated]
+    sources = {k: j for j, k in moved.items() if j < old.sample.shape[1]}
+    if new.sample.size and sources.keys() >= {*sampled}:
+        new.sample[:, sampled] = old.sample[:, [sources[k] for k in sampled]]
+    else:
+        new.header.sampled = new.header.outsiders = 0
+
+    for table in old.tables:
+        inputs = tuple(moved.get(j, 0) for j in inputs_of(table, before))
+        is_wanted = plan.is_automatic or plan.is_always_there(tuple(sorted(inputs, reverse=True)))
+        if all(inputs) and is_wanted and len(new.tables) < plan.most_terms:
+            lags = [moved.get(j) for j in before.lags]
+            new.tables += filter(None, [_on_inputs(table, inputs, lags, plan)])
+    return pack(new) if plan.has_terms or new.has_table.any() else None
+
+
+def _on_inputs(
+    table: EffectTable, inputs: tuple[int, ...], lags: list[int | None], plan: TermPlan
+) -> EffectTable | None:
+    count, cells = len(table.categories), table.cells
+    categories = tuple(j - plan.categories.start for j in inputs[:count])
+    axes = tuple(
+        axis._replace(source=j, has_slope=j in plan.features and j not in plan.lags)
+        for axis, j in zip(table.axes, inputs[count:], strict=True)
+    )
+    if all(j in plan.dated for j in inputs):
+        cells = np.pad(cells[:, :CELL], [(0, 0), (0, len(plan.lags))])
+        for k, j in enumerate(plan.lags):
+            cells[:, CELL + k] = table.cells[:, CELL + lags.index(j)] if j in lags else 0.0
+    if len(axes) == 2 and axes[0].source < axes[1].source:  # A new name has changed their order.
+        grid = cells.reshape(len(axes[0].values), len(axes[1].values), -1)
+        axes, cells = axes[::-1], grid.swapaxes(0, 1).reshape(cells.shape)
+    return replace(table, categories=categories, axes=axes, cells=cells)

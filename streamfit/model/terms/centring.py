@@ -1,0 +1,88 @@
+"""Moving what θ can say out of the terms and into θ.
+
+Cells would otherwise take a share of the intercept and of the slopes. A curve would then be hard
+to read, and a slope that changed would be hidden from the window fit and the alarms. So each term
+in turn gives up its mean and its straight line, which changes its predictions very little.
+"""
+
+from streamfit.model.state import Model
+from streamfit.model.terms.cells import axis_at, effect_of, term_at, variance_of
+from streamfit.model.terms.state import EVIDENCE, NONE, PRECISION, REFERENCE, Term, Terms
+from streamfit.native.jit import step
+from streamfit.native.lanes import LANES, load, store
+
+ROUND = 512
+"""The events in which all terms have had their turn. A young model takes fewer."""
+
+
+@step
+def centre_next(terms: Terms, model: Model) -> None:
+    count = max(terms.term_count, 1)
+    terms.next_centred = terms.events + max(min(max(terms.events // 8, 16), ROUND) // count, 1)
+    terms.turn = (terms.turn + 1) % count
+    if terms.term_count:
+        term = term_at(terms, terms.turn)
+        if term.first_category == NONE:
+            _centre_grid(terms, term, model)
+        elif not term.is_transient:
+            # Its cells are too many to go through, but their recent mean is known.
+            moved = term.mean * 0.25
+            term.shift, term.mean = term.shift + moved, term.mean - moved
+            model.sgd.intercepts += moved
+
+
+@step
+def _knots(terms: Terms, term: Term, row: int) -> tuple[float, float]:
+    """A cell's place on the two axes, where θ has a slope for them, from their first knots."""
+    columns, across = 1, 0.0
+    if term.second_axis != NONE:
+        columns = axis_at(terms, term.second_axis).count
+        across = _knot(terms, term.second_axis, row % columns)
+    return _knot(terms, term.first_axis, row // columns), across
+
+
+@step
+def _knot(terms: Terms, index: int, number: int) -> float:
+    """As a share of the axis, so that sums of squares stay finite."""
+    axis = axis_at(terms, index)
+    knots = terms.pool + axis.knots
+    return (knots[number] - knots[0]) / (knots[axis.count - 1] - knots[0]) * axis.has_slope
+
+
+@step
+def _centre_grid(terms: Terms, term: Term, model: Model) -> None:
+    """Fit a plane to the cells by weighted least squares, and move it."""
+    mass, u, v, z = 1e-9, 0.0, 0.0, 0.0
+    uu = uv = vv = uz = vz = 0.0
+    for row in range(term.rows):
+        cell, (a, b) = terms.pool + (term.cells + row * term.width), _knots(terms, term, row)
+        weight, effect = cell[PRECISION], effect_of(cell, term, variance_of(cell, term))
+        mass, u, v, z = mass + weight, u + weight * a, v + weight * b, z + weight * effect
+        uu, uv, vv = uu + weight * a * a, uv + weight * a * b, vv + weight * b * b
+        uz, vz = uz + weight * a * effect, vz + weight * b * effect
+    u, v, z = u / mass, v / mass, z / mass
+    # The ridge leaves alone a slope that the visited cells hardly show.
+    ridge = 0.003
+    uu, vv = (uu / mass - u * u) * 1.02 + ridge, (vv / mass - v * v) * 1.02 + ridge
+    uv, uz, vz = uv / mass - u * v, uz / mass - u * z, vz / mass - v * z
+    determinant = uu * vv - uv * uv
+    down, across = (uz * vv - vz * uv) / determinant, (vz * uu - uz * uv) / determinant
+    corner = z - down * u - across * v
+    for row in range(term.rows):
+        cell, (a, b) = terms.pool + (term.cells + row * term.width), _knots(terms, term, row)
+        moved = cell[PRECISION] * (corner + down * a + across * b)
+        cell[EVIDENCE] -= moved
+        cell[REFERENCE] -= moved * variance_of(cell, term)
+    model.sgd.intercepts += corner
+    _add_slope(terms, term.first_axis, down, model)
+    _add_slope(terms, term.second_axis, across, model)
+
+
+@step
+def _add_slope(terms: Terms, index: int, rise: float, model: Model) -> None:
+    if index != NONE and axis_at(terms, index).has_slope:
+        axis, sgd = axis_at(terms, index), model.sgd
+        knots, place = terms.pool + axis.knots, axis.source * LANES
+        slope = rise / (knots[axis.count - 1] - knots[0])
+        store(sgd.slopes, place, load(sgd.slopes, place) + slope)
+        sgd.intercepts += slope * (model.preconditioner.centre[axis.source] - knots[0])

@@ -1,0 +1,144 @@
+"""Deciding, now and then, which terms a model has and where their knots are.
+
+A young model with `--auto-terms` tries all likely terms at once. Later it drops those that do not
+lower its cost, and keeps trying a few at a time. When its cost jumps, it tries them all again.
+"""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from streamfit.config.terms import YEAR
+from streamfit.events import Floats
+from streamfit.model.terms import knots
+from streamfit.model.terms.plan import MOST_AUTOMATIC, Inputs, TermPlan
+from streamfit.model.terms.state import CELL
+from streamfit.model.terms.tables import EffectTable, EffectTables, Knots, empty_hash_table
+from streamfit.model.terms.variances import GRADIENTS, TICKETS
+
+FIRST = 24
+LONGEST_WAIT = 16_000
+"""Reviews come at doubling intervals up to this."""
+YOUNG = 20_000
+SHORTEST_TRIAL = 500
+LEAST_GAIN = 5e-4
+TRIALS = 4
+JUMP = 1.5
+MOST_CROSSED_LEVELS = 1000
+FINER = 6
+"""A short season gets this many times its knots, once it has events between them to fill those."""
+
+
+def inputs_of(table: EffectTable, plan: TermPlan) -> Inputs:
+    """In the order of its own cells."""
+    return (*(plan.categories[n] for n in table.categories), *(a.source for a in table.axes))
+
+
+def review(model: EffectTables, plan: TermPlan, linear: Floats) -> bool:
+    """Change `model`, and say if its shape is new. `linear` is each input's importance in θ."""
+    header, before, is_late = model.header, model.tables, model.header.delay > 0.0
+    tables = {tuple(sorted(inputs_of(table, plan), reverse=True)): table for table in before}
+    wanted = [*plan.fixed, *((category,) for category in plan.categories)]
+    if plan.is_automatic and len(model.sampled):
+        wanted += _selected(model, tables, plan, linear)
+    elif plan.is_automatic:
+        wanted += tables
+    axes = _Axes(model, plan)
+    made = (_fitted(inputs, tables.get(inputs), axes) for inputs in dict.fromkeys(wanted))
+    model.tables = [table for table in made if table is not None]
+
+    is_same = [id(table.term) for table in model.tables] == [id(table.term) for table in before]
+    if not is_same or (is_late and not len(model.tickets)):
+        model.tickets = np.zeros((TICKETS * is_late, GRADIENTS + 2 * len(model.tables)))
+        is_same = False
+    _watch_ranges(model, plan)
+    header.last_review, header.reviewed_noise = header.events, header.noise
+    header.next_review = header.events + max(FIRST, min(header.events, LONGEST_WAIT))
+    return not (is_same and all(new is old for new, old in zip(model.tables, before, strict=True)))
+
+
+def _selected(
+    model: EffectTables, tables: dict[Inputs, EffectTable], plan: TermPlan, linear: Floats
+) -> list[Inputs]:
+    header, squares = model.header, linear**2
+    for inputs, table in tables.items():
+        squares[list(inputs)] += table.term.mean_square * (table.term.gain > LEAST_GAIN)
+        if len(inputs) == 1 and table.term.used > MOST_CROSSED_LEVELS:
+            squares[inputs[0]] = np.nan
+    random = np.random.default_rng(header.events)
+    likely = plan.candidates(np.sqrt(squares), random)
+    chosen = [
+        inputs
+        for inputs, table in tables.items()
+        if table.term.gain > LEAST_GAIN or table.term.events < SHORTEST_TRIAL
+    ]
+    if header.events < YOUNG or header.noise > JUMP * header.reviewed_noise:
+        chosen += likely
+    else:
+        untried = [inputs for inputs in likely if inputs not in tables]
+        chosen += [untried[i] for i in random.permutation(len(untried))[: TRIALS - 1]]
+        chosen += plan.others(random, 1)
+    usable = (
+        i
+        for i in dict.fromkeys(chosen)
+        if not plan.is_always_there(i) and np.isfinite(squares[[*i]]).all()
+    )
+    kept = list(usable)[:MOST_AUTOMATIC]
+    return sorted(kept)
+
+
+class _Axes:
+    """The axes after a review. All terms that divide an input in the same way share one."""
+
+    def __init__(self, model: EffectTables, plan: TermPlan) -> None:
+        self.model, self.plan, self._sample = model, plan, model.sampled
+        self._old = {
+            (axis.source, len(table.axes) + len(table.categories) > 1): axis.values
+            for table in model.tables
+            for axis in table.axes
+        }
+        self.of = functools.cache(self._of)
+
+    def _of(self, source: int, is_crossed: bool) -> Knots:
+        old, plan = self._old.get((source, is_crossed), np.zeros(0)), self.plan
+        sample, events = self._sample[:, source], self.model.header.events
+        if source in plan.features:
+            values = knots.chosen(old, sample, events, is_crossed) if len(sample) >= 12 else old
+            axis = Knots(source, values, has_slope=source not in plan.lags)
+        elif period := plan.dated[source].period:
+            count = plan.dated[source].knots
+            is_dense = events > 10 * FINER * count and np.mean(sample * count % period > 0) > 0.25
+            count *= FINER if is_dense and count <= 60 and period != YEAR and not is_crossed else 1
+            axis = Knots(source, knots.evenly_spaced(max(count, len(old)), period), period)
+        else:
+            axis = Knots(source, np.arange(float(plan.dated[source].knots)))
+        return axis._replace(values=old) if np.array_equal(axis.values, old) else axis
+
+
+def _fitted(inputs: Inputs, old: EffectTable | None, axes: _Axes) -> EffectTable | None:
+    """A term on today's axes. There is none for an input that has not varied yet."""
+    plan = axes.plan
+    categories = tuple(j - plan.categories.start for j in inputs if j in plan.categories)
+    new = tuple(axes.of(j, len(inputs) > 1) for j in inputs[len(categories) :])
+    if any(len(axis.values) < 2 for axis in new):
+        return old
+    if old is None and categories:
+        is_transient = len(inputs) == 1 and not axes.model.has_table[categories[0]]
+        return empty_hash_table(categories, new).changed(is_transient=is_transient)
+    if old is None:
+        width = CELL + len(plan.lags) * all(j in plan.dated for j in inputs)
+        return EffectTable((), new, np.zeros((np.prod([len(a.values) for a in new]), width)))
+    if all(before.values is after.values for before, after in zip(old.axes, new, strict=True)):
+        return old
+    # A hash table's cells at the knots that are gone fall idle, and make way in time.
+    cells = old.cells if categories else knots.moved(old.cells, old.axes, new, old.term.prior)
+    return replace(old, axes=new, cells=cells)
+
+
+def _watch_ranges(model: EffectTables, plan: TermPlan) -> None:
+    named = {j for inputs in plan.fixed for j in inputs}
+    watched = [j for j in plan.features if plan.is_automatic or j in named]
+    if len(sample := model.sampled) and watched:
+        model.ranges[:2, watched] = sample[:, watched].min(0), sample[:, watched].max(0)
+        model.ranges[2] = 0.0

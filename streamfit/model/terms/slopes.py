@@ -1,0 +1,37 @@
+"""What the rest of this package needs to know of θ, seen from Python."""
+
+import numpy as np
+
+from streamfit.events import Floats
+from streamfit.model import buffers
+from streamfit.model.entry import ModelEntry
+from streamfit.model.terms.plan import TermPlan
+
+
+def level_effects(entry: ModelEntry, category: str) -> tuple[list[int], Floats, Floats]:
+    """A small category's places in `entry.levels`, their centred effects, and their shares."""
+    places = [place for place, level in enumerate(entry.levels) if level.category == category]
+    columns = np.array(places, int) + (entry.model.size - len(entry.levels))
+    slopes, shares = _slopes(entry)[columns], _row(entry, "preconditioner.centre")[columns]
+    return places, slopes - np.sum(slopes * shares), shares
+
+
+def importance(entry: ModelEntry, plan: TermPlan) -> Floats:
+    """For each input, the standard deviation of its part in θ·x."""
+    found, count = np.zeros(len(plan.names)), plan.features.stop
+    precision = _row(entry, "preconditioner.precision")[:count]
+    np.divide(abs(_slopes(entry)[:count]), precision, out=found[:count], where=precision > 0)
+    for j in plan.categories if entry.levels else ():
+        _, effects, shares = level_effects(entry, plan.names[j])
+        found[j] = np.sqrt(np.sum(shares * effects**2))
+    return found
+
+
+def _slopes(entry: ModelEntry) -> Floats:
+    blended: Floats = (buffers.array(entry.buffer, "sgd.slopes") * _row(entry, "sgd.shares")).sum(1)
+    return blended
+
+
+def _row(entry: ModelEntry, path: str) -> Floats:
+    row: Floats = buffers.array(entry.buffer, path)[0]
+    return row
