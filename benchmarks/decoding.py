@@ -13,6 +13,7 @@ import fastavro
 import numpy as np
 
 from tests.support.payloads import decoder, messages, table
+from tests.support.protos import message_classes, proto_document, proto_file
 
 EVENTS = 8192
 ROUNDS = 15
@@ -59,6 +60,13 @@ def avro():
         "features": tuple(names[:-1]),
         "schemas": {1: {"schema": json.dumps(schema)}},
     }
+
+
+def protobuf():
+    file = proto_file("event.proto", Event=dict.fromkeys([*FLAT, "y"], "double"))
+    event = message_classes(file)["Event"]
+    values = [b"\0\0\0\0\1\0" + event(**x, y=y).SerializeToString() for x, y in rows(10)]
+    return messages(values), {"features": FLAT, "schemas": {1: proto_document(file)}}
 
 
 def events(make, **settings):
@@ -113,6 +121,11 @@ INPUTS = {
         lambda i, x, y: {"before": None, "after": {**x, "y": y}, "op": "c"}, features=FLAT
     ),
     "Avro": avro,
+    "Protobuf": protobuf,
+    "JSON, lists of 16": lambda: (
+        messages([b'{"all":[%s]}' % b",".join(plain(10, 16))] * (EVENTS // 16)),
+        {"each": "all"},
+    ),
     "table, 10 features": lambda: (columns(), {}),
     "table, a category": lambda: (columns(z=lambda i: f"z{i % 7}"), {"categorical": ("z",)}),
     "table, 3 large categories": lambda: (
@@ -130,7 +143,9 @@ INPUTS = {
 def nanoseconds(payload, settings):
     """The least CPU time of several rounds, since a busy machine only ever adds to it."""
     reader = decoder(**settings)
-    assert len(reader.decode(payload).events) > 0.98 * len(payload)
+    decoded = reader.decode(payload)
+    count = len(decoded.split or payload)
+    assert len(decoded.events) > 0.98 * count
     repeats = max(1, 200 // len(payload))
     best = float("inf")
     for _ in range(ROUNDS):
@@ -138,7 +153,7 @@ def nanoseconds(payload, settings):
         for _ in range(repeats):
             reader.decode(payload)
         best = min(best, time.process_time() - start)
-    return 1e9 * best / repeats / len(payload)
+    return 1e9 * best / repeats / count
 
 
 def main(word=""):

@@ -14,7 +14,7 @@ class RegistryOptions:
     """Schema Registry"""
 
     schema_registry: str | None = option(
-        None, metavar="URL", help="The registry of Avro and JSON Schema messages."
+        None, metavar="URL", help="The registry of Avro, Protobuf and JSON Schema messages."
     )
     registry_auth_file: str | None = option(
         None,
@@ -24,8 +24,26 @@ class RegistryOptions:
     registry_ca_file: str | None = option(
         None, metavar="FILE", help="The certificates to trust for the registry, in PEM."
     )
+    registry_cluster: str | None = option(
+        None, metavar="ID", help="With a token for Confluent Cloud, the registry's id: lsrc-..."
+    )
+    registry_identity_pool: str | None = option(
+        None, metavar="ID", help="With a token for Confluent Cloud, the identity pool: pool-..."
+    )
+
+    @property
+    def headers(self) -> dict[str, str]:
+        named = {
+            "target-sr-cluster": self.registry_cluster,
+            "Confluent-Identity-Pool-Id": self.registry_identity_pool,
+        }
+        return {name: value for name, value in named.items() if value}
 
     def __post_init__(self) -> None:
+        if not all(value.isascii() and value.isprintable() for value in self.headers.values()):
+            raise StreamfitError(
+                "--registry-cluster and --registry-identity-pool must be ids, such as lsrc-a1b2c3"
+            )
         if self.schema_registry is None:
             return
         # No message repeats the URL, which may hold a password.

@@ -6,6 +6,7 @@ so that a few odd ones at the start of a topic cannot stop a service.
 """
 
 import logging
+import shlex
 import unicodedata
 from collections import defaultdict
 
@@ -204,8 +205,7 @@ def _no_such_field(plan: Plan, name: str, unused: list[str], event: Document) ->
         return no_such_field(name, unused, event)
     return (
         f"there is no field {quoted(name)}, and {quoted(name_of(route))} seems to be a list of "
-        "events: send each as a message of its own (in Telegraf, use_batch_format = false), or "
-        f"convert a file with jq -c '.{name_of(route)}[]'"
+        f"events: to learn each of them, add --each {shlex.quote(name_of(route))}"
     ), True
 
 

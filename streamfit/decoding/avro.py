@@ -53,6 +53,19 @@ def parser(schema_id: int | str, document: Mapping[str, Any]) -> Callable[[bytes
     return read
 
 
+def parsed(document: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The type of a schema's messages as `parser` reads them, and the types that it names."""
+    _register_logical_types()
+    schema, is_wrapped = _message_schema(document, checked=False)
+    return schema["fields"][0]["type"] if is_wrapped else schema, schema["__named_schemas"]
+
+
+def logical_reader(schema: dict[str, Any]) -> Callable[[Any], Any] | None:
+    """What gives a value of a parsed type its logical type, if it has one."""
+    read = LOGICAL_READERS.get(f"{schema['type']}-{schema.get('logicalType')}")
+    return None if read is None else lambda value: read(value, schema, None)
+
+
 def _read_checked(stream: io.BytesIO, schema: Any) -> Any:
     """Read a message again from its start. None if it does not have its schema's structure."""
     stream.seek(0)

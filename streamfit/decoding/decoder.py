@@ -8,10 +8,12 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from streamfit.batches import Decoded, Merged, Messages, Payload, Requests, Table
 from streamfit.config.fields import FieldOptions
 from streamfit.config.terms import TermOptions
-from streamfit.decoding import inference, merged, pure
+from streamfit.decoding import each, inference, merged, pure
 from streamfit.decoding.advice import Advisor
 from streamfit.decoding.direction import DirectionCheck
 from streamfit.decoding.documents import Documents
@@ -22,7 +24,7 @@ from streamfit.decoding.paths import ColumnSelection, listed
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.schemas import Schemas
 from streamfit.decoding.values import quoted
-from streamfit.events import Ints, Schema
+from streamfit.events import NO_TIME, Ints, Schema
 
 log = logging.getLogger(__name__)
 
@@ -86,9 +88,20 @@ class Decoder:
         return self.advisor.advice
 
     def read_times(self, payload: Messages | Table) -> Ints:
-        """Each row's `--time`, or `NO_TIME`, for a source to order them by."""
-        times, self._conventions = pure.read_times(self._time_reader, self._conventions, payload)
-        return times
+        """Each row's `--time`, or `NO_TIME`, for a source to order them by.
+
+        That of a list of events is the latest, since none of them was known before.
+        """
+        rows, counts = self._split(payload)
+        times, self._conventions = pure.read_times(self._time_reader, self._conventions, rows)
+        if rows is payload:
+            return times
+        latest = np.full(len(payload), NO_TIME)
+        np.maximum.at(latest, np.arange(len(payload)).repeat(counts), times)
+        return latest
+
+    def _split(self, payload: Messages | Table) -> tuple[Messages | Table, Ints]:
+        return each.split_part(payload, self._reader.plan.fields.each, self._documents)
 
     def survey(self) -> merged.Survey:
         """A way to tell files of labels from files of features, which changes nothing here."""
@@ -99,7 +112,8 @@ class Decoder:
         plan = replace(self._reader.plan, schema=None)
         if plan.fields.features:
             return plan.with_features(plan.fields.features).schema
-        return inference.infer(plan, payload, self._documents, self._from_file)[0].schema
+        rows, _ = self._split(payload)
+        return inference.infer(plan, rows, self._documents, self._from_file)[0].schema
 
     def adopt(self, plan: Plan) -> None:
         """Take a plan's features, unless they are fixed already."""
@@ -110,8 +124,14 @@ class Decoder:
 
     def decode(self, payload: Payload) -> Decoded:
         """Raises `StreamfitError` only for a mistake in the options, never for one bad event."""
+        if (path := self._reader.plan.fields.each) is None:
+            return self._decode(payload)
+        split = each.split(payload, path, self._documents)
+        return replace(self._decode(split), split=split)
+
+    def _decode(self, payload: Payload) -> Decoded:
         if isinstance(payload, Merged):
-            return merged.combined(payload, list(map(self.decode, payload.parts)))
+            return merged.combined(payload, list(map(self._decode, payload.parts)))
         plan = self._reader.plan
         refused: dict[int, Fault] = {}
         if isinstance(payload, Table):

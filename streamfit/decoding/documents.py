@@ -20,6 +20,7 @@ _TOO_DEEP = f"is nested more than {DEEPEST_NESTING} levels deep"
 # What Python and JavaScript write as JSON and msgspec refuses: it spoils a field, not the message.
 _LENIENT = re.compile(rb"NaN|Infinity|\\u[dD]|[eE]\+?\d{3}|\d{300}")
 _decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def parse_json(text: bytes, subject: str = "the message") -> Any:
@@ -43,6 +44,18 @@ def parse_json(text: bytes, subject: str = "the message") -> Any:
     return value
 
 
+def as_json(value: Any) -> bytes:
+    """A value as the JSON that `parse_json` reads as the same event."""
+    with contextlib.suppress(UnicodeError):
+        if b"null" not in (text := _encode(value)):  # msgspec writes an infinity as null.
+            return text
+    return json.dumps(value, default=_spelled).encode()
+
+
+def _spelled(value: Any) -> Any:
+    return msgspec.to_builtins(value, enc_hook=str)
+
+
 def _is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(DEEPEST_NESTING):
@@ -56,7 +69,9 @@ def as_event(value: Any) -> Document:
         value = envelopes.from_text(value, parse_json)
     if not isinstance(value, dict):
         kind = "a list" if isinstance(value, list) else "a single value"
-        raise Unusable("malformed", f"the message is {kind}, and an event is an object")
+        is_of_events = isinstance(value, list) and set(map(type, value)) == {dict}
+        cure = ": to learn each of its items, add --each ." * is_of_events
+        raise Unusable("malformed", f"the message is {kind}, and an event is an object{cure}")
     return value
 
 
@@ -64,6 +79,7 @@ class Documents:
     """Reads messages in whichever encoding each one has."""
 
     def __init__(self, registry: schemas.Schemas | None) -> None:
+        self.registry = registry
         self._parser = functools.cache(functools.partial(schemas.body_parser, registry, parse_json))
 
     def read(
@@ -75,8 +91,8 @@ class Documents:
             try:
                 if length == NULL:
                     raise Unusable("tombstone")
-                content, schema_id = self._content(value, headers)
-                yield envelopes.unwrap(content, parse_json), schema_id
+                content, schema_id = self.content(value, headers)
+                yield envelopes.unwrap(as_event(content), parse_json), schema_id
             except Unusable as unusable:
                 yield unusable.fault
 
@@ -85,7 +101,8 @@ class Documents:
         found = zip(rows, self.read(messages, rows), strict=True)
         return ((row, event[0][1]) for row, event in found if not isinstance(event, Fault))
 
-    def _content(self, value: bytes, headers: bytes) -> tuple[Document, schemas.SchemaId | None]:
+    def content(self, value: bytes, headers: bytes) -> tuple[Any, schemas.SchemaId | None]:
+        """All that a message holds, and the schema that it took to read that."""
         if len(value) > LARGEST_MESSAGE:
             limit = f"the limit is {LARGEST_MESSAGE >> 20} MiB"
             raise Unusable("too_large", f"the message has {len(value):,} bytes; {limit}")
@@ -93,8 +110,8 @@ class Documents:
         if schema_id is None:
             if (content := parse_json(body)) is None:  # As Kafka's console prints a tombstone.
                 raise Unusable("tombstone")
-            return as_event(content), None
+            return content, None
         if body.lstrip()[:1] == b"{":
             with contextlib.suppress(Unusable):
-                return as_event(parse_json(body)), None  # JSON needs no schema to be read.
-        return as_event(self._parser(schema_id)(body)), schema_id
+                return parse_json(body), None  # JSON needs no schema to be read.
+        return self._parser(schema_id)(body), schema_id

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamfit.batches import Decoded, Merged, Messages, Table
-from streamfit.decoding import inference, pure
+from streamfit.decoding import each, inference, pure
 from streamfit.decoding.documents import Documents
 from streamfit.decoding.messages import MessageReader
 from streamfit.decoding.plan import Plan
@@ -25,19 +25,23 @@ class Survey:
         self._targets = MessageReader(plan.for_target, documents)
 
     def share_without_target(self, payload: Messages | Table) -> float:
-        decoded, _ = pure.decode(self._targets, self._conventions, payload, {})
+        decoded, _ = pure.decode(self._targets, self._conventions, self._split(payload), {})
         return float(np.isnan(decoded.events.y).sum() / max(len(decoded.events), 1))
 
     def count(self, payload: Messages | Table) -> tuple[int, int]:
         """How many valid events have features, and how many are only labels."""
         reader = MessageReader(self.plan, self._documents)
-        events = pure.decode(reader, self._conventions, payload, {})[0].events
+        events = pure.decode(reader, self._conventions, self._split(payload), {})[0].events
         labels = 0 if events.label_only is None else int(events.label_only.sum())
         return len(events) - labels, labels
 
     def fix_features(self, payload: Messages | Table) -> None:
         if self.plan.schema is None:
-            self.plan, _ = inference.infer(self.plan, payload, self._documents, from_file=True)
+            rows = self._split(payload)
+            self.plan, _ = inference.infer(self.plan, rows, self._documents, from_file=True)
+
+    def _split(self, payload: Messages | Table) -> Messages | Table:
+        return each.split_part(payload, self.plan.fields.each, self._documents)[0]
 
 
 def combined(payload: Merged, parts: Sequence[Decoded]) -> Decoded:

@@ -3,13 +3,14 @@
 Each message is tried with the current typed decoder, and only those that do not fit are read as
 whole documents, so a bad event costs its neighbours nothing. When many do not fit, one of them
 gives the next typed decoder. That is a cache: it changes the speed, and never a result.
+Messages that name a schema are tried with `typed_avro` in the same way.
 """
 
 import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from streamfit.decoding.unboxing import CannotUnbox
 from streamfit.decoding.values import Column
 from streamfit.events import NO_TIME, Bools, Ints
 
+if TYPE_CHECKING:
+    from streamfit.decoding.typed_avro import AvroReader
+
 _FIRST_EXAMPLES = 16
 
 
@@ -35,6 +39,7 @@ class MessageReader:
         self.plan = plan
         self._documents = documents
         self._typed: TypedDecoder | None = None
+        self._expects_avro = False
         self._chosen: list[paths.Route | None] = [None] * len(plan.slots)
         self._typed_for = functools.lru_cache(maxsize=16)(functools.partial(_typed_decoder, plan))
 
@@ -44,9 +49,11 @@ class MessageReader:
         builder, is_ascii = CellsBuilder(self.plan, count), np.empty(count, np.bool_)
         kernels.survey(data, spans, is_ascii, builder.cells.signatures)
         start = 0
-        if self._typed is None:  # The first few messages may give a type for the rest.
+        if not (self._typed or self._expects_avro):  # The first few may give a type for the rest.
             start = min(count, _FIRST_EXAMPLES)
             self._read_documents(messages, range(start), start, builder)
+        if self._expects_avro and self._read_avro(messages, start, builder):
+            start = count
         all_ascii = is_ascii.all()
         for texts in kernels.pieces(data, spans[start:]):
             unmatched: Sequence[int] = range(start, start + len(texts))
@@ -64,6 +71,21 @@ class MessageReader:
         _add_metadata(self.plan, messages, cells)
         return cells
 
+    @functools.cached_property
+    def _avro(self) -> "AvroReader":
+        from streamfit.decoding.typed_avro import AvroReader
+
+        return AvroReader(self.plan, self._documents.registry or {})
+
+    def _read_avro(self, messages: Messages, start: int, builder: CellsBuilder) -> bool:
+        """Read the rest of the messages, unless few of them are Avro that is quick to read."""
+        done = self._avro.read(messages, start, builder)
+        rest = ((~done[start:]).nonzero()[0] + start).tolist()
+        self._expects_avro = is_avro = bool(done.sum() * 8 >= len(messages) - start)
+        if is_avro and rest:
+            self._read_documents(messages, rest, len(messages), builder)
+        return is_avro
+
     def _read_documents(
         self, messages: Messages, rows: Sequence[int], among: int, builder: CellsBuilder
     ) -> None:
@@ -80,6 +102,7 @@ class MessageReader:
             builder.add(row, document)
             if schema_id is not None:
                 builder.cells.signatures[row] = hash(schema_id) & 0xFF
+                self._expects_avro = True
             elif document is bare:
                 examples.append(document)
         if examples and len(examples) * 8 >= among:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamfit.batches import NULL, Decoded, Messages, Reject, Requests, Table, reject
-from streamfit.decoding import envelopes, paths, renames
+from streamfit.decoding import each, envelopes, paths, renames
 from streamfit.decoding.cells import Cells, CellsBuilder
 from streamfit.decoding.documents import as_event, parse_json
 from streamfit.decoding.faults import SKIPPED, Fault, Unusable
@@ -77,6 +77,8 @@ def decode_requests(plan: Plan, conventions: dict[str, str], body: bytes) -> Req
         content = parse_json(body, "the body")
     except Unusable as unusable:
         raise StreamfitError(unusable.fault.detail) from None
+    if plan.fields.each and (listed := each.events_in(content, plan.fields.each)) is not None:
+        content = listed
     items = content if isinstance(content, list) else [content]
     if len(items) > MOST_REQUESTS:
         raise StreamfitError(f"the list has {len(items):,} events: send at most {MOST_REQUESTS:,}")

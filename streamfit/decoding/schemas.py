@@ -1,7 +1,7 @@
 """Messages written through a Schema Registry.
 
 Such a message names its schema either in a prefix or in a header. Both are a zero byte and a
-four-byte id, or a one and a GUID.
+four-byte id, or a one and a GUID. Protobuf's message indexes follow, and count as its body.
 """
 
 import uuid
@@ -20,7 +20,7 @@ SchemaDocument = dict[str, Any]
 """The registry's answer: `schema`, and maybe `schemaType` and `references`. Each reference has its
 own document under `resolved`."""
 
-_HEADER = b"__value_schema_id"
+HEADER = b"__value_schema_id"
 _PREFIX_SIZES = {b"\0": 5, b"\1": 17}
 
 
@@ -34,7 +34,7 @@ class Schemas(Protocol):
 def schema_ids(messages: Messages) -> list[SchemaId]:
     """The schemas that some messages name."""
     starts, lengths = messages.values.T
-    named = messages.headers[:, 1] > len(_HEADER)
+    named = messages.headers[:, 1] > len(HEADER)
     named[lengths > 0] |= messages.data[starts[lengths > 0]] < len(_PREFIX_SIZES)
     found = (framing(*parts)[0] for parts in raw(messages, named.nonzero()[0].tolist()))
     return [schema_id for schema_id in dict.fromkeys(found) if schema_id is not None]
@@ -51,11 +51,12 @@ def raw(messages: Messages, rows: Sequence[int]) -> Iterator[tuple[bytes, bytes]
 
 def framing(value: bytes, headers: bytes) -> tuple[SchemaId | None, bytes]:
     """Split a message's value into the id of its schema, if it has one, and its body."""
-    if headers and _HEADER in headers:
-        # The name is followed by one byte that gives the length of the header's value.
-        schema_id, _ = _prefix(headers.rpartition(_HEADER)[2][1:])
+    if headers and HEADER in headers:
+        # The name is followed by one byte that gives twice the length of the header's value.
+        after = headers.rpartition(HEADER)[2]
+        schema_id, indexes = _prefix(after[1 : 1 + int.from_bytes(after[:1]) // 2])
         if schema_id is not None:
-            return schema_id, value
+            return schema_id, indexes + value
     return _prefix(value)
 
 
@@ -78,11 +79,12 @@ def body_parser(
     if document is None:
         raise Unusable("unknown_schema", f"the registry has no schema {schema_id}")
     kind = document.get("schemaType") or "AVRO"
-    if kind == "PROTOBUF":
-        detail = "the message is Protobuf, which streamfit cannot read: send Avro or JSON"
-        raise Unusable("unsupported_encoding", detail, Cause.OPTIONS)
     if kind == "JSON":
         return parse_json
-    from streamfit.decoding import avro  # Only a topic of Avro pays for importing fastavro.
+    if kind == "PROTOBUF":  # Only a topic that needs a library pays for importing it.
+        from streamfit.decoding import protobuf
+
+        return protobuf.parser(schema_id, document)
+    from streamfit.decoding import avro
 
     return avro.parser(schema_id, document)

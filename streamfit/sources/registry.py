@@ -9,14 +9,15 @@ import http.client
 import json
 import logging
 import os
+import re
 import ssl
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 from urllib.request import Request, urlopen
 
 from streamfit.config.registry import AUTH_VARIABLE, RegistryOptions
@@ -33,6 +34,7 @@ _UNKNOWN_SECONDS = 10
 _MOST_UNKNOWN = 10_000
 _LARGEST_ANSWER = 16 * 2**20
 _DEEPEST_REFERENCE = 32
+_CONTEXT = re.compile(r":\.[^:]*:")
 
 
 class _Failure(Exception):
@@ -44,18 +46,24 @@ class _Failure(Exception):
 
 
 class Registry:
-    """`Schemas` over HTTP. `on_wait` is called before each pause, as a sign of life."""
+    """`Schemas` over HTTP. `on_wait` is called before each pause, as a sign of life.
+
+    Ids are only distinct within a context. Told the `topics`, the registry finds their context.
+    """
 
     def __init__(
         self,
         options: RegistryOptions,
         stop: threading.Event,
         on_wait: Callable[[], None] = lambda: None,
+        topics: Sequence[str | None] = (),
     ) -> None:
         self.problem: str | None = None
         """Why the registry is being waited for, if it is."""
         self._options = options
         self._url = (options.schema_registry or "").rstrip("/")
+        self._queries = [*({"subject": f"{topic}-value"} for topic in topics if topic), {}]
+        """Schemas may also be registered under other subjects, such as their records' names."""
         self._stop = stop
         self._on_wait = on_wait
         self._tls = _tls(options)
@@ -70,7 +78,8 @@ class Registry:
         kind = "ids" if isinstance(schema_id, int) else "guids"
         # The registry's ids are signed 32-bit numbers, and it gives no proper answer for others.
         is_valid = isinstance(schema_id, str) or schema_id < 2**31
-        document = self._resolved(f"schemas/{kind}/{schema_id}") if is_valid else None
+        answers = (self._resolved(f"schemas/{kind}/{schema_id}", query) for query in self._queries)
+        document = next(filter(None, answers), None) if is_valid else None
         if document is None:
             if len(self._unknown_until) >= _MOST_UNKNOWN:
                 self._unknown_until.clear()
@@ -79,17 +88,23 @@ class Registry:
             self._known[schema_id] = document
         return document
 
-    def _resolved(self, path: str, depth: int = 0) -> SchemaDocument | None:
+    def _resolved(self, path: str, query: dict[str, str], depth: int = 0) -> SchemaDocument | None:
         """A schema, with the schemas that it refers to inside it."""
-        document = self._wait_for(path)
+        query = query | {"referenceFormat": "qualified"}
+        document = self._wait_for(f"{path}?{urlencode(query)}")
+        if document and document.get("schemaType") == "PROTOBUF":
+            # Some registries refuse this format for other types of schema.
+            document = self._wait_for(f"{path}?{urlencode(query | {'format': 'serialized'})}")
         if document is None or depth > _DEEPEST_REFERENCE:
             return None
+        context = _CONTEXT.match(str(document.get("subject")))
         for reference in document.get("references") or ():
-            subject, version = (
-                quote(str(reference[key]), safe="") for key in ("subject", "version")
-            )
-            path = f"subjects/{subject}/versions/{version}?deleted=true"
-            reference["resolved"] = self._resolved(path, depth + 1)
+            subject = str(reference["subject"])
+            if context and not _CONTEXT.match(subject):
+                subject = context[0] + subject
+            subject, version = (quote(str(s), safe="") for s in (subject, reference["version"]))
+            path = f"subjects/{subject}/versions/{version}"
+            reference["resolved"] = self._resolved(path, {"deleted": "true"}, depth + 1)
         return document
 
     def _wait_for(self, path: str) -> SchemaDocument | None:
@@ -120,7 +135,7 @@ class Registry:
             self._authorization = _authorization(self._options)
 
     def _request(self, path: str) -> SchemaDocument | None:
-        request = Request(f"{self._url}/{path}")
+        request = Request(f"{self._url}/{path}", headers=self._options.headers)
         request.add_header("Accept", "application/vnd.schemaregistry.v1+json, application/json")
         if self._authorization:
             request.add_unredirected_header("Authorization", self._authorization)
@@ -142,7 +157,10 @@ class Registry:
 def _document(status: int, body: bytes) -> SchemaDocument | None:
     if status in (401, 403):
         cure = f"put USER:PASSWORD or a token in {AUTH_VARIABLE} or in --registry-auth-file"
+        cure += " (a token for Confluent Cloud needs --registry-cluster and its identity pool)"
         raise _Failure(f"refused the credentials (HTTP {status}): {cure}", is_mistake=True)
+    if status == 501:
+        raise _Failure("cannot give Protobuf as format=serialized: upgrade it", is_mistake=True)
     if status >= 500 or status in (408, 429):
         raise _Failure(f"is failing with HTTP {status}")
     try:

@@ -2,8 +2,10 @@
 
 import base64
 import json
+import random
 import shutil
 import ssl
+import struct
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -87,6 +89,22 @@ def test_the_schema_may_be_named_in_a_prefix_or_a_header(server, serializer, sch
     assert len(server.requests) <= 1
 
 
+@pytest.mark.parametrize("in_header", [False, True])
+def test_confluents_avro_gives_the_bits_of_json(server, in_header):
+    zone = {"type": "enum", "name": "Zone", "symbols": ["north", "south"]}
+    schema = record(n="long", place=record("Place", size=["null", "double"], zone=zone), y="double")
+    rng = random.Random(0)
+    places = [{"size": rng.gauss() * 10.0**n, "zone": zone["symbols"][n % 2]} for n in range(60)]
+    rows = [{"n": (-2) ** n + 1, "place": p, "y": rng.gauss()} for n, p in enumerate(places)]
+    values, headers = write(server, schema, rows, in_header=in_header)
+    settings = {"features": ("n", "place.size"), "categorical": ("place.zone",)}
+    reader = decoder(schemas=client(server), **settings)
+    found = reader.decode(messages(values, headers=headers)).events
+    expected = decode(rows, **settings).events
+    assert (found.x.tobytes(), found.y.tobytes()) == (expected.x.tobytes(), expected.y.tobytes())
+    assert texts(found.categories[0]) == ["north", "south"] * 30
+
+
 def test_schemas_may_evolve(server):
     versions = [
         (record(size="int", y="float"), {"size": 1, "y": 0.5}),
@@ -127,13 +145,38 @@ def test_bad_avro_and_unknown_ids_are_rejected(server):
     assert server.requests == ["/schemas/ids/1", "/schemas/ids/9"]
 
 
-def test_protobuf_and_a_missing_registry_are_named(server):
+def test_protobuf_as_text_and_a_missing_registry_are_named(server):
     server.register("sales-value", {"schemaType": "PROTOBUF", "schema": "message Sale {}"})
     values = [b"\0\0\0\0\1\0\x08\x01"] * 20
-    with pytest.raises(StreamfitError, match="Protobuf, which streamfit cannot read"):
+    with pytest.raises(StreamfitError, match="support format=serialized"):
         decode(values, schemas=client(server))
     with pytest.raises(StreamfitError, match="add --schema-registry"):
         decode(values)
+
+
+def test_the_same_id_is_another_schema_in_another_context(server):
+    server.register("other-value", {"schema": json.dumps(record(y="double", size="double"))})
+    server.register("place", {"schema": json.dumps(record("Place", size="int"))})
+    server.register(":.eu:place", {"schema": json.dumps(record("Place", size="double"))})
+    references = [{"name": "Place", "subject": "place", "version": 1}]
+    sale = {"schema": json.dumps(record(place="Place", y="double")), "references": references}
+    server.register(":.eu:sales-value", sale)["id"] = 1
+    values = [b"\0\0\0\0\1" + struct.pack("<dd", 2.5, 7)]
+
+    def of_topic(topic):
+        return Registry(RegistryOptions(server.url), threading.Event(), topics=[topic])
+
+    for registry in of_topic("sales"), client(server, path="/contexts/.eu"):
+        events = decode(values, features=("place.size",), schemas=registry).events
+        assert (events.x[0, 0], events.y[0]) == (2.5, 7)
+    assert decode(values, features=("size",), schemas=of_topic("unknown")).events.y[0] == 2.5
+
+
+def test_confluent_clouds_headers_go_with_a_token(server, monkeypatch):
+    monkeypatch.setenv(AUTH_VARIABLE, "token")
+    client(server, registry_cluster="lsrc-1", registry_identity_pool="pool-2").get(1)
+    names = "Authorization", "target-sr-cluster", "Confluent-Identity-Pool-Id"
+    assert [server.headers[name] for name in names] == ["Bearer token", "lsrc-1", "pool-2"]
 
 
 @pytest.mark.parametrize("status", [503, 401, 404])

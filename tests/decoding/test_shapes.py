@@ -146,6 +146,7 @@ def test_a_list_of_events_gets_no_hint_at_one_of_its_items(prefix):
     with pytest.raises(StreamfitError, match=r"'metrics' seems to be a list of events") as error:
         decode([batch] * 20, target=f"{prefix}y", features=(f"{prefix}a",))
     assert "metrics[0]" not in str(error.value)
+    assert str(error.value).endswith("add --each metrics")
 
 
 def test_a_feature_in_a_list_is_still_suggested():

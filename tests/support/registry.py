@@ -5,7 +5,7 @@ import re
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 
 class RegistryServer(ThreadingHTTPServer):
@@ -18,6 +18,8 @@ class RegistryServer(ThreadingHTTPServer):
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.schemas = []
         self.requests = []
+        self.headers = None
+        """Those of the last request."""
         self.authorization = None
         self.failure = None
 
@@ -38,15 +40,25 @@ class RegistryServer(ThreadingHTTPServer):
         self.schemas.append({**document, **numbers, "subject": subject, "guid": str(uuid.uuid4())})
         return self.schemas[-1]
 
-    def look_up(self, path):
-        for schema in self.schemas:
+    def look_up(self, path, query):
+        """As in Confluent's, an id is looked for in a subject's context or the default one."""
+        schemas = self.schemas
+        if prefix := re.match(r"/contexts/(\.[^/]*)", path):
+            path = re.sub("/subjects/(?!:)", f"/subjects/:{prefix[1]}:", path[prefix.end() :])
+            schemas = [s for s in schemas if s["subject"].startswith(f":{prefix[1]}:")]
+        elif "subject" in query:
+            schemas = [s for s in schemas if s["subject"].rpartition(":")[2] == query["subject"]]
+        elif path.startswith("/schemas/ids"):
+            schemas = [s for s in schemas if not s["subject"].startswith(":.")]
+        for schema in schemas:
             paths = (
                 "schemas/ids/{id}",
                 "schemas/guids/{guid}",
                 "subjects/{subject}/versions/{version}",
             )
             if path[1:] in (pattern.format(**schema) for pattern in paths):
-                return schema
+                is_text = schema.get("schemaType") == "PROTOBUF" and "format" not in query
+                return schema | {"schema": 'syntax = "proto3";'} if is_text else schema
         return None
 
 
@@ -54,11 +66,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, unquote(urlsplit(self.path).path)
         server.requests.append(path)
+        server.headers = self.headers
         if server.failure:
             self._answer(server.failure, {"error_code": server.failure})
         elif server.authorization not in (None, self.headers["Authorization"]):
             self._answer(401, {"error_code": 401, "message": "Unauthorized"})
-        elif schema := server.look_up(path):
+        elif schema := server.look_up(path, dict(parse_qsl(urlsplit(self.path).query))):
             self._answer(200, schema)
         elif path.startswith(("/schemas/", "/subjects/")):
             self._answer(404, {"error_code": 40403, "message": "Schema not found"})

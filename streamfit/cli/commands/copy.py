@@ -34,8 +34,6 @@ def main(
     printing: PrintOptions,
     given: frozenset[str],
 ) -> None:
-    schemas = Registry(registry, threading.Event()) if registry.schema_registry else None
-
     def wiring(
         metadata: Metadata, labels: str | None
     ) -> tuple[Decoder, Transforms, JoinOrder | None]:
@@ -46,6 +44,9 @@ def main(
     try:
         is_group = "brokers" in given and not is_folder(path)
         source = GroupSource(kafka, path) if is_group else FolderSource.at(path)
+        schemas = None
+        if registry.schema_registry:
+            schemas = Registry(registry, threading.Event(), topics=source.topics)
         requests = bool(source.outputs.get("predictions_topic"))
         copier = Copier(source, options, kafka, wiring)
         if options.to_group:

@@ -34,7 +34,7 @@ def main(
     path: str,
     stop: threading.Event,
 ) -> None:
-    schemas = _SchemaKeeper(registry, stop)
+    schemas = _SchemaKeeper(registry, stop, read.topic)
     count, flushed = 0, time.monotonic()
     # The source comes first: a wrong broker or topic must leave the file as it is.
     with (
@@ -56,8 +56,10 @@ def main(
 
 
 class _SchemaKeeper:
-    def __init__(self, options: RegistryOptions, stop: threading.Event) -> None:
-        self._registry = Registry(options, stop) if options.schema_registry else None
+    def __init__(self, options: RegistryOptions, stop: threading.Event, topic: str) -> None:
+        self._registry = (
+            Registry(options, stop, topics=[topic]) if options.schema_registry else None
+        )
         self._kept: set[SchemaId] = set()
         self._warned = False
 
@@ -69,7 +71,7 @@ class _SchemaKeeper:
         if not self._registry:
             if named:
                 log.warning(
-                    "messages name schemas, and a replay cannot read Avro without them:"
+                    "messages name schemas, and a replay cannot read Avro or Protobuf without them:"
                     " record with --schema-registry URL"
                 )
                 self._warned = True

@@ -180,10 +180,12 @@ def _decoders(running: Session, cluster: Cluster, example: State) -> DecoderFact
     requests, labels = bool(cluster.topics.predictions_topic), cluster.run.labels_topic
     if labels and not example.metadata.fields.id:
         raise StreamfitError("--labels-topic needs --id, the field that pairs the two topics")
-    registry = None
+    registry, topics = None, (cluster.read.topic, labels)
     if cluster.registry.schema_registry:
         stop, beat = running.stop_reading, running.service.health.beat
-        registry = Registry(cluster.registry, stop, lambda: beat(registry and registry.problem))
+        registry = Registry(
+            cluster.registry, stop, lambda: beat(registry and registry.problem), topics
+        )
     ignored: set[str] = set()
 
     def make(metadata: Metadata) -> Decoder:

@@ -1,0 +1,117 @@
+"""Protobuf as Confluent's serializer writes it."""
+
+import threading
+
+import numpy as np
+import pytest
+from confluent_kafka.schema_registry import (
+    SchemaRegistryClient,
+    header_schema_id_serializer,
+    topic_subject_name_strategy,
+)
+from confluent_kafka.schema_registry.confluent.type import decimal_pb2
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
+from google.protobuf import duration_pb2, struct_pb2, timestamp_pb2, wrappers_pb2
+from google.type import date_pb2, money_pb2
+
+from streamfit.config.registry import RegistryOptions
+from streamfit.sources.registry import Registry
+from tests.decoding.test_encodings import header_section
+from tests.support.payloads import decode, decoder, messages, reasons, texts
+from tests.support.protos import message_classes, proto_document, proto_file
+from tests.support.registry import RegistryServer
+
+PREFIX = b"\0\0\0\0\1"
+KNOWN = [timestamp_pb2, duration_pb2, wrappers_pb2, struct_pb2, date_pb2, money_pb2, decimal_pb2]
+
+
+def through_registry(events, in_header=False, **settings):
+    conf = {"subject.name.strategy": topic_subject_name_strategy}
+    if in_header:
+        conf["schema.id.serializer"] = header_schema_id_serializer
+    with RegistryServer() as server, SchemaRegistryClient({"url": server.url}) as client:
+        writers = {kind: ProtobufSerializer(kind, client, conf) for kind in set(map(type, events))}
+        contexts = [SerializationContext("t", MessageField.VALUE, [("a", b"1")]) for _ in events]
+        values = [writers[type(e)](e, context) for e, context in zip(events, contexts, strict=True)]
+        headers = [header_section([*context.headers, ("b", b"2")]) for context in contexts]
+        registry = Registry(RegistryOptions(server.url), threading.Event(), topics=["t"])
+        return decoder(schemas=registry, **settings).decode(messages(values, headers=headers))
+
+
+@pytest.mark.parametrize("in_header", [False, True])
+def test_imports_nested_types_and_indexes_give_the_bits_of_json(in_header):
+    place = proto_file("place.proto", Place={"Zone": ("north", "south"), "zone": ".Place.Zone"})
+    fields = {"x": "repeated double", "n": "sint64", "place": ".Place", "y": "double"}
+    shop = proto_file(
+        "shop.proto", ["place.proto"], Sale=fields, Other={"Empty": {}, "Refund": fields}
+    )
+    classes = message_classes(place, shop)
+    numbers = np.random.default_rng(0).normal(size=(40, 3)).tolist()
+    rows = [
+        {"x": x, "n": n - 20, "place": {"zone": ("north", "south")[n % 2]}, "y": y}
+        for n, (y, *x) in enumerate(numbers)
+    ]
+    events = [classes["Other.Refund" if row["n"] % 3 else "Sale"](**row) for row in rows]
+    settings = {"features": ("x1", "x2", "n"), "categorical": ("place.zone",)}
+    found, expected = through_registry(events, in_header, **settings), decode(rows, **settings)
+    assert found.events.x.tobytes() == expected.events.x.tobytes()
+    assert found.events.y.tobytes() == expected.events.y.tobytes()
+    assert texts(found.events.categories[0]) == ["north", "south"] * 20
+
+
+def test_well_known_types_are_single_values():
+    fields = {
+        "at": ".google.protobuf.Timestamp",
+        "span": ".google.protobuf.Duration",
+        "wrapped": ".google.protobuf.DoubleValue",
+        "free": ".google.protobuf.Struct",
+        "day": ".google.type.Date",
+        "price": ".google.type.Money",
+        "y": ".confluent.type.Decimal",
+        "TagsEntry": {"key": "string", "value": "double"},
+        "tags": "repeated .Sale.TagsEntry",
+    }
+    file = proto_file("sale.proto", [module.DESCRIPTOR.name for module in KNOWN], Sale=fields)
+    row = {
+        "at": {"seconds": 1_700_000_000, "nanos": 123_000_000},
+        "span": {"seconds": 1, "nanos": 100_000_000},
+        "wrapped": {},
+        "free": {"a": 4},
+        "day": {},
+        "price": {"units": -2, "nanos": -750_000_000},
+        "y": {"value": b"\x04\x74", "scale": 2},
+        "tags": {"b": 5},
+    }
+    sale = message_classes(*KNOWN, file)["Sale"]
+    events = [
+        sale(**row),
+        sale(**row | {"wrapped": None}),
+        sale(**row | {"at": {"seconds": 2**60}}),
+    ]
+    features = "span", "wrapped", "free.a", "price", "tags.b"
+    decoded = through_registry(events, features=features, time="at")
+    assert decoded.events.x.tolist() == [[1.1, 0, 4, -2.75, 5]]
+    assert (decoded.events.y[0], decoded.events.time[0]) == (11.4, 1_700_000_000_123)
+    assert reasons(decoded) == ["missing_feature", "bad_time"]
+
+
+@pytest.mark.parametrize(
+    ("syntax", "kind", "expected"),
+    [("proto3", "double", 0), ("proto3", "optional double", np.nan), ("proto2", "double", np.nan)],
+)
+def test_only_a_plain_number_of_proto3_is_zero_when_it_is_absent(syntax, kind, expected):
+    file = proto_file("a.proto", (), syntax, Sale={"a": kind, "y": "double", "next": ".Sale"})
+    sale = message_classes(file)["Sale"]
+    events = [sale(y=1, next={"y": 2}), sale(a=0, y=1)]
+    decoded = through_registry(events, features=("a", "next.y"), fill=True)
+    np.testing.assert_array_equal(decoded.events.x, [[expected, 2], [0, np.nan]])
+
+
+def test_bad_bodies_are_rejected_alone():
+    file = proto_file("a.proto", Sale={"a": "double", "y": "double"})
+    good = message_classes(file)["Sale"](a=1, y=2).SerializeToString()
+    bad = [b"", b"\0" + good[:-1], b"\2\2" + good, b"\2\1" + good, b"\4\0\0" + good, b"\xff" * 200]
+    values = [PREFIX + body for body in [*bad, b"\2\0" + good]]
+    decoded = decode(values, features=("a",), schemas={1: proto_document(file)})
+    assert (reasons(decoded), decoded.events.y.tolist()) == (["malformed"] * 6, [2])
