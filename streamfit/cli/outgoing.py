@@ -33,7 +33,7 @@ class Outgoing:
         fields = FieldOptions(key=(options.key,) if options.key else (), time=options.time)
         self._plan = Plan(fields, {}, reads_target=False)
         self._time_format = options.time_format
-        self._clock = times.Times(self._plan.values, options.time_format, {})
+        self._clock = times.Times(self._plan.values, options.time_format, {}, self._plan.zone)
         self._has_checked_names = False
         self._last_time = NULL
         self._broken = self._timeless = 0

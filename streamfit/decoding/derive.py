@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from polars import selectors
 
 from streamfit.decoding import times
 from streamfit.decoding.cells import Cells
@@ -18,6 +19,7 @@ from streamfit.decoding.formulas import ERRORS, TYPES, Formula
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.tables import SeriesColumn
 from streamfit.decoding.values import MISSING, UNUSABLE, Column, Values, quoted
+from streamfit.decoding.zones import UTC
 from streamfit.events import LARGEST_VALUE, NO_TIME, Bools, Ints
 
 _WITHOUT_NA = Values()
@@ -50,6 +52,8 @@ def _results(
         rows = np.logical_and.reduce([waiting, *(usable for _, usable in inputs)]).nonzero()[0]
         if len(rows):
             frame = pl.DataFrame(dict(zip(formula.inputs, (s for s, _ in inputs), strict=True)))
+            if clock.zone != UTC and "time" in typing:
+                frame = _in_zone(frame, clock.zone, formula)
             yield from _evaluated(derived, formula, frame, rows, cells)
             waiting[rows] = False
         if not waiting.any():
@@ -58,6 +62,17 @@ def _results(
     for row in waiting.nonzero()[0].tolist():
         name, kind = next(pair for pair in first_typing if not typed(*pair)[1][row])
         cells.faults[row] = _unreadable(name, kind, cells.columns[name][row], values, clock)
+
+
+def _in_zone(frame: pl.DataFrame, zone: str, formula: Formula) -> pl.DataFrame:
+    """A literal `timestamp '...'` has no zone, so beside one, times are the clock's readings."""
+    moments = selectors.datetime().dt
+    frame = frame.with_columns(moments.convert_time_zone(zone))
+    try:
+        formula.evaluate(frame.clear(1))
+    except ERRORS:
+        return frame.with_columns(moments.replace_time_zone(None))
+    return frame
 
 
 def _evaluated(

@@ -22,6 +22,7 @@ from streamfit.decoding.plan import Plan
 from streamfit.decoding.renames import first_present
 from streamfit.decoding.validation import validate
 from streamfit.decoding.values import Column, Values, quoted
+from streamfit.decoding.zones import from_local
 from streamfit.errors import StreamfitError
 from streamfit.events import LARGEST_VALUE, NO_TIME, Events, Floats, Ints, Schema
 from streamfit.texts import Texts
@@ -45,9 +46,10 @@ class _Array(Column):
     def as_array(self) -> Floats | None:
         return None if self._values.dtype.kind in "mM" else np.asarray(self._values, np.float64)
 
-    def as_times(self, from_text: bool) -> Ints | None:
-        is_time = self._values.dtype.kind == "M"
-        return self._values.astype("datetime64[ms]").astype(np.int64) if is_time else None
+    def as_times(self, zone: str, from_text: bool) -> Ints | None:
+        if self._values.dtype.kind != "M":
+            return None
+        return from_local(self._values.astype("datetime64[ms]").astype(np.int64), zone)
 
     def as_texts(self) -> Texts | None:
         is_large = self._values.dtype.kind in "iu" and self._values.max(initial=0) >= 2**10
@@ -113,7 +115,7 @@ class FrameReader:
         schema = Schema(fields.features, fields.categorical, past_only)
         self._whole = Plan.of(fields, needs or Needs(), schema=schema, fill=fill)
         self.values = self._whole.values
-        self.clock = times.Times(self.values, fields.time_format, conventions)
+        self.clock = times.Times(self.values, fields.time_format, conventions, self._whole.zone)
         self._plan = functools.cache(self._new_plan)
         self._routes = functools.cache(self._all_routes)
         self.text = functools.lru_cache(1 << 14, typed=True)(self._spell)

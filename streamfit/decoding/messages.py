@@ -9,6 +9,7 @@ Messages that name a schema are tried with `typed_avro` in the same way.
 import functools
 import warnings
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -181,7 +182,8 @@ def _timestamps(written: list[Any], timestamps: Ints) -> Column:
     stamps = np.where(timestamps < 0, NO_TIME, timestamps)
     if written.count(None) == len(written):
         return _Stamps(stamps)
-    moments = stamps.astype("datetime64[ms]").tolist()
+    in_utc = stamps.astype("datetime64[ms]").tolist()
+    moments = [m.replace(tzinfo=UTC) if isinstance(m, datetime) else m for m in in_utc]
     return Column([moment if w is None else w for w, moment in zip(written, moments, strict=True)])
 
 
@@ -190,5 +192,5 @@ class _Stamps(Column):
         super().__init__(np.where(stamps == NO_TIME, np.nan, stamps).tolist())
         self._stamps = stamps
 
-    def as_times(self, from_text: bool) -> Ints:
+    def as_times(self, zone: str, from_text: bool) -> Ints:
         return self._stamps

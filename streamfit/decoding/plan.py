@@ -68,7 +68,8 @@ class Plan:
         """The plan for events that are only predicted, which need no target, weight, time or id."""
         fields = replace(self.fields, weight=None, time=None, label_time=None, id=None)
         formulas = self.formulas_for({*self.features, *fields.categorical, *fields.key})
-        return Plan(fields, formulas, self.schema, self.fill, requests=True, reads_target=False)
+        part = self._part(fields, formulas, self.schema)
+        return replace(part, fill=self.fill)
 
     @cached_property
     def for_target(self) -> "Plan":
@@ -81,8 +82,8 @@ class Plan:
             rename=own.rename,
             na=own.na,
         )
-        formulas, needs = self.formulas_for({fields.target}), Needs(self.needs.loss)
-        return Plan(fields, formulas, Schema(()), requests=True, needs=needs)
+        part = self._part(fields, self.formulas_for({fields.target}), Schema(()))
+        return replace(part, needs=replace(part.needs, loss=self.needs.loss), reads_target=True)
 
     @cached_property
     def for_time(self) -> "Plan":
@@ -90,8 +91,18 @@ class Plan:
         own = self.fields
         time = own.time or TIMESTAMP
         fields = replace(self.for_target.fields, time=time, label_time=own.label_time)
-        formulas = self.formulas_for(set(fields.context))
-        return Plan(fields, formulas, Schema(()), requests=True, reads_target=False)
+        return self._part(fields, self.formulas_for(set(fields.context)), Schema(()))
+
+    def _part(
+        self, fields: FieldOptions, formulas: Mapping[str, "Formula"], schema: Schema | None
+    ) -> "Plan":
+        needs = Needs(timezone=self.zone)
+        return Plan(fields, formulas, schema, requests=True, needs=needs, reads_target=False)
+
+    @property
+    def zone(self) -> str:
+        """That of the times which name none."""
+        return self.needs.timezone
 
     def formulas_for(self, needed: set[str]) -> dict[str, "Formula"]:
         """The formulas that it takes to get some fields."""

@@ -134,7 +134,7 @@ def _with_times(
         cells = _cells_of(part, documents)
         clock, column, faults = _derive(part, conventions, cells), cells.columns[name], cells.faults
     else:  # Six times as fast as the general way.
-        clock = Times(part.values, part.fields.time_format, conventions)
+        clock = Times(part.values, part.fields.time_format, conventions, part.zone)
         column = Column(envelopes.plain(paths.find_all(documents, part.others[name])))
     times = clock.read(column)
     for row in np.flatnonzero((times <= AMBIGUOUS) & (times != NO_TIME)).tolist():
@@ -177,7 +177,7 @@ def _derive(plan: Plan, conventions: dict[str, str], cells: Cells) -> Times:
     """Add the renamed and derived fields, and give the reader of times that they have used."""
     if plan.newest_names:
         renames.merge(plan, cells)
-    clock = Times(plan.values, plan.fields.time_format, conventions)
+    clock = Times(plan.values, plan.fields.time_format, conventions, plan.zone)
     if plan.formulas:
         from streamfit.decoding.derive import add_derived
 

@@ -15,15 +15,14 @@ from streamfit.decoding import paths
 from streamfit.decoding.cells import Cells
 from streamfit.decoding.faults import Fault
 from streamfit.decoding.plan import Plan
-from streamfit.decoding.times import YEAR_1, YEAR_10_000
 from streamfit.decoding.values import Column, Values, quoted
+from streamfit.decoding.zones import UTC, YEAR_1, YEAR_10_000, from_local
 from streamfit.errors import StreamfitError
 from streamfit.events import NO_TIME, Floats, Ints
 from streamfit.texts import Texts
 
-_ISO = (
-    r"^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{6}[0-5][0-9](\.[0-9]{1,9})?(Z|[-+][01][0-9]:[0-5][0-9])?$"
-)
+_ZONE = "(Z|[-+][01][0-9]:[0-5][0-9])"
+_ISO = r"^[12][0-9]{3}-[0-9-]{5}[T ][0-9:]{6}[0-5][0-9](\.[0-9]{1,9})?" + f"{_ZONE}?$"
 
 
 class SeriesColumn(Column):
@@ -51,14 +50,20 @@ class SeriesColumn(Column):
     def as_array(self) -> Floats | None:
         return self._values.cast(pl.Float64).to_numpy() if _is_plain(self._values) else None
 
-    def as_times(self, from_text: bool) -> Ints | None:
-        series = self._values
+    def as_times(self, zone: str, from_text: bool) -> Ints | None:
+        written = series = self._values
         if from_text and series.dtype == pl.String and series.str.contains(_ISO).all():
             with contextlib.suppress(pl.exceptions.PolarsError):
                 series = series.str.to_datetime(time_unit="us", time_zone="UTC", cache=False)
         if not isinstance(series.dtype, pl.Datetime | pl.Date):
             return None
-        return series.dt.epoch("ms").fill_null(NO_TIME).to_numpy()
+        times = series.dt.epoch("ms").fill_null(NO_TIME).to_numpy()
+        if zone == UTC or getattr(written.dtype, "time_zone", None):
+            return times
+        if written.dtype != pl.String:
+            return from_local(times, zone)
+        has_zone = written.str.contains(f"{_ZONE}$").fill_null(False).to_numpy()
+        return np.where(has_zone, times, from_local(times, zone))
 
     def as_texts(self) -> Texts | None:
         series = self._values

@@ -3,6 +3,7 @@
 Two things cannot be told from one value: whether 01/02/2024 is in January or February, and whether
 20240201 is a date or a count of seconds. Each is settled once, from the data, and then holds.
 Whether 45123 counts days or seconds, no data can settle: it is read as seconds, with a warning.
+A date or a time that names no zone is on the clock of `--timezone`.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ import numpy as np
 
 from streamfit.decoding.faults import Cause, Fault, field_fault
 from streamfit.decoding.values import Column, Values, quoted
+from streamfit.decoding.zones import YEAR_1, YEAR_10_000, from_local, one_from_local
 from streamfit.events import NO_TIME, Floats, Ints
 
 UNREADABLE = NO_TIME + 1
@@ -29,7 +31,6 @@ _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _DAY = 86_400_000
-YEAR_1, YEAR_10_000 = -62_135_596_800_000, 253_402_300_800_000
 _DAYS_TO_1970 = {"days": 0, "excel": 25_569}
 _LIKELY_DAYS = 7_305, 73_051
 """From 1990 in days since 1970, to 2100 in a spreadsheet's."""
@@ -52,7 +53,7 @@ _CLOCK = re.compile(
     r"(?P<hour>\d\d?)"
     r"(?:[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
     r" ?(?:(?P<half>[ap])\.?m\.?)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d?)(?::?(?P<zone_minutes>\d\d))?)?",
+    r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d?)(?::?(?P<zone_minutes>\d\d))?)?",
     re.ASCII,
 )
 
@@ -61,18 +62,19 @@ class Times:
     """Reads time columns. When the data settles something, `conventions` becomes a new dict."""
 
     def __init__(
-        self, values: Values, time_format: str | None, conventions: dict[str, str]
+        self, values: Values, time_format: str | None, conventions: dict[str, str], zone: str
     ) -> None:
+        self.zone = zone
         self._values = values
         self._format = time_format or ""
         self.conventions = conventions
 
     def read(self, column: Column) -> Ints:
-        if (stamps := column.as_times(from_text="%" not in self._format)) is not None:
+        if (stamps := column.as_times(self.zone, from_text="%" not in self._format)) is not None:
             return stamps
         if (counts := column.as_array()) is not None and "%" not in self._format:
             return self._from_counts(counts)
-        if "%" not in self._format and (stamps := _all_iso(column.tolist())) is not None:
+        if "%" not in self._format and (stamps := _all_iso(column.tolist(), self.zone)) is not None:
             return stamps
         codes, values = column.distinct()
         times = list(map(self._from_value, values))
@@ -87,14 +89,14 @@ class Times:
     def _from_value(self, value: Any) -> int | None:
         """A time or a mark, or None for what may be a count since the epoch."""
         if isinstance(value, date):
-            return _milliseconds(value)
+            return _milliseconds(value, self.zone)
         if "%" in self._format:
             return self._from_pattern(value)
         if not isinstance(value, str):
             return UNREADABLE if isinstance(value, bool) else None
         if _ISO.match(value):
             with contextlib.suppress(ValueError):
-                return _milliseconds(datetime.fromisoformat(value))
+                return _milliseconds(datetime.fromisoformat(value), self.zone)
         match = _written(value)
         return self._from_written(match) if match else None
 
@@ -102,9 +104,11 @@ class Times:
         if self._values.is_missing(value):
             return NO_TIME
         try:
-            return _milliseconds(datetime.strptime(str(self._values.text(value)), self._format))
+            moment = datetime.strptime(str(self._values.text(value)), self._format)
         except ValueError:
             return UNREADABLE
+        # Python keeps no zone for %Z, which it takes for UTC and GMT.
+        return _milliseconds(moment, "UTC" if "%Z" in self._format else self.zone)
 
     def _from_written(self, match: re.Match[str]) -> int:
         day_first, month_first = _days(match["date"])
@@ -113,7 +117,10 @@ class Times:
             return AMBIGUOUS
         day = month_first if order == "month-first" else day_first
         clock = _clock(match["clock"] or "0")
-        return UNREADABLE if day is None or clock is None else day * _DAY + clock
+        if day is None or clock is None:
+            return UNREADABLE
+        time, has_zone = day * _DAY + clock[0], clock[1]
+        return time if has_zone else one_from_local(time, self.zone)
 
     def _settle_order(self, values: list[Any]) -> bool:
         """Go by the dates that can be read in only one order, if nearly all of them agree."""
@@ -140,7 +147,9 @@ class Times:
         result = np.where(readable, times, 0).astype(np.int64)
         result[~readable] = UNREADABLE
         result[missing] = NO_TIME
-        return result
+        are_dates = self._format not in _UNITS and self.conventions.get("digits") == "dates"
+        is_local = are_dates or self._format in _DAYS_TO_1970
+        return from_local(result, self.zone) if is_local else result
 
     def _scaled(self, counts: Floats) -> Floats:
         if self._format in _DAYS_TO_1970:
@@ -188,13 +197,15 @@ def time_fault(mark: int, name: str, value: Any) -> Fault:
     return field_fault("bad_time", name, quoted(value), rule)
 
 
-def _milliseconds(moment: date) -> int:
+def _milliseconds(moment: date, zone: str = "UTC") -> int:
     if not isinstance(moment, datetime):
-        return (moment - _EPOCH.date()).days * _DAY
-    return (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)) // _MILLISECOND
+        return one_from_local((moment - _EPOCH.date()).days * _DAY, zone)
+    if moment.tzinfo:
+        return (moment - _EPOCH_UTC) // _MILLISECOND
+    return one_from_local((moment - _EPOCH) // _MILLISECOND, zone)
 
 
-def _all_iso(values: list[Any]) -> Ints | None:
+def _all_iso(values: list[Any], zone: str) -> Ints | None:
     """A short cut for ISO times that all have a zone, or all lack one."""
     try:
         if not all(map(_ISO.match, values)):
@@ -204,8 +215,10 @@ def _all_iso(values: list[Any]) -> Ints | None:
         seconds = np.fromiter(map(timedelta.total_seconds, since), np.float64, len(values))
     except (IndexError, TypeError, ValueError):
         return None
-    is_exact = np.abs(seconds).max() < 2**32
-    return np.rint(seconds * 1e6).astype(np.int64) // 1000 if is_exact else None
+    if np.abs(seconds).max() >= 2**32:  # A float no longer holds the microseconds.
+        return None
+    times = np.rint(seconds * 1e6).astype(np.int64) // 1000
+    return times if moments[0].tzinfo else from_local(times, zone)
 
 
 def _written(text: str) -> re.Match[str] | None:
@@ -250,8 +263,8 @@ def _day(year: str, month: str, day: str) -> int | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _clock(text: str) -> int | None:
-    """Milliseconds from midnight UTC of the written day."""
+def _clock(text: str) -> tuple[int, bool] | None:
+    """Milliseconds from midnight of the written day, and whether a zone has made that UTC's."""
     if not (match := _CLOCK.fullmatch(text)):
         return None
     parts = match.group("hour", "minute", "second", "zone_hours", "zone_minutes")
@@ -264,4 +277,5 @@ def _clock(text: str) -> int | None:
         hour = hour % 12 + 12 * (match["half"] == "p")
     zone = (zone_hours * 60 + zone_minutes) * (-1 if match["sign"] == "-" else 1)
     fraction = int((match["fraction"] or "")[:3].ljust(3, "0"))
-    return ((hour * 60 + minute - zone) * 60 + second) * 1000 + fraction
+    time = ((hour * 60 + minute - zone) * 60 + second) * 1000 + fraction
+    return time, bool(match["utc"] or match["sign"])

@@ -238,8 +238,11 @@ class Column:
         except OverflowError:
             return None
 
-    def as_times(self, from_text: bool) -> Ints | None:
-        """All values in milliseconds since 1970, `NO_TIME` for null, if that takes no guessing."""
+    def as_times(self, zone: str, from_text: bool) -> Ints | None:
+        """All values in milliseconds since 1970, `NO_TIME` for null, if that takes no guessing.
+
+        Those that have no zone of their own are in `zone`.
+        """
         return None
 
     def as_texts(self) -> Texts | None:

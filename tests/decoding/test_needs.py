@@ -23,7 +23,7 @@ def test_curves_and_crosses_add_features_and_lags_add_fields(form):
         features=("a",),
         categorical=("zone",),
         curve=("a", "lag(y,1)"),
-        cross=("zone:c",),
+        cross=("zone:c", "a:season(day)"),
         lag=("y:1", "b:2", "c:1"),
     )
     assert decoded.schema == Schema(("a", "c", "b"), ("zone",), past_only=("b",))

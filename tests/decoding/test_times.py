@@ -162,3 +162,55 @@ def test_the_dates_of_real_streams(file, column, pattern):
     values = [line.decode().replace(";", ",").split(",")[column] for line in lines]
     expected = np.array([datetime.strptime(value, pattern) for value in values], "datetime64[ms]")
     assert read(values) == expected.astype(np.int64).tolist()
+
+
+LOCAL = [
+    (datetime(2024, 3, 31, 1, 59), ms(2024, 3, 31, 0, 59)),
+    (datetime(2024, 3, 31, 2, 30), ms(2024, 3, 31, 1, 30)),  # The clock skips it.
+    (datetime(2024, 3, 31, 3, 0), ms(2024, 3, 31, 1, 0)),
+    (datetime(2024, 7, 1, 12, 0), ms(2024, 7, 1, 10, 0)),
+    (datetime(2024, 10, 27, 2, 30), ms(2024, 10, 27, 0, 30)),  # The clock repeats it.
+    (datetime(2024, 10, 27, 3, 0), ms(2024, 10, 27, 2, 0)),
+]
+BERLIN = {"timezone": "Europe/Berlin"}
+
+
+@pytest.mark.parametrize(
+    ("spell", "time_format"),
+    [
+        (str, None),
+        ("{:%Y-%m-%dT%H:%M}".format, None),
+        ("{:%d %b %Y %I:%M %p}".format, None),
+        (lambda moment: int(f"{moment:%Y%m%d%H%M}"), None),
+        ("{:%Y-%j %H:%M}".format, "%Y-%j %H:%M"),
+        (lambda moment: (moment - datetime(1899, 12, 30)).total_seconds() / 86_400, "excel"),
+    ],
+)
+def test_a_time_without_a_zone_is_in_the_timezone(spell, time_format):
+    found = read([spell(reading) for reading, _ in LOCAL], time_format=time_format, **BERLIN)
+    assert found == [moment for _, moment in LOCAL]
+
+
+@pytest.mark.parametrize(
+    "value", ["2024-07-01T10:00:00Z", "2024-07-01 11:00:00+01:00", "1 Jul 2024 10:00 GMT"]
+)
+def test_a_time_with_a_zone_keeps_it(value):
+    moment = ms(2024, 7, 1, 10)
+    assert read([value], **BERLIN) == read([moment], **BERLIN) == [moment]
+    assert read([value, "2024-07-01 12:00:00"], **BERLIN) == [moment] * 2
+
+
+def test_typed_times_requests_and_formulas_follow_the_timezone():
+    noon, moment = LOCAL[3]
+    for value in noon, datetime(2024, 7, 1, 10, tzinfo=UTC):
+        assert decode(rows([value]), time="t", **BERLIN).events.time.tolist() == [moment]
+    assert decode(rows([noon.date()]), time="t", **BERLIN).events.time[0] == ms(2024, 6, 30, 22)
+    formulas = (
+        "h=hour(t)",
+        "since=extract(epoch from t) - extract(epoch from u)",
+        "late=t > timestamp '2024-03-31 02:59:00'",
+    )
+    reader = decoder(features=("h", "since", "late"), time="t", derive=formulas, **BERLIN)
+    body = b'{"t": "2024-03-31 03:00", "u": "2024-03-31 01:59", "y": 1}'
+    for found in reader.decode(messages([body])).events, reader.decode_requests(body).events:
+        assert (found.x.tolist(), found.time[0]) == ([[3, 60, 1]], LOCAL[2][1])
