@@ -20,6 +20,7 @@ from streamfit import Learner, StreamfitError
 from streamfit.errors import DivergedError
 from streamfit.river import Regressor
 from tests.support.commands import streamfit as command
+from tests.support.commands import write_lines
 from tests.support.models import linear
 from tests.support.shared import ROOT
 
@@ -86,6 +87,24 @@ def test_the_library_and_a_replay_give_the_same_bits_and_read_each_others_state(
     assert Learner.load(tmp_path / "state").summary() == learner.summary()
     learner.save(tmp_path / "model")
     assert json.loads(command("inspect", tmp_path / "model", "--json").stdout) == learner.summary()
+
+
+def test_a_loaded_learner_takes_the_raw_events_of_the_service(tmp_path):
+    raw = [
+        {"house": {"size": size, "floors": [{"rooms": rooms}]}, "town": "AB"[n % 2], "price": y}
+        for n, ((size, _, rooms), y) in enumerate(zip(X.tolist(), Y.tolist(), strict=True))
+    ]
+    options = ["-y", "price", "-x", "area", "-x", "house.floors[0].rooms", "-c", "place"]
+    options += ["--derive=area=house.size*house.size", "--derive=place=lower(town)"]
+    for name, events in ("half", raw[:300]), ("all", raw):
+        path = write_lines(tmp_path / f"{name}.jsonl", events)
+        assert command("replay", path, *options, "--state", tmp_path / name).code == 0
+    learner, whole = Learner.load(tmp_path / "half"), Learner.load(tmp_path / "all")
+    learner.learn_many(raw[300:590], Y[300:590])
+    for event in raw[590:]:
+        learner.learn_one(event, event["price"])
+    assert learner.summary() == whole.summary()
+    assert learner.predict_one(raw[0]) == whole.predict_many(pl.DataFrame(raw))[0]
 
 
 @pytest.mark.parametrize("count", [0, 437])
