@@ -1,14 +1,19 @@
 PYTHON ?= python3
 PEERS_PYTHON ?= python3.12
 BIN := .venv/bin
+# A file's tests share their fixtures, so they stay in one process.
+PYTEST := $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
-.PHONY: demo test lint kafka bench
+.PHONY: demo test test-long lint kafka bench
 
 demo: .venv/installed
 	$(BIN)/streamfit demo $(ARGS)
 
 test: .venv/installed-tools
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) -m 'not long' $(ARGS)
+
+test-long: .venv/installed-tools
+	$(PYTEST) -m long $(ARGS)
 
 lint: .venv/installed-tools
 	$(BIN)/ruff check

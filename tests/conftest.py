@@ -1,12 +1,29 @@
-"""Brokers that the whole test run shares."""
+"""What the whole test run shares. In a parallel run, each process has brokers of its own."""
 
 import os
+import subprocess
+import sys
 
+import hypothesis
 import pytest
 
 from streamfit.kafka.embedded import embedded_broker
 from tests.support import kafka
 from tests.support.kafka_topics import EmbeddedCluster
+from tests.support.shared import ROOT
+
+# An example may wait for a kernel to load, or for a core.
+hypothesis.settings.register_profile(
+    "untimed", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("untimed")
+
+
+def pytest_xdist_setupnodes():
+    """Do once what each process would do at the same time. A test reports a missed kernel."""
+    subprocess.run([sys.executable, ROOT / "deploy/compile_kernels.py"], capture_output=True)
+    if not kafka.missing_tools():
+        kafka.fetch_jars()
 
 
 @pytest.fixture(scope="session")

@@ -2,15 +2,14 @@
 
 import re
 import shlex
-import signal
-import subprocess
-import sys
 
 import pytest
 
+from streamfit.state.topic import read_all
 from tests.support.commands import saved_models, streamfit, write_lines
 from tests.support.groups import Group, published, readings
 from tests.support.kafka_topics import Record, unused_name
+from tests.support.killing import killer
 
 KEYS = 24
 CRC32, MURMUR2 = "consistent_random", "murmur2_random"
@@ -159,61 +158,39 @@ def test_waiting_features_and_labels_find_each_other_after_a_move(broker, tmp_pa
             assert [model["events"] for model in summary["models"]] == [5] * KEYS
 
 
-DYING = """
-import os, pkgutil, signal, sys
-from streamfit.cli import app
-owner, name, calls = pkgutil.resolve_name(sys.argv.pop(1)), sys.argv.pop(1), int(sys.argv.pop(1))
-usual, done = getattr(owner, name), []
-
-def dying(*arguments, **keywords):
-    done.append(usual(*arguments, **keywords))
-    if len(done) == calls:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return done[-1]
-
-setattr(owner, name, dying)
-app.main()
-"""
-
-
-def killed_copy(point, *arguments):
-    """A copy that is killed once it has made so many calls of a function."""
-    command = [sys.executable, "-c", DYING, *map(str, (*point, "state", "copy", *arguments))]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == -signal.SIGKILL, done.stderr
-
-
-def test_a_copy_that_is_killed_leaves_the_old_state_or_the_new_one(broker, tmp_path):
-    with Group(broker, 2) as group:
+@pytest.mark.long
+def test_kill_9_at_any_point_of_a_copy_leaves_the_old_state_or_the_new_one(broker, tmp_path):
+    with Group(broker, 2) as group, killer() as killed_at:
         send(group, 120)
         assert group.run().code == 0
         send(group, 48)
         grow(group, 3)
-        before, arguments = group.models(), (group.name, *broker.arguments)
-        transactions = "streamfit.kafka.transactions:Transactions"
-        # With one partition sent, and with all sent and only the last commit to come.
-        for point in (
-            ("streamfit.state.topic:StatePartition", "write", 1),
-            (transactions, "commit", 2),
-        ):
-            killed_copy(point, *arguments, "--to-group", group.name)
-            assert list(group.models().items()) == list(before.items())
+
+        def state():
+            return [dict(parts) for parts in read_all(broker.options, group.name)]
+
+        command = "state", "copy", group.name, *broker.arguments
+        old, step = state(), 1
+        while killed_at(step, *command, "--to-group", group.name) and state() == old:
             assert group.committed() == 120
-        killed_copy((transactions, "commit", 3), *arguments, "--to-group", group.name)
+            step += 1
+        assert step > 2 * group.partitions and len(state()) == 3
         send(group, 48)
         assert group.run().summary["events"]["learned"] == 216
         assert group.models() == group.models_of_one_process(tmp_path / "alone")
 
         # A worker need not wait for the transaction that a killed copy has left open.
-        killed_copy((transactions, "commit", 2), *arguments, "--to-group", group.name)
+        assert killed_at(step // 2, *command, "--to-group", group.name)
         send(group, 24)
         assert group.run().summary["events"]["learned"] == 240
 
-        backup = tmp_path / "backup"
-        killed_copy(("streamfit.state.folder", "sync", 1), *arguments, "--to-folder", backup)
-        assert "no checkpoint" in streamfit("inspect", backup).error
-        assert copy(broker, group.name, "--to-folder", backup).code == 0
-        assert saved_models(backup) == group.models()
+        backup, step = tmp_path / "backup", 1
+        while killed_at(step, *command, "--to-folder", backup):
+            if (backup / "checkpoint").exists():
+                break
+            assert streamfit("inspect", backup).error
+            step += 1
+        assert step > 2 and saved_models(backup) == group.models()
 
 
 def test_a_copy_that_must_read_avro_asks_for_the_registry(broker):

@@ -65,6 +65,7 @@ def test_bad_messages_keep_their_place_and_their_neighbours_are_learned(any_brok
     assert found == [(0, offset, value) for offset, value in enumerate(bad, 1)]
 
 
+@pytest.mark.long
 def test_twenty_kills_change_no_bit_and_repeat_no_row(broker, tmp_path):
     pool = [json.dumps(event).encode() for event in sales(50_000)]
     values = [b"{bad" if i % 1000 == 999 else pool[i % 50_000] for i in range(1_500_000)]

@@ -29,6 +29,8 @@ from tests.support.groups import Group
 from tests.support.kafka_reading import Reading, read_to_end
 from tests.support.kafka_topics import WAIT, Record, unused_name, wait_until
 
+pytestmark = pytest.mark.long
+
 COMPACT = {"cleanup.policy": "compact"}
 ENDLESS = ("request_timeout_ms=500000",)
 

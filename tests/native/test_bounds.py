@@ -29,6 +29,7 @@ CHECKED = [
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_kernels_stay_inside_their_arrays():
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *CHECKED],

@@ -62,6 +62,7 @@ def _run(fatal_step, arguments):
 
 
 if __name__ == "__main__":
+    import streamfit.cli.commands.copy
     import streamfit.cli.commands.state
     import streamfit.runtime.group.repair  # noqa: F401
     import tests.support.commands  # noqa: F401

@@ -86,6 +86,7 @@ def test_a_wrong_record_count_spoils_only_its_own_batch(count, codec):
     assert [value[:7] for _, value in found] == [b"offsets", b"bbbbbbb"]
 
 
+@pytest.mark.long
 def test_mutated_batches_never_cause_a_read_out_of_bounds():
     checked = {"STREAMFIT_CHECK_BOUNDS": "1"}
     command = [sys.executable, "-m", "tests.support.kafka_fuzz", "10000"]

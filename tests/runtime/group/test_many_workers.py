@@ -5,6 +5,7 @@ import signal
 import time
 
 import httpx
+import pytest
 
 from tests.support.groups import Group, Storm, owned, published, settle
 from tests.support.kafka_topics import unused_name, wait_until
@@ -14,6 +15,7 @@ def keys_shown(worker):
     return set(re.findall(r'key="(\w+)"', worker.get("/metrics").text))
 
 
+@pytest.mark.long
 def test_faults_leave_the_models_and_predictions_of_one_process(broker, tmp_path):
     ours, theirs = broker.topic(2), broker.topic(2)
     with Group(broker, 6, "--window", 300) as group:
