@@ -15,7 +15,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md deploy/compile_kernels.py ./
 COPY streamfit streamfit
 RUN python -m venv /opt/streamfit
-RUN /opt/streamfit/bin/pip install --no-cache-dir --constraint constraints.txt '.[msk]'
+RUN /opt/streamfit/bin/pip install --no-cache-dir --constraint constraints.txt '.[all]'
 # Drop what is never run: the libraries' tests, pip, Arrow's RPC layer, and plotly's Python.
 RUN cd /opt/streamfit/lib/python3*/site-packages \
     && find . -type d -name tests -prune -exec rm -r {} + \

@@ -1,5 +1,8 @@
 """The errors that users see."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class StreamfitError(ValueError):
     """A fault that the user can mend. Its message is one line that names cause and cure."""
@@ -19,3 +22,12 @@ class LostError(Exception):
 
 class StoppedError(Exception):
     """A wait for input was interrupted by the request to stop. It is a clean end."""
+
+
+@contextlib.contextmanager
+def needing_extra(name: str, purpose: str) -> Iterator[None]:
+    """Around the imports of what only an extra of the package installs."""
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise StreamfitError(f"{purpose} needs an extra: pip install 'streamfit[{name}]'") from None

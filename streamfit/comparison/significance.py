@@ -9,7 +9,6 @@ differ in it, so that one huge error or one busy season does not drown the rest.
 import math
 
 import numpy as np
-from scipy.special import stdtr
 
 from streamfit.events import Floats
 
@@ -54,8 +53,19 @@ def judge(costs: CostSeries, best: CostSeries, tries: int) -> tuple[str, float |
         return "too few", None
     gaps = np.divide(ours - theirs, ours + theirs, np.zeros(STRETCHES), where=ours + theirs > 0)
     # The best is picked after the fact, so each ordered pair had its chance (Bonferroni).
-    p_value = min(1.0, tries * (tries - 1) * float(stdtr(STRETCHES - 1, -_t_statistic(gaps))))
+    p_value = min(1.0, tries * (tries - 1) * t_tail(_t_statistic(gaps), STRETCHES - 1))
     return "worse" if p_value < LEVEL else "noise", p_value
+
+
+def t_tail(t: float, degrees: int) -> float:
+    """The chance that Student's t is above `t`, for a few dozen degrees of freedom at most.
+
+    With t = √degrees · cot(u), the density is a power of sin(u), which Gauss's rule integrates.
+    """
+    nodes, weights = np.polynomial.legendre.leggauss(48)
+    ends = np.array([math.atan2(math.sqrt(degrees), t), math.pi])
+    part, whole = ends * (np.sin(np.outer(ends, nodes + 1) / 2) ** (degrees - 1) @ weights)
+    return float(part / whole)
 
 
 def _t_statistic(gaps: Floats) -> float:

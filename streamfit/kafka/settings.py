@@ -14,7 +14,7 @@ from typing import Any
 import kafka
 
 from streamfit.config.kafka import KafkaOptions
-from streamfit.errors import StreamfitError
+from streamfit.errors import StreamfitError, needing_extra
 from streamfit.kafka import oauth
 
 _CLIENTS = (kafka.KafkaConsumer, kafka.KafkaProducer, kafka.KafkaAdminClient)
@@ -152,11 +152,9 @@ def _check_aws(protocol: str) -> None:
     """kafka-python would find these faults in the background, and only time out."""
     if protocol != "SASL_SSL":
         raise StreamfitError("AWS_MSK_IAM needs --kafka-option security_protocol=SASL_SSL")
-    try:
+    with needing_extra("msk", "AWS_MSK_IAM"):
         from botocore.exceptions import BotoCoreError, ClientError
         from botocore.session import Session
-    except ImportError:
-        raise StreamfitError("AWS_MSK_IAM needs an extra: pip install 'streamfit[msk]'") from None
     try:
         if not (session := Session()).get_config_variable("region"):
             raise StreamfitError("AWS_MSK_IAM needs the cluster's region: set AWS_DEFAULT_REGION")

@@ -6,7 +6,7 @@ import logging
 import math
 from typing import Any
 
-from streamfit.errors import StreamfitError
+from streamfit.errors import StreamfitError, needing_extra
 from streamfit.events import Events, Predictions, Schema
 from streamfit.sinks.sink import Sink
 
@@ -64,7 +64,8 @@ class Challenger(Sink):
 
 
 def _build(name: str) -> Any:
-    from river.base import Regressor
+    with needing_extra("river", "--challenger"):
+        from river.base import Regressor
 
     module, _, kind = name.removeprefix("river.").rpartition(".")
     try:

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.signal import lfilter
 
-from streamfit.comparison.significance import CostSeries, judge
+from streamfit.comparison.significance import CostSeries, judge, t_tail
 
 
 def series(errors):
@@ -47,3 +48,9 @@ def test_the_stretches_do_not_depend_on_the_batches():
     assert means == pytest.approx(whole.stretches(16)[0]) and ends[-1] == 10_001
     last = slice(ends[-2], None)
     assert means[-1] == pytest.approx(np.average(costs[last], weights=weights[last]))
+
+
+@pytest.mark.parametrize("degrees", [1, 4, 15, 40])
+def test_the_tail_of_t_is_that_of_scipy(degrees):
+    for t in -np.inf, -3, 0, 0.1, 2, 8, 1e3, 1e6, np.inf:
+        assert t_tail(t, degrees) == pytest.approx(stats.t.sf(t, degrees), rel=1e-10, abs=0)

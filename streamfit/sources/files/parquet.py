@@ -6,13 +6,15 @@ from typing import IO
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from streamfit.batches import Table
 from streamfit.decoding.paths import ColumnSelection
-from streamfit.errors import StreamfitError
+from streamfit.errors import StreamfitError, needing_extra
 from streamfit.sources.files import row_hashes
+
+with needing_extra("arrow", "Parquet"):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 BATCH_BYTES = 4 * 2**20
 FEWEST_ROWS, MOST_ROWS = 1000, 2**16

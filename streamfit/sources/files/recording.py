@@ -14,11 +14,10 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
-import pyarrow as pa
 
 from streamfit.batches import NULL, Messages
 from streamfit.decoding.schemas import SchemaDocument, SchemaId
-from streamfit.errors import StreamfitError
+from streamfit.errors import StreamfitError, needing_extra
 from streamfit.events import Ints
 from streamfit.kafka.wire.record_batch import header_fields
 from streamfit.kafka.wire.record_batch_writing import (
@@ -42,6 +41,9 @@ from streamfit.kafka.wire.records import (
 from streamfit.sources.files import row_hashes
 from streamfit.sources.kafka.merge import RecordQueue, merge, queue_bytes
 from streamfit.sources.order import JoinOrder
+
+with needing_extra("arrow", "a recording"):
+    import pyarrow as pa
 
 VERSION = 1
 
