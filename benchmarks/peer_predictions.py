@@ -1,6 +1,6 @@
 """What the peers predict for the real data sets, with NaN where they have no prediction.
 
-They take five minutes in all, so each result is kept in `.cache/peers`. Delete that to run them
+They take ten minutes in all, so each result is kept in `.cache/peers`. Delete that to run them
 again.
 """
 
@@ -59,13 +59,17 @@ def poisson_on_bike(form):
 
 
 @cached
-def flights_nightly():
-    """LightGBM, refitted at 4 each morning in New York on all the flights that have landed."""
+def flights_nightly(start):
+    """LightGBM, refitted at 4 each morning in New York on all the flights that have landed.
+
+    It starts from `zero`, or from `dep_delay`, which spares its trees from building that slope.
+    """
     data = datasets.flights()
     departed, landed = data.rows.departed, data.rows.landed
     mornings = (departed - pd.Timedelta(hours=8)).dt.floor("D") + pd.Timedelta(hours=8)
     periods = (((landed < at).to_numpy(), (mornings == at).to_numpy()) for at in mornings.unique())
-    return refitted.refitted(refitted.inputs(data), data.y, periods)
+    offset = 0.0 if start == "zero" else data.rows[start].to_numpy(float)
+    return refitted.refitted(refitted.inputs(data), data.y, periods, start=offset)
 
 
 @cached

@@ -1,8 +1,13 @@
 """The accuracy of terms and losses through `streamfit replay`, beside the peers.
 
 python -m benchmarks.terms [PART...]   runs the parts whose names hold one of these words, or all
+
+`tables`, `forecasts`, `categories`, `steady` and `yes_no` run only streamfit, beside figures that
+come with the data. The others also run peers, whose predictions are kept for the next time.
 """
 
+import functools
+import itertools
 import sys
 
 import numpy as np
@@ -14,6 +19,7 @@ from tests.support import datasets, scenarios
 from tests.support.datasets import Dataset, published, replayed
 
 AUTO = "--auto-terms"
+HOURS = {"next": 0, "24h": 24}
 
 
 def figures(*values):
@@ -32,32 +38,38 @@ def tables():
         row(name, *figures(plain, ours, best), f"{ours / best:.3f}")
 
 
-def forecasts():
-    """Both peers have calendar features and lags. The nightly one is scored on its own days."""
-    nightly = f"LightGBM nightly, on {peers.NIGHTS} days"
-    heading(
-        *("RMSE", "ahead", AUTO, "LightGBM every 14 days", "cost ratio"),
-        *(nightly, f"{AUTO} on those days", "cost ratio", "coverage"),
-    )
+@functools.cache
+def forecast(name, ahead):
+    horizon = [f"--horizon={ahead}"] if HOURS[ahead] else []
+    return replayed(datasets.stream(name), AUTO, *horizon)
+
+
+def cost_ratios(peer, measured):
+    """A table of all streams. `measured` gives the scored rows, and the peer's RMSE on them."""
+    heading("RMSE", "ahead", AUTO, peer, "cost ratio", "coverage")
     ratios = []
-    for ahead, hours in ("next", 0), ("24h", 24):
-        for name in datasets.FORECASTS:
-            data, theirs = datasets.stream(name), published()["forecast"][name][ahead]
-            predicted = replayed(data, AUTO, *([f"--horizon={ahead}"] if hours else []))
-            ours, refitted = (
-                data.rmse(predicted.prediction),
-                peers.nightly(name, hours, peers.NIGHTS),
-            )
-            days = data.where(~np.isnan(refitted))
-            sampled = days.rmse(refitted), days.rmse(predicted.prediction)
-            ratios.append(((ours / theirs) ** 2, (sampled[1] / sampled[0]) ** 2))
-            row(
-                *(name, ahead, *figures(ours, theirs), f"{ratios[-1][0]:.3f}"),
-                *(*figures(*sampled), f"{ratios[-1][1]:.3f}", f"{data.coverage(predicted):.1%}"),
-            )
-    for title, summarise in ("geometric mean", geometric_mean), ("highest", max):
-        first, second = (f"{summarise(column):.3f}" for column in np.transpose(ratios))
-        row(title, "", "", "", first, "", "", second, "")
+    for ahead, name in itertools.product(HOURS, datasets.FORECASTS):
+        (data, theirs), predicted = measured(name, ahead), forecast(name, ahead)
+        ours, coverage = data.rmse(predicted.prediction), data.coverage(predicted)
+        ratios.append((ours / theirs) ** 2)
+        row(name, ahead, *figures(ours, theirs), f"{ratios[-1]:.3f}", f"{coverage:.1%}")
+    row("geometric mean", "", "", "", f"{geometric_mean(ratios):.3f}", "")
+
+
+def forecasts():
+    def measured(name, ahead):
+        return datasets.stream(name), published()["forecast"][name][ahead]
+
+    cost_ratios("LightGBM every 14 days", measured)
+
+
+def nightly():
+    def measured(name, ahead):
+        theirs = peers.nightly(name, HOURS[ahead], peers.NIGHTS)
+        days = datasets.stream(name).where(~np.isnan(theirs))
+        return days, days.rmse(theirs)
+
+    cost_ratios(f"LightGBM nightly, on {peers.NIGHTS} days", measured)
 
 
 def categories():
@@ -69,8 +81,8 @@ def categories():
 
 def landed():
     """LightGBM has no model on the first day, so all are also scored without that."""
-    data, nightly = datasets.flights(), peers.flights_nightly()
-    later = data.where(~np.isnan(nightly))
+    data = datasets.flights()
+    later = data.where(~np.isnan(peers.flights_nightly("zero")))
     heading("RMSE on flights, with labels at landing", "every event", "after the first day")
     for name, predictions in {
         "streamfit": datasets.replayed_with_labels_at_landing(data).prediction,
@@ -80,7 +92,8 @@ def landed():
         "Vowpal Wabbit --coin": peers.flights_online("vw_coin"),
     }.items():
         row(name, *figures(data.rmse(predictions), later.rmse(predictions)))
-    row("LightGBM nightly", "", *figures(later.rmse(nightly)))
+    for name, start in ("", "zero"), (", learning the change from dep_delay", "dep_delay"):
+        row(f"LightGBM nightly{name}", "", *figures(later.rmse(peers.flights_nightly(start))))
 
 
 def steady():
@@ -145,7 +158,7 @@ def untuned():
         row(name, title, *figures(*scores))
 
 
-PARTS = tables, forecasts, categories, landed, steady, yes_no, counts, untuned
+PARTS = tables, forecasts, nightly, categories, landed, steady, yes_no, counts, untuned
 
 if __name__ == "__main__":
     for part in PARTS:
