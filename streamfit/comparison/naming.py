@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from streamfit.errors import StreamfitError
+from streamfit.runtime.pipeline import alarm_log
 
 _prefix = ContextVar("prefix", default="")
 
@@ -24,6 +25,7 @@ def on_behalf_of(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def named_logs() -> Iterator[None]:
+    """Alarms are left out: each try would repeat them, and they would bury the table."""
     plain = logging.getLogRecordFactory()
 
     def named(*arguments: object, **keywords: object) -> logging.LogRecord:
@@ -32,7 +34,9 @@ def named_logs() -> Iterator[None]:
         return record
 
     logging.setLogRecordFactory(named)
+    alarm_log.disabled = True
     try:
         yield
     finally:
         logging.setLogRecordFactory(plain)
+        alarm_log.disabled = False

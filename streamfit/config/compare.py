@@ -23,6 +23,7 @@ class CompareOptions:
 
     def __post_init__(self) -> None:
         _ = self.unscored
+        object.__setattr__(self, "tries", tuple(dict.fromkeys(self.tries)))
 
     @property
     def unscored(self) -> tuple[int, int]:

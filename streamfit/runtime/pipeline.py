@@ -21,6 +21,7 @@ from streamfit.transforms.join import JoinLimits
 from streamfit.transforms.pacing import Pacer
 
 log = logging.getLogger(__name__)
+alarm_log = log.getChild("alarms")
 
 _VALUES_PER_PIECE = 170_000
 """Bounds the work done under the lock to a few milliseconds, so that requests get their turn."""
@@ -233,4 +234,4 @@ class Pipeline:
 def _log_alarms(what: str, alarms: Alarms) -> None:
     for key, alarm in alarms:
         whose = "" if key is None else f" for key {key!r}"
-        log.warning("%s%s at event %d: %s", what, whose, alarm.event, alarm.dated_sentence())
+        alarm_log.warning("%s%s at event %d: %s", what, whose, alarm.event, alarm.dated_sentence())

@@ -293,6 +293,15 @@ def test_a_mistake_gets_one_line(sales, other, options, cause):
     assert cause in streamfit("compare", written(sales), *settings, *options).error
 
 
+def test_alarms_are_counted_and_not_logged(sales):
+    sales.loc[2000:, "y"] += sales["size"]
+    file, settings = written(sales), tries(full=BASE)
+    done = streamfit("compare", file, *settings, *settings, "--json")
+    [row] = done.summary["tries"]
+    assert row["alarms"] == 1 and "alarm" not in done.stderr
+    assert "size rose" in streamfit("replay", file, "--config=full").stderr
+
+
 def test_it_needs_a_try(sales):
     assert "--try" in streamfit("compare", written(sales)).error
 
