@@ -32,7 +32,7 @@ class RollbackOptions:
         "Default: the newest of all.",
     )
     rewind: bool = option(
-        False, help="Take the offsets back too, so that the events since are learned again."
+        False, help="Learn the events since the snapshot again, and do not forget them."
     )
 
 

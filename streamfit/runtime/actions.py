@@ -13,6 +13,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from streamfit.errors import StreamfitError
+from streamfit.runtime.relearning import stretch_for
 from streamfit.runtime.store import Snapshots, Store
 from streamfit.sources.source import Position, TaskId
 from streamfit.state import rollback
@@ -51,12 +52,11 @@ class Action:
             )
         if self.key is not None and self.name in ("snapshot", "replay"):
             raise StreamfitError(f"{self.name} is for all models: leave the key out")
-        if self.key is not None and self.rewind:
-            raise StreamfitError(
-                "all keys share the offsets, so the others would learn their events twice: roll"
-                " this key back without rewinding, or rewind all keys, which gives the others the"
-                " same models again"
-            )
+
+    @property
+    def rewinds_all(self) -> bool:
+        """Only then is nothing of the present state needed, so that it may be damaged."""
+        return self.rewind and self.key is None
 
 
 class Saved(NamedTuple):
@@ -170,8 +170,10 @@ class Planner:
                 f"the snapshot from {spelled_time(snapshot.time)} was made with other options:"
                 " stop the service, and roll back all models with `streamfit state rollback`"
             )
-        if action.rewind:
+        if action.rewinds_all:
             self.check_position(earlier.metadata.position)
+        elif action.rewind and action.key is not None:
+            self.check_position(stretch_for(action.key, earlier.metadata, present).position)
         # A state from before its first event can then be given other options.
         takes_options = is_whole and (not fits or (action.rewind and not earlier.metadata.schema))
         return partial(_roll_back, snapshot, earlier, takes_options)
@@ -194,13 +196,19 @@ def _roll_back(
 ) -> None:
     keys, then = [*_keys(state, record), *keys_of(earlier)], earlier.metadata.repairs
     published = [key for key in keys if has_model(state, key) or has_model(earlier, key)]
+    rewinds_all = record.rewind and record.key is None
+    stretches = dict(then.relearning) if rewinds_all else {}
+    if record.rewind and record.key is not None:  # The position has moved since it was planned.
+        stretches[record.key] = stretch_for(record.key, earlier.metadata, state.metadata)
     if takes_options:
-        rollback.become(state, earlier, record.rewind)
+        rollback.become(state, earlier, rewinds_all)
     else:
-        rollback.put_back(state, earlier, keys, record.rewind)
+        rollback.put_back(state, earlier, keys, rewinds_all)
     record.to, repairs = snapshot.time, state.metadata.repairs
     repairs.unpublished.update(published)
-    if record.rewind:
+    repairs.end_relearning(record.key)
+    repairs.relearning |= stretches
+    if rewinds_all:
         repairs.letters = then.letters
         repairs.letters.read_again_from(state.metadata.position)
 
@@ -209,6 +217,7 @@ def _drop(state: State, record: ActionRecord) -> None:
     keys = _keys(state, record)
     state.metadata.repairs.unpublished.update(key for key in keys if has_model(state, key))
     state.delete_models(keys)
+    state.metadata.repairs.end_relearning(record.key)
     if record.key is not None and record.action == "drop":
         state.metadata.repairs.paused.exceptions.discard(record.key)
 

@@ -9,7 +9,7 @@ import json
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,18 +17,21 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from streamfit.batches import NULL, Batch, Decoded, Messages, Reject
 from streamfit.errors import StreamfitError
 from streamfit.runtime.pipeline import Pipeline
 from streamfit.sinks.numbered_lines import count_lines, last_number
 from streamfit.sources.source import TaskId
-from streamfit.state.repairs import AT_START, ActionRecord, now
+from streamfit.state.repairs import AT_START, ActionRecord, Repairs, now
 from streamfit.state.state import Metadata
 
 log = logging.getLogger(__name__)
 
 _BATCH_LETTERS = 2000
+
+Identity = tuple[str, int]
 
 
 class Letter(NamedTuple):
@@ -39,7 +42,7 @@ class Letter(NamedTuple):
     """Its number in that file, or the time at which it was written to the topic."""
 
     @property
-    def identity(self) -> tuple[str, int]:
+    def identity(self) -> Identity:
         """Its origin and offset. A line of a file is no identity, since files are replaced."""
         reject = self.reject
         if reject.partition == NULL:
@@ -56,7 +59,11 @@ LetterSource = Callable[[threading.Event], Iterator[Letter | None]]
 class LetterBatch(Batch):
     """A task's last one has no payload."""
 
-    identities: Sequence[tuple[str, int]] = ()
+    identities: Sequence[Identity] = ()
+
+
+_IDLE = LetterBatch(None, {}, task=NULL)
+"""A sign of life, for no task."""
 
 
 class _Written(msgspec.Struct):
@@ -194,7 +201,23 @@ class Letters:
         asked = {n: _Pending(n, own, self.topics) for n, own in tasks.items() if own.repairs.replay}
         return self._batches(asked, stop) if asked else iter(())
 
-    def _batches(self, asked: Mapping[TaskId, _Pending], stop: threading.Event) -> Iterator[Batch]:
+    def unlearned(
+        self, task: TaskId, metadata: Metadata, stop: threading.Event
+    ) -> Generator[Batch, None, set[Identity]]:
+        """Finds a task's letters, with idle batches meanwhile. Call this on the loop's thread."""
+
+        def find(own: _Pending) -> Generator[Batch, None, set[Identity]]:
+            found: set[Identity] = set()
+            for batch in self._batches({task: own}, stop):
+                found.update(batch.identities)
+                yield _IDLE
+            return found
+
+        return find(_Pending(task, metadata, self.topics))
+
+    def _batches(
+        self, asked: Mapping[TaskId, _Pending], stop: threading.Event
+    ) -> Iterator[LetterBatch]:
         for name, source in self.sources.items():
             try:
                 for count, letter in enumerate(source(stop)):
@@ -205,11 +228,11 @@ class Letters:
                         if len(own.letters) >= _BATCH_LETTERS:
                             yield own.batch()
                     if count % _BATCH_LETTERS == 0:
-                        yield Batch(None, {}, task=NULL)
+                        yield _IDLE
             except (StreamfitError, OSError) as error:
                 # The request is saved, so to end the process would end each next one too.
-                log.error("cannot replay the dead letters in the %s: %s", name, error)
-        for own in asked.values():
+                log.error("cannot read the dead letters in the %s: %s", name, error)
+        for own in asked.values() if not stop.is_set() else ():
             if own.letters:
                 yield own.batch()
             yield own.batch()
@@ -228,18 +251,39 @@ def take_in(pipeline: Pipeline, batch: LetterBatch, decoded: Decoded | None) -> 
         whose = "" if batch.task is None else f"partition {batch.task}: "
         log.info("%s%s", whose, request.sentence())
         return
-    key = decoded.events.key
-    names, codes = (key.names, key.codes) if key else ([None], np.zeros(len(decoded.events), int))
-    active = np.array([name not in repairs.paused for name in names], bool)[codes]
-    decoded = replace(decoded, events=decoded.events[active], rows=decoded.rows[active])
+    decoded = only_keys(decoded, lambda key: key not in repairs.paused)
     payload = decoded.split or batch.payload
     assert isinstance(payload, Messages)
+    # A key that was rewound may have learned some since they were chosen.
+    decoded = _only(decoded, ~_are_done(repairs, batch.identities)[payload.offsets[decoded.rows]])
     refused = pipeline.transform(payload, decoded) if len(decoded.events) else []
     pipeline.state.metadata.decoder = decoded.conventions
     rows = set(payload.offsets[decoded.rows].tolist()) - {reject.offset for reject in refused}
-    done = defaultdict(list)
-    for origin, offset in map(batch.identities.__getitem__, rows):
-        done[origin].append(offset)
-    for origin, offsets in done.items():
-        repairs.letters.add(origin, offsets)
+    mark_done(repairs, [batch.identities[row] for row in rows])
     request.letters = (request.letters or 0) + len(rows)
+
+
+def only_keys(decoded: Decoded, is_wanted: Callable[[str | None], bool]) -> Decoded:
+    key = decoded.events.key
+    names, codes = (key.names, key.codes) if key else ([None], np.zeros(len(decoded.events), int))
+    return _only(decoded, np.array(list(map(is_wanted, names)), bool)[codes])
+
+
+def _only(decoded: Decoded, wanted: NDArray[np.bool_]) -> Decoded:
+    return replace(decoded, events=decoded.events[wanted], rows=decoded.rows[wanted])
+
+
+def _are_done(repairs: Repairs, identities: Sequence[Identity]) -> NDArray[np.bool_]:
+    origins, offsets = map(np.array, zip(*identities, strict=True))
+    done = np.zeros(len(offsets), bool)
+    for origin in {origin for origin, _ in identities}:
+        done |= (origins == origin) & np.isin(offsets, repairs.letters.offsets(origin))
+    return done
+
+
+def mark_done(repairs: Repairs, identities: Sequence[Identity]) -> None:
+    by_origin = defaultdict(list)
+    for origin, offset in identities:
+        by_origin[origin].append(offset)
+    for origin, offsets in by_origin.items():
+        repairs.letters.add(origin, offsets)

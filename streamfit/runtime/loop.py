@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from streamfit.batches import Batch, Decoded
 from streamfit.decoding.decoder import Decoder
 from streamfit.errors import DeliveryError, StoppedError, StreamfitError
+from streamfit.runtime import relearning
 from streamfit.runtime.commits import Committer
 from streamfit.runtime.reading import ReadAhead
 from streamfit.runtime.service import Service
@@ -138,7 +139,6 @@ class Loop:
         for name, task in tasks.items():
             task.decoder = decoders[name] = self.decoder_for(task.state.metadata)
             positions[name] = task.state.metadata.position
-        letters = self.service.letters.batches(
-            {n: t.state.metadata for n, t in tasks.items()}, stop
-        )
-        return ReadAhead(itertools.chain(letters, self.source(positions, stop)), decoders, stop)
+        letters, saved = self.service.letters, {n: task.state.metadata for n, task in tasks.items()}
+        ahead = relearning.batches(self.source, letters, saved, stop), letters.batches(saved, stop)
+        return ReadAhead(itertools.chain(*ahead, self.source(positions, stop)), decoders, stop)

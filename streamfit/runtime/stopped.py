@@ -29,6 +29,9 @@ def lost_state() -> State:
 
 def applied(action: Action, tasks: Mapping[TaskId, Saved], check_position: Check) -> Records:
     """Change the states in memory, with the commands that running tasks would be given."""
+    for state, store in tasks.values():
+        if (kept := store.snapshots).budget:  # The service may have been given a larger one.
+            kept.budget = max(kept.budget, sum(each.size for each in kept.listed(state)))
     commands = Planner(tasks, contextlib.nullcontext(), False, check_position).plan(action)
     return {name: command(tasks[name].state) for name, command in commands.items()}
 
@@ -55,7 +58,7 @@ def act_on_folder(action: Action, path: Path, snapshot_budget: float) -> Records
         try:
             state = folder.load(path)
         except StreamfitError:
-            if not action.rewind:
+            if not action.rewinds_all:
                 raise
             state, store.snapshots.is_damaged = lost_state(), True
         # Only the next run knows where the input is, and it stops if some of that is gone.

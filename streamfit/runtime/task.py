@@ -10,8 +10,8 @@ from dataclasses import replace
 from streamfit.batches import Batch, Decoded
 from streamfit.decoding.decoder import Decoder
 from streamfit.errors import LostError
+from streamfit.runtime import letters, relearning
 from streamfit.runtime.commands import CommandQueue
-from streamfit.runtime.letters import LetterBatch, take_in
 from streamfit.runtime.pipeline import Pipeline
 from streamfit.runtime.store import Store
 from streamfit.state.state import Metadata
@@ -46,10 +46,17 @@ class Task:
         """Take one batch. The state and its position then agree, and can be committed."""
         if self.store and decoded is not None:
             self.store.before_events(self.state)
-        if isinstance(batch, LetterBatch):
+        if isinstance(batch, letters.LetterBatch):
             self.mark_changed()
-            take_in(self.pipeline, batch, decoded)
-            return
+            letters.take_in(self.pipeline, batch, decoded)
+        elif isinstance(batch, relearning.RelearningBatch):
+            self.mark_changed()
+            relearning.take_in(self.pipeline, batch, decoded)
+            self.lag = batch.lag or self.lag
+        else:
+            self._advance(batch, decoded)
+
+    def _advance(self, batch: Batch, decoded: Decoded | None) -> None:
         metadata = self.state.metadata
         position = metadata.position | batch.position
         self._changes += decoded is not None or position != metadata.position
@@ -60,7 +67,7 @@ class Task:
 
     def run_commands(self) -> bool:
         """Returns whether reading must begin anew, after a commit and then `cut_outputs`."""
-        before = self.state.metadata.position, self.state.metadata.repairs.replay
+        position, asked = self.state.metadata.position, self.state.metadata.repairs.rereading()
         self.mark_changed()
         try:
             self.commands.run(self.state)
@@ -69,10 +76,10 @@ class Task:
         if self.store is None:
             self.commands.acknowledge(len(self.commands.applied))
         metadata = self.state.metadata
-        if metadata.position is not before[0]:
+        if metadata.position is not position:
             sizes, marks = dict(metadata.output_sizes), dict(metadata.output_marks)
             self._rewound = replace(metadata, output_sizes=sizes, output_marks=marks)
-        return self._rewound is not None or metadata.repairs.replay != before[1]
+        return self._rewound is not None or metadata.repairs.rereading() != asked
 
     def cut_outputs(self) -> None:
         """Not before a rewind is committed, since the old state would lack its output."""

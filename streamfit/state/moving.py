@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from streamfit.errors import StreamfitError
 from streamfit.events import Ints
 from streamfit.state.history.journal import Journal
 from streamfit.state.repairs import Repairs
@@ -37,6 +38,8 @@ def keys_of(state: State) -> list[str]:
 def merged(states: Sequence[State]) -> State:
     """No key may have a model in more than one of the states, and one at least has features."""
     every = [state.metadata for state in states]
+    for key in (key for metadata in every for key in metadata.repairs.relearning):
+        raise StreamfitError(f"key {key!r} was rewound: run until it has caught up, and then copy")
     first = max(every, key=lambda metadata: (metadata.schema is not None, metadata.changed_at))
     owners = {key: state for state in states if state.models for key in state.models.keys()}  # noqa: SIM118
     repaired = {key for metadata in every for key in _repaired_keys(metadata)}

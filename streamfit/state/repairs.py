@@ -65,8 +65,8 @@ class ActionRecord(msgspec.Struct, omit_defaults=True):
     def sentence(self) -> str:
         whose = "all models" if self.key is None else f"key {self.key!r}"
         details = [
-            f"to {spelled_time(self.to)}" if self.to is not None else "",
-            "with the offsets" if self.rewind else "",
+            f"to {spelled_time(self.to)}" + "," * self.rewind if self.to is not None else "",
+            "to learn the events since again" if self.rewind else "",
             f"with {self.letters:,} dead letters" if self.letters is not None else "",
         ]
         return " ".join(filter(None, [f"{self.action} of {whose}", *details, f"(by {self.by})"]))
@@ -95,6 +95,15 @@ class Paused(msgspec.Struct, omit_defaults=True):
             self.exceptions.add(key)
 
 
+class Relearning(msgspec.Struct, frozen=True):
+    """A stretch of the input that one key has yet to learn again."""
+
+    position: dict[str, Any]
+    topic: str
+    until: dict[str, int]
+    """The offsets at which it ends, by partition."""
+
+
 class Repairs(msgspec.Struct, omit_defaults=True):
     letters: LetterMarks = msgspec.field(default_factory=LetterMarks)
     actions: list[ActionRecord] = []
@@ -106,9 +115,19 @@ class Repairs(msgspec.Struct, omit_defaults=True):
     """The keys that an action has changed, until a running task has told its sinks."""
     replay: ActionRecord | None = None
     """The request to replay the dead letters, until that is done."""
+    relearning: dict[str, Relearning] = {}
+    """By key."""
 
     def ask_for_replay(self, record: ActionRecord) -> None:
         self.replay = self.replay or msgspec.structs.replace(record, letters=0)
+
+    def end_relearning(self, key: Key) -> None:
+        """For one key or, with None, for all."""
+        self.relearning = {k: own for k, own in self.relearning.items() if key not in (None, k)}
+
+    def rereading(self) -> object:
+        """What is to be read ahead of the input, as a value to compare."""
+        return self.replay, dict(self.relearning)
 
     def note(self, record: ActionRecord) -> None:
         self.actions = [*self.actions, record][-MOST_ACTIONS:]

@@ -74,7 +74,10 @@ def become(state: State, earlier: State, rewind: bool) -> None:
         _copy_position(state.metadata, earlier.metadata)
         if state.metadata.schema == earlier.metadata.schema:
             earlier.join = state.join
-    earlier.metadata.repairs = state.metadata.repairs
+    repairs, then = state.metadata.repairs, earlier.metadata.repairs
+    if not repairs.actions:  # Unless the present state was lost, the earlier one has none either.
+        repairs.actions, repairs.paused = then.actions, then.paused
+    earlier.metadata.repairs = repairs
     earlier.metadata.changed_at = state.metadata.changed_at
     vars(state).update(vars(earlier))
 

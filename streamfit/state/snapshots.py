@@ -19,10 +19,12 @@ MIGRATION = "migration"
 def surplus(snapshots: Sequence[Snapshot], budget: float, at: int) -> list[Snapshot]:
     """Those to delete at some time, of snapshots that are in order of time.
 
-    No budget takes away the newest, nor the one that undoes the latest repair.
+    No budget takes away the newest, nor the one that undoes the latest repair. Repairs make no
+    snapshot older, so a state that has rested for a week can be rolled back more than once.
     """
     kept = list(snapshots)
-    while len(kept) > 1 and kept[1].time <= at - SPAN:
+    learned_at = max((each.time for each in kept if each.before in ("", RUN)), default=0)
+    while len(kept) > 1 and kept[1].time <= learned_at - SPAN:
         del kept[0]
     needed = kept[-1:] + [each for each in kept if each.before not in ("", RUN)][-1:]
     while len(kept) > MOST or sum(each.size for each in kept) > budget:

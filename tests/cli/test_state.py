@@ -145,16 +145,19 @@ def test_a_paused_model_predicts_and_is_scored_and_learns_once_it_is_resumed(sho
 def test_a_damaged_checkpoint_names_the_command_that_goes_back(tmp_path):
     (tmp_path / "my shop").mkdir()
     shop = Shop(tmp_path / "my shop")
-    for _ in range(3):
+    shop.learn()
+    assert shop.do("pause", "--key=c").code == 0
+    for _ in range(2):
         shop.learn()
     whole = shop.models()
     for file in shop.state / "checkpoint", max((shop.state / "snapshots").iterdir()):
         file.write_bytes(damaged := file.read_bytes()[:-99] + b"!" * 99)
+    assert "is damaged" in shop.do("rollback", "--rewind", "--key=a").error
     assert "--rewind" in shop.do("rollback").error and len(shop.listed()["snapshots"]) >= 3
     error = streamfit("replay", *shop.days, "--state", shop.state).error
     assert "trying the one before" in obey(error, "with: ").stderr
     assert (shop.state / "checkpoint.damaged").read_bytes()[-99:] == damaged[-99:]
-    assert shop.replay()["events"]["learned"] == 900 and shop.models() == whole
+    assert shop.replay()["events"]["learned"] == 700 and shop.models() == whole
 
 
 @pytest.mark.parametrize(
@@ -175,6 +178,20 @@ def test_a_refusal_names_its_cause_and_changes_nothing(shop, command, words):
     before = {file: file.read_bytes() for file in shop.state.rglob("*") if file.is_file()}
     assert words in shop.do(*command.split()).error
     assert {file: file.read_bytes() for file in shop.state.rglob("*") if file.is_file()} == before
+
+
+def test_one_key_cannot_be_rewound_in_files(shop):
+    shop.learn()
+    assert "rewind all keys" in shop.do("rollback", "--key=b", "--rewind").error
+    assert shop.events() == dict.fromkeys("abc", 200)
+
+
+def test_an_action_does_not_cut_the_snapshots_down_to_its_own_budget(shop):
+    for _ in range(5):
+        shop.learn()
+    before = len(shop.listed()["snapshots"])
+    assert shop.do("pause", "--snapshot-mb=0.01").code == 0
+    assert len(shop.listed()["snapshots"]) >= before - 2 >= 4
 
 
 def test_a_folder_that_is_in_use_or_is_none_is_refused(shop, tmp_path):

@@ -3,9 +3,12 @@
 import itertools
 import json
 import shlex
+from unittest import mock
 
 import pytest
 
+from streamfit.runtime import relearning
+from streamfit.sources.kafka import merge
 from streamfit.state import folder
 from streamfit.state.state import State
 from streamfit.state.topic import read_all
@@ -86,6 +89,7 @@ def plant(request, broker, tmp_path):
 
 
 in_a_group = pytest.mark.parametrize("plant", ["group"], indirect=True)
+alone = pytest.mark.parametrize("plant", ["alone"], indirect=True)
 
 
 def in_cents(event):
@@ -139,7 +143,13 @@ def test_a_running_service_is_repaired_and_kill_9_loses_no_acknowledged_action(p
         service.act("rollback", to=monday, rewind=True)
         service.reach(learned=800)
 
+        # So does a rewind of one key, while the offsets stay.
+        service.act("reset", key="m6")
+        service.act("rollback", key="m6", to=monday, rewind=True)
+        service.wait_for(lambda: service.model("m6")["events"] == 100)
+
         [done] = service.act("rollback", key="m3", to=monday)
+        service.act("snapshot")
         assert plant.models() == tuesday | {M3: good[M3]} and done["undo"] > undo
         assert not plant.is_alone or sorted(rows.read_text().split()) == sorted(written.split())
 
@@ -163,7 +173,7 @@ def test_a_running_service_is_repaired_and_kill_9_loses_no_acknowledged_action(p
     models = {model["key"]: model for model in plant.run()["models"]}
     assert [models[f"m{i}"]["events"] for i in range(2, 6)] == [160, 50, 10, 10]
     listed = [action["action"] for action in models["m3"]["actions"]]
-    assert listed == ["snapshot", "snapshot", "rollback", "rollback", "pause"]
+    assert listed == ["snapshot", "snapshot", "rollback", "rollback", "snapshot", "pause"]
 
 
 def test_dead_letters_are_learned_once_the_cause_is_mended(plant):
@@ -196,9 +206,49 @@ def test_a_letter_whose_event_was_read_again_is_not_learned_twice(plant):
     plant.run()
     listed = plant.do("list", "--json").summary["snapshots"]
     monday = max(snapshot["time"] for snapshot in listed if snapshot["before"] == "run")
+
+    assert plant.do("rollback", "--rewind", "--to", monday, "--key=m3").code == 0
+    summary = plant.run("--na=offline", "--replay-dead-letters")
+    assert summary["events"] == {"learned": 800, "rejected": 50}
+    mended = plant.models()
+
     assert plant.do("rollback", "--rewind", "--to", monday).code == 0 and plant.learned() == 400
     assert plant.run("--na=offline")["events"] == {"learned": 800, "rejected": 0}
     assert plant.run("--replay-dead-letters")["events"] == {"learned": 800, "rejected": 0}
+    assert plant.models() == mended
+
+
+@alone
+def test_a_rewound_key_goes_on_after_a_crash_and_from_a_snapshot_taken_meanwhile(plant):
+    plant.day()
+    plant.run()
+    plant.day()
+    plant.run()
+    monday = plant.do("list", "--json").summary["snapshots"][0]["time"]
+    assert plant.do("rollback", "--rewind", "--to", monday, "--key=m3").code == 0
+    copy = "state", "copy", *plant.state, "--to-group", unused_name(), *plant.broker.arguments
+    assert "'m3' was rewound" in streamfit(*copy).error
+    plant.day()
+
+    def crash_half_way(pipeline, batch, decoded, take_in=relearning.take_in):
+        assert pipeline.state.models.summary("m3")["events"] < 80
+        folder.save(plant.path / "state", pipeline.state)
+        take_in(pipeline, batch, decoded)
+
+    with (
+        mock.patch.object(merge, "STEP_MESSAGES", 70),
+        mock.patch.object(relearning, "take_in", crash_half_way),
+        pytest.raises(AssertionError),
+    ):
+        plant.run("--checkpoint-every=3600")
+    assert 50 < plant.states()[0].models.summary("m3")["events"] < 100
+    clean = plant.group.models_of_one_process(plant.path / "clean")
+    assert plant.run()["events"]["learned"] == 1200 and plant.models() == clean
+
+    listed = plant.do("list", "--key=m3", "--json").summary["snapshots"]
+    meanwhile = next(each["time"] for each in listed if 50 < each["model"]["events"] < 100)
+    assert plant.do("rollback", "--rewind", "--to", meanwhile, "--key=m3").code == 0
+    assert plant.run()["events"]["learned"] == 1200 and plant.models() == clean
 
 
 @in_a_group

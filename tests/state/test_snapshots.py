@@ -58,6 +58,13 @@ def test_many_repairs_do_not_push_out_yesterday():
     assert "migration" in [snapshot.before for snapshot in kept]
 
 
+def test_repairs_of_a_state_that_has_rested_for_a_week_leave_its_snapshots():
+    *_, (time, kept) = lived(10, HOUR, 1000)
+    later = time + 168 * HOUR
+    kept += [Snapshot(time + HOUR, "rollback", 0, 1), Snapshot(later, "rollback", 0, 1)]
+    assert surplus(kept, 1000, later) == []
+
+
 class Saving:
     def __init__(self, path, budget=1e9):
         self.store, self.service = FolderStore(path, budget), FedService()

@@ -84,7 +84,7 @@ def _tasks(group: StoppedGroup, snapshots: GroupSnapshots, action: Action) -> di
     for number, found in enumerate(group.each(read)):
         own, partition = snapshots.of(number), group.partitions[number]
         if isinstance(found, DamagedError):
-            if not action.rewind:
+            if not action.rewinds_all:
                 raise found
             _clear(group, number)
             own.is_damaged = True
