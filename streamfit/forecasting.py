@@ -53,22 +53,26 @@ def learn(
     return _Batch(state, state.past, events, slots).learn()
 
 
-def predict(state: State, events: Events) -> Predictions:
-    """What the stream would say of each event, if it came next. This changes nothing."""
-    return predicted(state, events)[1]
+def predict(state: State, events: Events, explain: bool = False) -> Predictions:
+    """What the stream would say of each event, if it came next. This changes nothing.
+
+    With `explain`, the predictions have their contributions.
+    """
+    return predicted(state, events, explain)[1]
 
 
-def predicted(state: State, events: Events) -> tuple[Events, Predictions]:
+def predicted(state: State, events: Events, explain: bool = False) -> tuple[Events, Predictions]:
     """`predict`, and with it the events as the models saw them: with their lags and times."""
     assert state.models is not None
+    ask = state.models.explain if explain else state.models.predict
     if (past := state.past) is None:
-        return events, state.models.predict(events)
+        return events, ask(events)
     call = _looked_up(past, events)
-    predictions = state.models.predict(call.events)
+    predictions = ask(call.events)
     if len(rows := np.flatnonzero(call.own_steps < 0)):
         slots = past.held.spare(len(rows))
         past.held.store(call.events[rows], slots)
-        _put(predictions, rows, _predict_ahead(state, past, call, rows, slots))
+        _put(predictions, rows, _predict_ahead(state, past, call, rows, slots, explain))
     return call.events, predictions
 
 
@@ -157,6 +161,7 @@ class _Batch:
             else:
                 self._grow(call.indices[call.codes[job.next]], job.full_series)
         self._catch_up()
+        self._past.review_order()
         return Learned(call.events, self._outcome(), self._past.waiting - waiting, job.skipped)
 
     def _admit(self, code: int) -> None:
@@ -251,7 +256,9 @@ def _looked_up(past: Past, events: Events) -> LagCall:
     return call
 
 
-def _predict_ahead(state: State, past: Past, call: LagCall, rows: Ints, slots: Ints) -> Predictions:
+def _predict_ahead(
+    state: State, past: Past, call: LagCall, rows: Ints, slots: Ints, explain: bool = False
+) -> Predictions:
     """Predict rows that are stored in these slots, each after the events that are due by then."""
     models = State(replace(state.metadata)).start_models(
         state.metadata.schema or past.models.schema
@@ -269,9 +276,19 @@ def _predict_ahead(state: State, past: Past, call: LagCall, rows: Ints, slots: I
         )
     codes, times, roles, slots = map(np.concatenate, zip(*columns, strict=True))
     order = np.lexsort((roles == PREDICT, times))
-    steps = past.held.fetch(slots[order], call.keys, codes[order], roles[order])
-    outcome = models.learn(steps, past.held.records, slots[order], state.metadata.repairs.paused)
-    return outcome.predictions[order.argsort()[: len(rows)]]
+    slots, asks, paused = slots[order], roles[order] == PREDICT, state.metadata.repairs.paused
+    steps = past.held.fetch(slots, call.keys, codes[order], roles[order])
+    if not explain:
+        found = models.learn(steps, past.held.records, slots, paused).predictions
+        return found[order.argsort()[: len(rows)]]
+    # A model's terms may change as it learns, so each is explained when its turn comes.
+    parts = []
+    for run in np.split(np.arange(len(asks)), np.flatnonzero(np.diff(asks)) + 1):
+        if asks[run[0]]:
+            parts.append(models.explain(steps[run]))
+        else:
+            models.learn(steps[run], past.held.records, slots[run], paused)
+    return _joined(parts)[order[asks].argsort()]
 
 
 def _joined(parts: list[Predictions]) -> Predictions:

@@ -20,7 +20,7 @@ from streamfit.decoding.plan import Plan
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.events import NO_MODEL, NO_TIME, Events, Floats, Predictions
 from streamfit.model.single import Single
-from streamfit.prediction_fields import row_names
+from streamfit.prediction_fields import largest_first, row_names
 from streamfit.sentinels import Sentinels
 from streamfit.state import folder as state_folder
 from streamfit.state.state import Metadata, State, summarise
@@ -144,17 +144,20 @@ class Learner:
         predictions = self._predict(X)
         return predictions.lower, predictions.upper
 
-    def predict_details(self, X: Any, y: Any = None) -> dict[str, Any]:
-        """The columns of `learn_details`, without learning. A `surprise` needs `y`."""
+    def predict_details(self, X: Any, y: Any = None, contributions: bool = False) -> dict[str, Any]:
+        """The columns of `learn_details`, without learning. A `surprise` needs `y`.
+
+        `contributions` adds a column of dicts, with each term's part in the prediction.
+        """
         with self._lock:
             conventions = self._reader.clock.conventions
             try:
                 events = self._requests(X) if y is None else self._reader.events(X, y)
             finally:
                 self._reader.clock.conventions = conventions  # Only what is learned settles them.
-            return self._details(*forecasting.predicted(self._state, events))
+            return self._details(*forecasting.predicted(self._state, events, contributions))
 
-    def predict_path(self, x: Any = None) -> dict[str, Any]:
+    def predict_path(self, x: Any = None, contributions: bool = False) -> dict[str, Any]:
         """The columns of `predict_details`, for each expected time up to the horizon.
 
         `x` has the key, if there is one, and any features, which hold for the whole path.
@@ -163,7 +166,7 @@ class Learner:
             raise StreamfitError("a path needs a horizon: give one, as in horizon='24h'")
         with self._lock:
             events = forecasting.path([self._state], self._requests([{} if x is None else x]))
-            return self._details(*forecasting.predicted(self._state, events))
+            return self._details(*forecasting.predicted(self._state, events, contributions))
 
     def summary(self) -> dict[str, Any]:
         """Both fits, the costs and the alarms, as `streamfit inspect --json` gives them."""
@@ -251,7 +254,7 @@ class Learner:
     def _details(self, events: Events, predictions: Predictions) -> dict[str, Any]:
         times = np.full(len(events), NO_TIME) if events.time is None else events.time
         fields = self._reader.fields.target, *self._models.schema.features
-        return {
+        columns = {
             "prediction": predictions.value,
             "lower": predictions.lower,
             "upper": predictions.upper,
@@ -260,6 +263,9 @@ class Learner:
             "surprise": predictions.surprise,
             "unusual": [*map(list, row_names(predictions.unusual, fields))],
         }
+        if predictions.contributions is not None:
+            columns["contributions"] = largest_first(predictions.contributions)
+        return columns
 
     def _counted(self) -> State:
         self._state.metadata.outcomes["learned"] = int(self._models.overview().events.sum())

@@ -1,6 +1,6 @@
 """A prediction's `time` and `unusual`, as files, topics, answers and the library give them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 
 import numpy as np
@@ -43,3 +43,9 @@ def row_names(unusual: Bools, fields: Sequence[str]) -> list[Names]:
     """The fields that were far out, for each row."""
     codes, names = coded_names(unusual, fields)
     return [names[code] for code in codes.tolist()] if len(names) > 1 else names * len(codes)
+
+
+def largest_first(contributions: Iterable[dict[str, float] | None]) -> list[dict[str, float]]:
+    """Each row's contributions in order of size. A row that has no model has none."""
+    rows = ((row or {}).items() for row in contributions)
+    return [dict(sorted(row, key=lambda item: -abs(item[1]))) for row in rows]

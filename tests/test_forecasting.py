@@ -168,6 +168,22 @@ def test_a_path_is_what_the_stream_goes_on_to_say():
     assert following == later["prediction"][0]
 
 
+@pytest.mark.parametrize("options", [{}, {"auto_terms": True}, AHEAD])
+def test_contributions_add_up_to_the_same_predictions(options):
+    rows, y = frame(700)
+    rows["shop"] = np.where(np.arange(700) % 3, "north", "south")
+    learner = Learner(["a"], time="t", key="shop", **options)
+    learner.learn_many(rows[:600], y[:600])
+    asked = pd.concat([rows[600:640].sample(frac=1, random_state=0), rows[:1].assign(shop="new")])
+    found = learner.predict_details(asked, contributions=True)
+    *parts, unknown = found.pop("contributions")
+    np.testing.assert_equal(found, learner.predict_details(asked))
+    assert [sum(row.values()) for row in parts] == pytest.approx(found["prediction"][:-1])
+    sizes = [abs(part) for part in parts[0].values()]
+    assert sizes == sorted(sizes, reverse=True) and unknown == {}
+    assert "a" in parts[0] and ("lag(y,1)" in parts[0]) == bool(options)
+
+
 def test_a_long_path_is_spread_up_to_the_horizon():
     learner = Learner(time="t", time_format="s", horizon="1h", lag="y:1")
     learner.learn_many({"t": np.arange(100)}, np.arange(100))

@@ -17,6 +17,7 @@ from streamfit.config.service import LabelOptions, OutputOptions, PrintOptions, 
 from streamfit.config.web import DEFAULT_LISTEN, WebOptions
 from streamfit.decoding.decoder import Decoder
 from streamfit.errors import StreamfitError
+from streamfit.events import LARGEST_VALUE
 from streamfit.runtime.history import LIVE, REPORT, History
 from streamfit.runtime.letters import Letters, file_letters
 from streamfit.runtime.loop import Assignment, DecoderFactory, Loop
@@ -86,7 +87,8 @@ def decoder_for(metadata: Metadata, need_time: bool | str = False, **more: Any) 
 
 def file_decoder(metadata: Metadata, need_time: str, **more: Any) -> Decoder:
     """The same for files."""
-    window_ms = metadata.model.window_ms
+    # Lags would read the future of a file that runs backward, by however little.
+    window_ms = 1 if has_past(metadata.model, metadata.fields) else metadata.model.window_ms
     return decoder_for(metadata, need_time, from_file=True, window_ms=window_ms, **more)
 
 
@@ -105,6 +107,8 @@ def transforms_for(metadata: Metadata, labels: LabelOptions, delay: tuple[int, i
         raise StreamfitError("--label-time needs --id, and --time for the features' time")
     if fields.default_label is not None and not fields.id:
         raise StreamfitError("--default-label needs --id, and --label-timeout for how long to wait")
+    if fields.default_label is not None:
+        _check_default(fields.default_label, metadata.model.loss)
     timeout = _NO_TIMEOUT if any(delay) else fields.timeout_ms
     return Transforms(
         delay=Delay(*delay) if any(delay) else None,
@@ -112,6 +116,14 @@ def transforms_for(metadata: Metadata, labels: LabelOptions, delay: tuple[int, i
         has_past=has_past(metadata.model, fields),
         waiting=labels.max_waiting,
     )
+
+
+def _check_default(label: float, loss: str) -> None:
+    if loss == "logistic" and label not in (0, 1):
+        raise StreamfitError("with --loss logistic, --default-label must be 0 for no, or 1 for yes")
+    least = 0 if loss == "poisson" else -LARGEST_VALUE
+    if not least <= label <= LARGEST_VALUE:
+        raise StreamfitError(f"--default-label must be from {least:g} to {LARGEST_VALUE:g}")
 
 
 def join_order(metadata: Metadata, decoder: Decoder) -> JoinOrder | None:

@@ -8,18 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from streamfit.config import count_or_duration, duration_ms
+from streamfit.config import count_or_duration
 from streamfit.config.fields import FieldOptions
-from streamfit.config.terms import TermOptions
+from streamfit.config.terms import DAY, WEEK, YEAR, TermOptions, spelled
 from streamfit.errors import StreamfitError
 
-DAY = 86_400_000
-WEEK = 7 * DAY
 LONGEST_COUNT = 100_000
 LONGEST_AGE = 3660 * DAY
 
-_SEASONS = {"day": DAY, "week": WEEK, "year": 52 * WEEK}
-_UNITS = {"d": DAY, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
 _REACH = r"(?:,\d+(?:ms|[smhd])(?:,\d+)?|,\d+)"
 _NAME = re.compile(rf"(?:lag|rolling)\((.+?){_REACH}\)(?:-\1|-lag\(\1{_REACH}\))?")
 
@@ -107,8 +103,9 @@ def last_period(terms: TermOptions, fields: FieldOptions) -> Lag | None:
     by_age = any(lag.age for lag in named_lags(terms)) or (terms.auto_terms and fields.time)
     if not (by_age or terms.season or terms.holidays or terms.horizon):
         return None
-    seasons = (_SEASONS.get(name) or duration_ms(name, "--season") for name in terms.season)
-    return Lag(fields.target, age=_whole(min(seasons, default=DAY), terms.horizon_ms))
+    period = min(terms.periods, default=DAY)
+    period = 52 * WEEK if period == YEAR else period  # The same day of the week.
+    return Lag(fields.target, age=_whole(period, terms.horizon_ms))
 
 
 def has_past(terms: TermOptions, fields: FieldOptions) -> bool:
@@ -129,12 +126,6 @@ def renamed(feature: str, new_names: Mapping[str, str]) -> str:
         name = feature.replace(f"({field},", f"({new},")
         return name.removesuffix(field) + new if name.endswith(f")-{field}") else name
     return new_names.get(feature, feature)
-
-
-def spelled(milliseconds: int) -> str:
-    """A duration in the largest unit that divides it, but `24h` for one day."""
-    unit = next(unit for unit, length in _UNITS.items() if milliseconds % length == 0)
-    return "24h" if milliseconds == DAY else f"{milliseconds // _UNITS[unit]}{unit}"
 
 
 def _whole(period: int, horizon: int) -> int:

@@ -62,8 +62,8 @@ class DirectionCheck:
         is_forward = np.logical_or.accumulate(lead <= -_SURE)
         if (~is_forward & (lead >= _SURE) & (outside >= _FEWEST_OUTSIDE)).any():
             raise StreamfitError(
-                f"{source} has its newest rows first, and a --window of time needs the oldest "
-                "first: sort the file by its time"
+                f"{source} has its newest rows first, and lags, a horizon or a --window of time "
+                "need the oldest first: sort the file by its time"
             )
         if is_forward[-1]:
             return {"line": seen["line"]}

@@ -56,7 +56,7 @@ class Tasks:
         counts += [past.waiting for task in self if (past := task.state.past) and past.horizon]
         return sum(counts) if counts else None
 
-    def predict(self, events: Events) -> Predictions | None:
+    def predict(self, events: Events, explain: bool = False) -> Predictions | None:
         """Ask the model that each event belongs to. None while there is no model at all."""
         held = {
             name: task.state for name, task in self.by_id.items() if task.state.models is not None
@@ -67,7 +67,9 @@ class Tasks:
             keys = events.key.names
             having = {n: s for n, s in held.items() if any(has_model(s, key) for key in keys)}
             held = having or dict([held.popitem()])
-        answers = {name: forecasting.predict(state, events) for name, state in held.items()}
+        answers = {
+            name: forecasting.predict(state, events, explain) for name, state in held.items()
+        }
         if events.key is not None and (len(answers) > 1 or self.ranks_elsewhere):
             self._withdraw_outranked(events.key, answers)
         first, *others = answers.values()

@@ -4,10 +4,10 @@ One wrong time must not move it, so it doubts a time that is much further ahead 
 events are used to, until a few in a row agree. And it comes back if events stay behind it.
 """
 
+from streamfit.config.terms import DAY
 from streamfit.native.jit import inlined_step, step
 from streamfit.native.structs import Struct, struct, viewer
 
-_DAY = 86_400_000
 _DOUBTED_IN_A_ROW, _BEHIND_IN_A_ROW = 3, 64
 _TRUSTED_GAPS = 4
 """So many are taken as they come, since nothing is known of them yet."""
@@ -72,7 +72,7 @@ def is_trusted(clock: Clock, time: int, horizon: int) -> bool:
 @inlined_step
 def too_far(clock: Clock, horizon: int) -> int:
     """From this time on, an event that later ones have not borne out is not waited for."""
-    return clock.time + max(30 * (horizon + clock.usual_gap), _DAY)
+    return clock.time + max(30 * (horizon + clock.usual_gap), DAY)
 
 
 @inlined_step

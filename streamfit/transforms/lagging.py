@@ -15,7 +15,7 @@ from streamfit.native.structs import FixedInt, Flags, Integers, Struct, struct, 
 from streamfit.transforms import clock as clocks
 from streamfit.transforms import lookups, series
 from streamfit.transforms.clock import Clock, as_clock
-from streamfit.transforms.lookups import HINTS_BYTES, Lookups, as_hints, lookup_at
+from streamfit.transforms.lookups import HINTS_BYTES, SLACK, Lookups, as_hints, lookup_at
 from streamfit.transforms.series import SERIES_BYTES, Series, as_series, at
 
 DONE, NEW_KEY, FULL_SERIES, AHEAD = range(4)
@@ -50,6 +50,9 @@ class Shared(Struct):
     keys: FixedInt
     held: int
     most_held: FixedInt
+    taken: int
+    late: int
+    """How many of those that were taken came too late to be predicted fairly."""
 
 
 @struct
@@ -158,6 +161,7 @@ def _take(job: Job, shared: Shared, index: int, time: int, lags: Doubles) -> boo
             since = clocks.too_far(clock, horizon)
             for number in range(shared.fields + 1):
                 series.redate(_series(shared, index, number), doubted, since, clock.time)
+        shared.taken, shared.late = shared.taken + 1, shared.late + _is_late(shared, index, time)
         _release(job, shared, index, clock)
         _look_up(job, shared, index, time, lags)
         _remember(job, shared, lags)
@@ -180,6 +184,14 @@ def _take(job: Job, shared: Shared, index: int, time: int, lags: Doubles) -> boo
         _hold(job, shared, index, clock, time)
         _release(job, shared, index, clock)
     return is_ahead
+
+
+@inlined_step
+def _is_late(shared: Shared, index: int, time: int) -> bool:
+    """By over half the horizon, or by more than its key's past reaches."""
+    behind = as_clock(shared.heads + index * shared.head_bytes).time - time
+    past, horizon = _series(shared, index, 0), shared.lookups.horizon
+    return 2 * behind > horizon and (horizon > 0 or (past.end > SLACK and time < at(past, 0).time))
 
 
 @inlined_step

@@ -2,12 +2,12 @@
 
 import ctypes
 
+from streamfit.config.terms import DAY
 from streamfit.native.jit import inlined_step, step
 from streamfit.native.structs import Struct, struct, viewer
 from streamfit.transforms.series import Series, at, copy, count_back, find, find_near, mean
 
-HOUR = 3_600_000
-DAY = 24 * HOUR
+HOUR = DAY // 24
 SLACK = 30
 """A series keeps so many more values than its lags need, for events that come late."""
 

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamfit.config.fields import FieldOptions
-from streamfit.config.lags import DAY, WEEK, Lag, has_past, lags_of, last_period
-from streamfit.config.terms import TermOptions
+from streamfit.config.lags import Lag, has_past, lags_of, last_period
+from streamfit.config.terms import DAY, WEEK, TermOptions
 from streamfit.events import Ints, Schema, natural_key
 from streamfit.model.models import Models, Outcome
 from streamfit.model.table import Key
@@ -33,6 +33,10 @@ Samples = NDArray[Any]
 _FIRST_ROOM, _MOST_ROOM = 16, 32_768
 """In samples. Only a lag by a larger count has more."""
 _RELEASED_AT_ONCE = 10_000
+_LATE_TO_JUDGE = 20
+_DISORDER = (
+    "events come long after later ones: sort them by time, or give each series its own --key"
+)
 _CLOCK, _SERIES = np.dtype(Clock), np.dtype(Series)
 
 
@@ -155,6 +159,13 @@ class Past:
             rows = slice(start, start + _RELEASED_AT_ONCE)
             events = self.held.fetch(slots[rows], keys, codes[rows])
             yield self.models.learn(events, self.held.records, slots[rows], paused)
+
+    def review_order(self) -> None:
+        """Warn if more than one in a hundred of the recent events came far too late."""
+        if (shared := self.shared).late >= _LATE_TO_JUDGE:
+            if 100 * shared.late > shared.taken:
+                self.log.warn("some predictions have seen later labels than they should", _DISORDER)
+            shared.late = shared.taken = 0
 
     def usual_gap(self, key: Key) -> int:
         """The time between a key's events, or 0 if that is not known yet."""

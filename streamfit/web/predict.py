@@ -1,7 +1,8 @@
 """`POST /predict`: events read as training reads them, and answered whole or not at all."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from starlette.exceptions import HTTPException
@@ -9,19 +10,39 @@ from starlette.exceptions import HTTPException
 from streamfit import forecasting
 from streamfit.errors import StreamfitError
 from streamfit.events import NO_MODEL, Events, Predictions
-from streamfit.prediction_fields import known_times, row_names
+from streamfit.prediction_fields import known_times, largest_first, row_names
 from streamfit.runtime.service import Service
 
 MAX_BODY = 1 << 20
 
+_FLAGS = {"": True, "true": True, "1": True, "false": False, "0": False}
 _UNTRAINED = "the model has learned no event yet"
 _NEEDS_INPUTS = "; this model needs future inputs, so send a list with an event for each time"
 
 
+class Extras(NamedTuple):
+    """What a request's query asks for."""
+
+    path: bool = False
+    """Repeat one event for each time up to the horizon."""
+    contributions: bool = False
+
+    @classmethod
+    def of(cls, query: Mapping[str, str]) -> "Extras":
+        values = {name: query.get(name, "false").lower() for name in cls._fields}
+        if bad := [name for name, value in values.items() if value not in _FLAGS]:
+            raise HTTPException(400, f"bad query: {bad[0]} must be true or false")
+        return cls(*(_FLAGS[value] for value in values.values()))
+
+
+PLAIN = Extras()
+
+
 def predict(
-    service: Service, body: bytes, lock: AbstractContextManager[None], path: bool = False
+    service: Service, body: bytes, lock: AbstractContextManager[None], extras: Extras = PLAIN
 ) -> dict[str, Any] | list[dict[str, Any]]:
-    """`lock` takes the tasks' lock. A `path` repeats one event for each time up to the horizon."""
+    """`lock` takes the tasks' lock."""
+    path, explain = extras
     decoder, shares_keys = service.tasks.decoder(), service.tasks.shares_keys
     if not service.health.restored or not (decoder or shares_keys):
         raise HTTPException(503, "the state is being restored: try again", {"Retry-After": "1"})
@@ -52,7 +73,7 @@ def predict(
         if path and not all(state.metadata.model.horizon for state in states):
             raise HTTPException(400, "a path needs a model that was made with --horizon")
         events = (forecasting.path if path else forecasting.with_times)(states, requests.events)
-        predictions = service.tasks.predict(events)
+        predictions = service.tasks.predict(events, explain)
         models = next((state.models for state in states if state.models is not None), None)
     learned = np.array([NO_MODEL]) if predictions is None else predictions.model_events
     # An untrained model's 0 must not pass for a prediction.
@@ -76,6 +97,8 @@ def _answers(
         "surprise": predictions.surprise.tolist(),
         "unusual": row_names(predictions.unusual, fields),
     }
+    if predictions.contributions is not None:
+        columns["contributions"] = largest_first(predictions.contributions)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

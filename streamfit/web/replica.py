@@ -24,7 +24,7 @@ from streamfit.config.web import WebOptions
 from streamfit.runtime.replica import Replica
 from streamfit.web.coalescing import Coalescer
 from streamfit.web.guard import Guard
-from streamfit.web.predict import MAX_BODY, predict
+from streamfit.web.predict import MAX_BODY, PLAIN, Extras, predict
 
 _HEADERS = [
     (b"content-type", b"application/json"),
@@ -75,8 +75,8 @@ class _Predictions:
         try:
             if (body := await _body(receive)) is None:
                 return
-            if scope["query_string"] and _asks_for_path(scope):
-                answer = self._predict(body, path=True)
+            if scope["query_string"] and any(extras := Extras.of(Request(scope).query_params)):
+                answer = self._predict(body, extras)
             else:
                 answer = await self._coalescer.answer(body)
         except HTTPException as error:
@@ -90,14 +90,10 @@ class _Predictions:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": content})
 
-    def _predict(self, body: bytes, path: bool = False) -> Any:
+    def _predict(self, body: bytes, extras: Extras = PLAIN) -> Any:
         # The lock is held throughout, so that the decoder and the models are of one commit.
         with (service := self._replica.service).tasks.lock:
-            return predict(service, body, contextlib.nullcontext(), path)
-
-
-def _asks_for_path(scope: Scope) -> bool:
-    return Request(scope).query_params.get("path") in ("", "true", "1")
+            return predict(service, body, contextlib.nullcontext(), extras)
 
 
 async def _body(receive: Receive) -> bytes | None:

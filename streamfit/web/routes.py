@@ -28,7 +28,7 @@ from streamfit.web import actions, page, views
 from streamfit.web.guard import Guard, check_action
 from streamfit.web.metrics import Metrics
 from streamfit.web.model_list import ORDERS, ModelList
-from streamfit.web.predict import MAX_BODY, predict
+from streamfit.web.predict import MAX_BODY, Extras, predict
 
 _QUICK_BODY = 16 << 10
 _QUICK_SECONDS = 0.05
@@ -136,14 +136,14 @@ class _Routes:
 
     async def predict(self, request: Request) -> Response:
         body = await _body(request, MAX_BODY, "send fewer events")
-        path = request.query_params.get("path") in ("", "true", "1")
+        extras = Extras.of(request.query_params)
         service, lock = self._service, self._service.tasks.lock
         if self._is_quick and len(body) <= _QUICK_BODY:
             try:
-                return _json(predict(service, body, lock.within(_QUICK_SECONDS), path))
+                return _json(predict(service, body, lock.within(_QUICK_SECONDS), extras))
             except TimeoutError:
                 self._is_quick = False
-        answer = await run_in_threadpool(predict, service, body, lock, path)
+        answer = await run_in_threadpool(predict, service, body, lock, extras)
         self._is_quick |= bool(answer)
         return _json(answer)
 

@@ -12,6 +12,7 @@ from tests.support.pasts import HOUR, demand
 from tests.support.web import FedService
 
 AHEAD = "--time=t", "--auto-terms", "--horizon=24h", "--json"
+JOINED = "--id=t", "--label-timeout=1m"
 FOR_EVER = {"retention.ms": "-1"}
 
 
@@ -66,11 +67,26 @@ def test_a_field_may_be_lagged_without_being_a_feature(tmp_path):
         (["--horizon=1h"], "--time"),
         (["--lag=sales:1"], "sales"),
         (["--default-label=0"], "needs --id"),
+        ([*JOINED, "--default-label=nan"], "must be from -1e+100"),
+        ([*JOINED, "--default-label=-1", "--loss=poisson"], "must be from 0"),
+        ([*JOINED, "--default-label=5", "--loss=logistic"], "0 for no"),
     ],
 )
 def test_a_mistake_gets_its_cure(tmp_path, options, cure):
     sales(20).to_csv(tmp_path / "rows.csv", index=False)
     assert cure in streamfit("replay", tmp_path / "rows.csv", *options).error
+
+
+@pytest.mark.parametrize("option", ["--lag=y:1", "--horizon=6h", "--auto-terms"])
+def test_a_file_that_would_show_the_future_does_not_pass_in_silence(tmp_path, option):
+    def run(rows):
+        rows.to_csv(tmp_path / "rows.csv", index=False)
+        return streamfit("replay", tmp_path / "rows.csv", "--time=t", option)
+
+    rows = sales(2000)
+    assert "newest rows first" in run(rows[::-1]).error
+    assert "sort them by time" in run(rows.sample(frac=1, random_state=0)).stderr
+    assert "sort them by time" not in run(rows.iloc[np.arange(2000) ^ 1]).stderr
 
 
 def test_clicks_are_learned_from_positive_labels_alone(tmp_path):
@@ -103,6 +119,10 @@ def test_predict_answers_for_future_times_and_paths():
         assert http.post("/predict", json={"k": "north"}).json() == path[0]
         assert http.post("/predict?path=true", json={"k": "south"}).status_code == 404
         assert http.post("/predict?path=true", json=[{"k": "north"}]).status_code == 400
+        assert http.post("/predict?path=maybe", json={"k": "north"}).status_code == 400
+        explained = http.post("/predict?path&contributions=true", json={"k": "north"}).json()
+        sums = [sum(each.pop("contributions").values()) for each in explained]
+        assert explained == path and sums == pytest.approx([each["prediction"] for each in path])
         service.send(rows[300:305])
         assert http.post("/predict", json={"k": "north", "t": rows[305]["t"]}).json() == path[5]
 
