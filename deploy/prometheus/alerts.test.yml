@@ -58,8 +58,9 @@ tests:
   - name: dead letters that are dropped
     interval: 1m
     input_series:
-      - {series: 'streamfit_dead_letters_dropped_total{instance="bad"}', values: 0 0 0 40x27}
-      - {series: 'streamfit_dead_letters_dropped_total{instance="keeping"}', values: 0x30}
+      - {series: 'streamfit_condition{instance="bad", name="dropping_dead_letters"}', values: 0 0 0 1x14 0x12}
+      - {series: 'streamfit_condition{instance="keeping", name="dropping_dead_letters"}', values: 0x30}
+      - {series: 'streamfit_condition{instance="keeping", name="rejecting"}', values: 1x30}
     alert_rule_test:
       - {alertname: StreamfitDroppingDeadLetters, eval_time: 25m}
       - alertname: StreamfitDroppingDeadLetters
@@ -73,11 +74,11 @@ tests:
   - name: one poor key among many is no alert
     interval: 1m
     input_series:
-      - {series: 'streamfit_models_above_baseline{instance="bad"}', values: 1x20}
+      - {series: 'streamfit_condition{instance="bad", name="worse_than_mean"}', values: 1x20}
       - {series: 'streamfit_models{instance="bad"}', values: 1x20}
-      - {series: 'streamfit_models_above_baseline{instance="keyed"}', values: 1x20}
+      - {series: 'streamfit_condition{instance="keyed", name="worse_than_mean"}', values: 1x20}
       - {series: 'streamfit_models{instance="keyed"}', values: 500x20}
-      - {series: 'streamfit_models_above_baseline{instance="empty"}', values: 0x20}
+      - {series: 'streamfit_condition{instance="empty", name="worse_than_mean"}', values: 0x20}
       - {series: 'streamfit_models{instance="empty"}', values: 0x20}
     alert_rule_test:
       - {alertname: StreamfitCostAboveBaseline, eval_time: 10m}
@@ -89,13 +90,11 @@ tests:
               summary: 100% of models do worse than predicting the mean.
               runbook: docs/runbook.md#streamfitcostabovebaseline
 
-  - name: the same lag is no alert on a fast topic
+  - name: a backlog that is worked off is no alert, and a short break ends none
     interval: 1m
     input_series:
-      - {series: 'streamfit_consumer_lag{instance="bad", topic="t", partition="0"}', values: 6000x30}
-      - {series: 'streamfit_events_total{instance="bad", outcome="learned"}', values: 0+600x30}
-      - {series: 'streamfit_consumer_lag{instance="fast", topic="t", partition="0"}', values: 6000x30}
-      - {series: 'streamfit_events_total{instance="fast", outcome="learned"}', values: 0+600000x30}
+      - {series: 'streamfit_condition{instance="bad", name="lagging"}', values: 1x19 0 1x9}
+      - {series: 'streamfit_condition{instance="catching-up", name="lagging"}', values: 1x11 0x18}
     alert_rule_test:
       - {alertname: StreamfitLagging, eval_time: 10m}
       - alertname: StreamfitLagging
@@ -103,16 +102,15 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations:
-              summary: The backlog is 10m 0s of work.
+              summary: The backlog is over five minutes of work.
               runbook: docs/runbook.md#streamfitlagging
 
   - name: an idle topic is not a stall
     interval: 1m
     input_series:
-      - {series: 'streamfit_consumer_lag{instance="bad", topic="t", partition="0"}', values: 50x20}
-      - {series: 'streamfit_events_total{instance="bad", outcome="learned"}', values: 900x20}
-      - {series: 'streamfit_consumer_lag{instance="idle", topic="t", partition="0"}', values: 0x20}
-      - {series: 'streamfit_events_total{instance="idle", outcome="learned"}', values: 900x20}
+      - {series: 'streamfit_condition{instance="bad", name="stalled"}', values: 0 1x19}
+      - {series: 'streamfit_condition{instance="idle", name="stalled"}', values: 0x20}
+      - {series: 'streamfit_condition{instance="idle", name="silent"}', values: 0 1x19}
     alert_rule_test:
       - {alertname: StreamfitStalled, eval_time: 3m}
       - {alertname: StreamfitLagging, eval_time: 20m}
@@ -124,13 +122,15 @@ tests:
               summary: Events are waiting, and none is being read.
               runbook: docs/runbook.md#streamfitstalled
 
-  - name: a few rejects are no alert
+  - name: a few rejects, or one short run, are no alert
     interval: 1m
     input_series:
-      - {series: 'streamfit_events_total{instance="bad", outcome="learned"}', values: 0+60x20}
-      - {series: 'streamfit_events_total{instance="bad", outcome="rejected"}', values: 0+60x20}
-      - {series: 'streamfit_events_total{instance="few", outcome="learned"}', values: 0+990x20}
-      - {series: 'streamfit_events_total{instance="few", outcome="rejected"}', values: 0+10x20}
+      - {series: 'streamfit_condition{instance="bad", name="rejecting"}', values: 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0}
+      - {series: 'streamfit_rejected_ratio{instance="bad"}', values: 0.5x20}
+      - {series: 'streamfit_condition{instance="few", name="rejecting"}', values: 0x20}
+      - {series: 'streamfit_rejected_ratio{instance="few"}', values: 0.01x20}
+      - {series: 'streamfit_condition{instance="once", name="rejecting"}', values: 0x9 1x2 0x7}
+      - {series: 'streamfit_rejected_ratio{instance="once"}', values: 0x9 1x2 0x7}
     alert_rule_test:
       - {alertname: StreamfitRejectingEvents, eval_time: 5m}
       - alertname: StreamfitRejectingEvents
@@ -144,10 +144,8 @@ tests:
   - name: checkpoints that fail, or that hang
     interval: 1m
     input_series:
-      - {series: 'streamfit_checkpoint_failures_total{instance="bad"}', values: 0 0 0 1 1x16}
-      - {series: 'streamfit_last_checkpoint_timestamp_seconds{instance="bad"}', values: 0 60 120x18}
-      - {series: 'streamfit_checkpoint_failures_total{instance="saving"}', values: 0x20}
-      - {series: 'streamfit_last_checkpoint_timestamp_seconds{instance="saving"}', values: 0+60x20}
+      - {series: 'streamfit_condition{instance="bad", name="unsaved"}', values: 0 0 0 1x17}
+      - {series: 'streamfit_condition{instance="saving", name="unsaved"}', values: 0x20}
     alert_rule_test:
       - {alertname: StreamfitCheckpointsFailing, eval_time: 2m}
       - alertname: StreamfitCheckpointsFailing
@@ -189,19 +187,32 @@ tests:
               summary: Prometheus cannot scrape streamfit.
               runbook: docs/runbook.md#streamfitdown
 
-  - name: a stray record fires for an hour, even if it came before the first scrape
+  - name: keys that are being split
     interval: 1m
     input_series:
-      - {series: 'streamfit_outranked_events_total{instance="bad"}', values: 1x89 2x90}
-      - {series: 'streamfit_outranked_events_total{instance="steady"}', values: 0x180}
+      - {series: 'streamfit_condition{instance="bad", name="split_keys"}', values: 1x59 0x20}
+      - {series: 'streamfit_condition{instance="steady", name="split_keys"}', values: 0x80}
     alert_rule_test:
-      - eval_time: 1m
-        alertname: StreamfitSplitKeys
-        exp_alerts: &split
+      - {alertname: StreamfitSplitKeys, eval_time: 70m}
+      - alertname: StreamfitSplitKeys
+        eval_time: 1m
+        exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations:
               summary: Some keys come in several partitions, so their events train several models.
               runbook: docs/runbook.md#streamfitsplitkeys
-      - {alertname: StreamfitSplitKeys, eval_time: 70m}
-      - {alertname: StreamfitSplitKeys, eval_time: 95m, exp_alerts: *split}
-      - {alertname: StreamfitSplitKeys, eval_time: 160m}
+
+  - name: a pause during a repair is no alert
+    interval: 5m
+    input_series:
+      - {series: 'streamfit_condition{instance="bad", name="paused"}', values: 2x90}
+      - {series: 'streamfit_condition{instance="repaired", name="paused"}', values: 1x40 0x49}
+    alert_rule_test:
+      - {alertname: StreamfitPaused, eval_time: 3h}
+      - alertname: StreamfitPaused
+        eval_time: 7h
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: "Models have been paused for six hours: 2 now."
+              runbook: docs/runbook.md#streamfitpaused

@@ -1,4 +1,5 @@
 # Each alert has an entry in docs/runbook.md. Only StreamfitDown depends on the job's name.
+# The service decides what holds, as it does for its dashboard. These rules add for how long.
 groups:
   - name: streamfit
     rules:
@@ -19,7 +20,7 @@ groups:
           runbook: docs/runbook.md#streamfitbadvalues
 
       - alert: StreamfitCostAboveBaseline
-        expr: streamfit_models_above_baseline / streamfit_models > 0.1
+        expr: streamfit_condition{name="worse_than_mean"} / ignoring (name) streamfit_models > 0.1
         for: 15m
         labels:
           severity: warning
@@ -27,24 +28,19 @@ groups:
           summary: "{{ $value | humanizePercentage }} of models do worse than predicting the mean."
           runbook: docs/runbook.md#streamfitcostabovebaseline
 
-      # Lag is measured in seconds of work, so that one rule suits slow and fast topics.
+      # The rate of reading varies from second to second, so a short break does not count.
       - alert: StreamfitLagging
-        expr: |
-          sum without (topic, partition) (streamfit_consumer_lag)
-            / (sum without (outcome) (rate(streamfit_events_total[5m])) > 0)
-            > 300
+        expr: max without (name) (max_over_time(streamfit_condition{name="lagging"}[2m])) > 0
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "The backlog is {{ $value | humanizeDuration }} of work."
+          summary: The backlog is over five minutes of work.
           runbook: docs/runbook.md#streamfitlagging
 
       - alert: StreamfitStalled
-        expr: |
-          sum without (topic, partition) (streamfit_consumer_lag) > 0
-            and sum without (outcome) (rate(streamfit_events_total[5m])) == 0
-        for: 5m
+        expr: max without (name) (streamfit_condition{name="stalled"}) > 0
+        for: 9m
         labels:
           severity: critical
         annotations:
@@ -63,18 +59,18 @@ groups:
           runbook: docs/runbook.md#streamfitlabelsnotlearned
 
       - alert: StreamfitDroppingDeadLetters
-        expr: increase(streamfit_dead_letters_dropped_total[15m]) > 0
+        expr: max without (name) (streamfit_condition{name="dropping_dead_letters"}) > 0
         labels:
           severity: warning
         annotations:
           summary: Rejected events are not all being kept.
           runbook: docs/runbook.md#streamfitdroppingdeadletters
 
+      # Rejects often come in runs, so the condition need not hold all the time.
       - alert: StreamfitRejectingEvents
         expr: |
-          sum without (outcome) (rate(streamfit_events_total{outcome="rejected"}[5m]))
-            / sum without (outcome) (rate(streamfit_events_total[5m]))
-            > 0.05
+          avg_over_time(streamfit_rejected_ratio[5m])
+            and ignoring (name) avg_over_time(streamfit_condition{name="rejecting"}[5m]) > 0.25
         for: 10m
         labels:
           severity: warning
@@ -82,22 +78,25 @@ groups:
           summary: "{{ $value | humanizePercentage }} of events are rejected."
           runbook: docs/runbook.md#streamfitrejectingevents
 
-      # A split key stays split, so this looks for new events. Unlike increase(), it also sees those
-      # that came before a worker's first scrape.
       - alert: StreamfitSplitKeys
-        expr: |
-          streamfit_outranked_events_total > 0
-            unless streamfit_outranked_events_total == streamfit_outranked_events_total offset 1h
+        expr: max without (name) (streamfit_condition{name="split_keys"}) > 0
         labels:
           severity: warning
         annotations:
           summary: Some keys come in several partitions, so their events train several models.
           runbook: docs/runbook.md#streamfitsplitkeys
 
+      - alert: StreamfitPaused
+        expr: max without (name) (streamfit_condition{name="paused"}) > 0
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Models have been paused for six hours: {{ $value }} now."
+          runbook: docs/runbook.md#streamfitpaused
+
       - alert: StreamfitCheckpointsFailing
-        expr: |
-          increase(streamfit_checkpoint_failures_total[5m]) > 0
-            or time() - streamfit_last_checkpoint_timestamp_seconds > 600
+        expr: max without (name) (streamfit_condition{name="unsaved"}) > 0
         labels:
           severity: critical
         annotations:

@@ -53,6 +53,7 @@ class Result:
         return {
             "passes": self.descent.costs if self.descent else [],
             "path_taken": [np.nan_to_num(theta[[CONSTANT, *shown]]) for theta in thetas],
+            "minimum": self.solution.theta[[CONSTANT, *shown]],
             "surface": (self.solution.means[both], self.solution.covariance[np.ix_(both, both)]),
             "sample": (sample[:, shown], sample[:, TARGET]),
         }

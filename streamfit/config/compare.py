@@ -20,6 +20,7 @@ class CompareOptions:
     label_delay: str | None = option(
         None, metavar="N|DURATION", help="Hold each label back, as replay does."
     )
+    report: str | None = option(None, metavar="FILE.html", help="Write the result as a page.")
 
     def __post_init__(self) -> None:
         _ = self.unscored

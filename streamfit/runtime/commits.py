@@ -1,6 +1,7 @@
 """When tasks are committed. The steps of a commit are in `Task.stage`."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
@@ -24,6 +25,8 @@ _RETRY_SECONDS = 1
 class CommitFigures:
     count: int = 0
     failures: int = 0
+    failed_at: float = -math.inf
+    """Unix time of the last of those."""
     seconds: float | None = None
     """How long the last one took."""
     current_at: float | None = None
@@ -121,6 +124,7 @@ class Committer:
 
     def _fail(self, pause: float = _RETRY_SECONDS) -> None:
         self._figures.failures += 1
+        self._figures.failed_at = time.time()
         self._due = self._not_before = time.monotonic() + pause
 
 

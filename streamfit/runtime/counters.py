@@ -4,14 +4,11 @@ A state has counts for its whole life. These start at zero, since restored ones 
 Prometheus's rate().
 """
 
-import time
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
 from streamfit.transforms.diagnosis import LabelMonitor
-
-ALARM_HOLD_SECONDS = 120
-"""A backlog can pass an alarm in milliseconds, so it stays active this long for scrapes."""
 
 
 @dataclass
@@ -22,18 +19,6 @@ class Counters:
     labels: LabelMonitor = field(default_factory=LabelMonitor)
     level_overflows: int = 0
     dead_letters_dropped: int = 0
+    letter_dropped_at: float = -math.inf
+    """Unix time at which that last rose."""
     rejects_in_a_row: int = 0
-    alarm_times: dict[tuple[str | None, str], float] = field(default_factory=dict)
-    """When each key last raised each kind of alarm, oldest first."""
-
-    def note_alarm(self, key: str | None, kind: str) -> None:
-        self.alarms[kind] += 1
-        times, now = self.alarm_times, time.monotonic()
-        times.pop((key, kind), None)
-        times[key, kind] = now
-        while times[oldest := next(iter(times))] < now - ALARM_HOLD_SECONDS:
-            del times[oldest]
-
-    def recent_alarms(self) -> list[tuple[str | None, str]]:
-        since = time.monotonic() - ALARM_HOLD_SECONDS
-        return [alarm for alarm, raised in self.alarm_times.items() if raised > since]

@@ -1,230 +1,189 @@
-"""The models' past, for the dashboard and the report, in a fixed amount of memory.
+"""Watching the models for the dashboard and the report, at a small share of the time.
 
-Now and then the history takes a frame: the θs and costs of every model. When frames outgrow
-their number or their memory, it drops the one that will be missed least. So many keys mean few
-frames for each, and never more memory.
+Now and then, each model that has learned something gets a point in its trace. The traces are kept
+with the state, in a fixed amount of memory: see `streamfit.state.history`.
 
-A live history keeps recent frames close together and old ones far apart. A report's history
-keeps them evenly spread along the events, however fast those went by.
+A live history keeps recent points close together and old ones far apart. A report's history keeps
+them evenly spread along the events, however fast those went by.
 """
 
-import itertools
+import math
 import time
 import weakref
-from collections import deque
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from enum import Enum
 
 import numpy as np
 
 from streamfit.batches import Decoded, Reject
-from streamfit.events import NO_TIME, Coded, Events, Floats, Ints
-from streamfit.model.categories import MOST_COLUMNS
+from streamfit.events import Events, Floats, Ints
 from streamfit.model.models import Models, Outcome
+from streamfit.model.table import Key
+from streamfit.runtime import recent
 from streamfit.runtime.intake import Intake
+from streamfit.state.history.journal import RaisedAlarm
+from streamfit.state.history.trace import PER_COEFFICIENT, Columns
 from streamfit.state.state import State
 
-FIGURES = (
+MAX_BYTES = 32 << 20
+"""For all the traces of a process."""
+
+_OF_THE_MODEL = (
     "events",
     "running_cost",
     "window_cost",
     "mean_baseline_cost",
     "last_label_baseline_cost",
+    "last_period_baseline_cost",
     "gap",
 )
-"""The columns of `Models.overview` that are kept."""
+FIGURES = (*_OF_THE_MODEL, "time", "clock", "started")
+"""A point has some columns of `Models.overview`, and then three moments in milliseconds: the time
+of the model's last event, the wall clock's, and when the process took up the state."""
 
-MAX_FRAMES = 400
-MAX_BYTES = 32 << 20
-PAIRS = 400
-"""How many of a model's latest predictions are shown beside their labels."""
-
-_FEWEST_FRAMES = 8
-_FRAME_SECONDS = 0.25
-_SHARE_OF_TIME = 0.01
-_RECENT_EVENTS = 200_000
-_RATE_SECONDS = 5
+_SECONDS_APART, _POINTS_A_SECOND = 0.25, 100
+"""How often the clock alone gives points: to one model, and to all."""
+_SORTED_RUN, _POINTS_IN_A_RUN = 16, 32
 
 
-class Sampling(NamedTuple):
-    """How many events lie between two frames."""
-
-    along_events: bool
-    share: int
-    per_model: int
-    """A frame costs in proportion to the models, so more models wait longer for the next."""
+class Sampling(Enum):
+    LIVE, REPORT = "live", "report"
 
     def interval(self, events: int, models: int) -> int:
-        return max(self.per_model * models, events // self.share)
+        """The events between two rounds of points, which cost in proportion to the models."""
+        if self is Sampling.LIVE:
+            return max(models * min(50 * models, 500), events // 16, 1)
+        return max(models, min(models * math.isqrt(models), events // 4), events // 200, 1)
 
 
-LIVE, REPORT = Sampling(False, 16, 50), Sampling(True, 200, 2)
+LIVE, REPORT = Sampling.LIVE, Sampling.REPORT
 
 
-class Past(NamedTuple):
-    """One model's frames, oldest first. NaN is undefined."""
+class _Watch:
+    """What is known of one task, and is not saved."""
 
-    time: Floats
-    figures: Floats
-    """Shape (frames, `FIGURES`)."""
-    thetas: Floats
-    """Shape (frames, 3, coefficients): SGD's θ, the window's θ and its standard error."""
-
-
-class _Frame(NamedTuple):
-    place: int
-    """The frame's number in a live history, and the count of events in a report's."""
-    time: float
-    model_sets: dict[int, tuple[Ints, Floats, Floats]]
-    """The serial numbers, figures and θs of each task's models."""
-    size: int
-
-
-class _Piece(NamedTuple):
-    key: Coded | None
-    actual: Floats
-    predicted: Floats
-
-    def size(self) -> int:
-        # Every piece has an overhead, which also bounds how many there are to search.
-        return 100 + len(self.actual) + (len(self.key.names) if self.key else 0)
+    def __init__(self, sampling: Sampling) -> None:
+        self.started = time.time() * 1000
+        self.recent = recent.RecentPredictions(every_key=sampling is REPORT)
+        self.seen, self.due_events, self.due_clock = 0, 1, 0.0
+        self.run_bounds: Ints = np.empty(0, np.int64)
+        """Where the key changes in the present batch."""
 
 
 class History:
-    """The loop calls `observe`, and the web server reads. Both hold the tasks' lock."""
+    """The loop writes, and the web server reads. Both hold the tasks' lock."""
 
     def __init__(self, sampling: Sampling) -> None:
-        self.sampling, self._along_events = sampling, sampling.along_events
-        self._model_sets: weakref.WeakKeyDictionary[Models, int] = weakref.WeakKeyDictionary()
-        self.intake = Intake()
-        self._numbers = itertools.count()
-        self._frames: list[_Frame] = []
-        self._pieces: deque[_Piece] = deque()
-        self._piece_sizes = 0
-        self._seen = 0
-        self._due_events = 1
-        self._due_clock = 0.0
-        self._time = np.nan if sampling.along_events else time.time() * 1000
-        self._last_event = time.monotonic()
-        self._marks = deque([(self._last_event, 0)], maxlen=20 * _RATE_SECONDS)
+        self.sampling, self.intake, self.started = sampling, Intake(), time.time()
+        self._watches: weakref.WeakKeyDictionary[object, _Watch] = weakref.WeakKeyDictionary()
 
     def piece_size(self, state: State, events: Events, start: int) -> int:
         """How many of these events may be learned before a chart needs another point."""
-        return self.sampling.interval(self._seen, len(state.models or ()))
+        watch = self._watch(state)
+        if self.sampling is REPORT and events.key is not None and state.models is not None:
+            codes = events.key.codes
+            if not start:
+                watch.run_bounds = np.flatnonzero(np.diff(codes, prepend=-1, append=-1))
+            after = watch.run_bounds.searchsorted(start, "right")
+            first, end = watch.run_bounds[after - 1 : after + 1].tolist()
+            if end - first >= _SORTED_RUN:
+                # In a file that is sorted by key, a round for all keys would give each one point.
+                own = _events_of(state.models, events.key.names[codes[start]])
+                step = min(max(end - first, own) // _POINTS_IN_A_RUN, end - start)
+                step = max(step, len(state.models) // 20, 1)
+                watch.due_events = min(watch.due_events, watch.seen + step)
+        return watch.due_events - watch.seen
 
     def note_batch(self, state: State, decoded: Decoded, rejects: Sequence[Reject]) -> None:
         """A batch has been dealt with. `rejects` has those for which there was no room too."""
-        self.intake.note(decoded, rejects)
+        if len(decoded.events) or rejects or decoded.skipped:
+            state.history.journal.last_message_at = time.time()
+            self.intake.note(decoded, rejects)
 
     def note_learned(self, state: State, events: Events, outcome: Outcome) -> None:
+        models, watch, now = state.models, self._watch(state), time.monotonic()
+        assert models is not None
+        for key, alarm in outcome.alarms:
+            state.history.journal.note(RaisedAlarm(time.time(), key, alarm.kind, alarm.event))
+        tasks = len(models.neighbours) or 1
+        watch.seen += len(events)
+        if outcome.learned or not np.isnan(events.y).all():
+            watch.recent.add(events, outcome.predictions, recent.MAX_EVENTS // tasks)
+        if watch.seen >= watch.due_events or (now >= watch.due_clock and self.sampling is LIVE):
+            times = watch.recent.take_latest_times()
+            self._add_points(state, times, watch)
+            watch.due_events = watch.seen + self.sampling.interval(watch.seen, len(models))
+            watch.due_clock = now + max(_SECONDS_APART, len(times) * tasks / _POINTS_A_SECOND)
+
+    def past(self, state: State, key: Key) -> tuple[dict[str, Floats], Floats]:
+        """A model's points up to the present: its `FIGURES`, and its θs.
+
+        Those have the shape (coefficients, 3, points): SGD, the window fit and its standard error.
+        """
         assert state.models is not None
-        self.observe(state.models, events, outcome)
+        latest = self.latest(state, key)
+        now = {key: latest["time"][-1] if len(latest["time"]) else math.nan}
+        watch = self._watches.get(state.history)
+        started = watch.started if watch else self.started * 1000
+        [(_, columns, data)] = _points(state.models, now, started)
+        present = np.frombuffer(data)
+        points = np.vstack([state.history.points(key, columns, present[0]), present])
+        figures = dict(zip(FIGURES, points.T, strict=False))
+        figures["time"] = _steadied(figures["time"])
+        thetas = points.T[len(FIGURES) :].reshape(-1, PER_COEFFICIENT, len(points))
+        return figures, thetas
 
-    def observe(self, models: Models, events: Events, outcome: Outcome) -> None:
-        """Take note of events that `models` has just learned."""
-        if not len(events):
-            return
-        if models not in self._model_sets:
-            self._model_sets[models] = next(self._numbers)
-        now = self._last_event = time.monotonic()
-        if now - self._marks[-1][0] >= 0.05:
-            self._marks.append((now, self._seen))
-        self._seen += len(events)
-        if events.time is not None:
-            # The median ignores one wrong clock.
-            if latest := sorted(t for t in events.time[-5:].tolist() if t != NO_TIME):
-                self._time = latest[len(latest) // 2]
-        elif not self._along_events:
-            self._time = time.time() * 1000
-        self._keep_pairs(events, outcome)
-        if self._seen >= self._due_events or (now >= self._due_clock and not self._along_events):
-            self._take_frame()
+    def latest(self, state: State, key: Key) -> dict[str, Floats]:
+        """A model's latest labels and predictions, as `recent.COLUMNS`."""
+        assert state.models is not None
+        watch = self._watches.get(state.history)
+        rows = watch.recent.of(key) if watch else np.empty((0, len(recent.COLUMNS)))
+        # Any more are those of a model that had this key before.
+        rows = rows[max(0, len(rows) - _events_of(state.models, key)) :]
+        return dict(zip(recent.COLUMNS, rows.T, strict=True))
 
-    def rate(self) -> float:
-        """Events a second, over the last few seconds."""
-        now = time.monotonic()
-        recent = (seen for clock, seen in self._marks if now - clock <= _RATE_SECONDS)
-        return (self._seen - next(recent, self._seen)) / _RATE_SECONDS
+    def _watch(self, state: State) -> _Watch:
+        if (watch := self._watches.get(state.history)) is None:
+            watch = self._watches[state.history] = _Watch(self.sampling)
+            # These points mark the restart, at the very event where it came.
+            self._add_points(state, dict.fromkeys(state.history.keys(), math.nan), watch)
+        return watch
 
-    def idle_seconds(self) -> float:
-        return time.monotonic() - self._last_event
-
-    def past(self, models: Models, index: int, coefficients: list[int]) -> Past:
-        """A model's frames from its first event to the present, with some of its coefficients."""
-        number, serial = self._model_sets.get(models, -1), models.serials[index]
-        rows = []
-        for frame in self._frames:
-            if number in frame.model_sets:
-                serials, *tables = frame.model_sets[number]
-                if (at := serials.searchsorted(serial)) < len(serials) and serials[at] == serial:
-                    rows.append((frame.time, *(table[at] for table in tables)))
-        rows.append((self._time, *(table[0] for table in _tables(models, index, index + 1)[1:])))
-        times, figures, ragged = zip(*rows, strict=True)
-        thetas = np.full((len(rows), 3, max(theta.shape[1] for theta in ragged)), np.nan)
-        for row, theta in zip(thetas, ragged, strict=True):
-            row[:, : theta.shape[1]] = theta
-        whole = Past(np.array(times, float), np.array(figures), thetas[:, :, coefficients])
-        learned = np.diff(whole.figures[:, 0], prepend=0) > 0
-        return Past(*(column[learned] for column in whole))
-
-    def pairs(self, key: str | None) -> Floats:
-        """A model's latest labels and the predictions made before them, as two rows."""
-        found, count = [np.empty((2, 0))], 0
-        for piece in reversed(self._pieces):
-            own = ~np.isnan(piece.actual + piece.predicted)
-            if piece.key is not None:
-                if key not in piece.key.names:
-                    continue
-                own &= piece.key.codes == piece.key.names.index(key)
-            found.append(np.array([piece.actual[own], piece.predicted[own]]))
-            if (count := count + found[-1].shape[1]) >= PAIRS:
-                break
-        return np.hstack(found[::-1])[:, -PAIRS:]
-
-    def _keep_pairs(self, events: Events, outcome: Outcome) -> None:
-        tail = slice(-PAIRS if events.key is None else 0, None)
-        key = events.key and Coded(events.key.codes.copy(), events.key.names)
-        piece = _Piece(key, events.y[tail].copy(), outcome.predictions.value[tail].copy())
-        self._pieces.append(piece)
-        self._piece_sizes += piece.size()
-        while self._piece_sizes > _RECENT_EVENTS and len(self._pieces) > 1:
-            self._piece_sizes -= self._pieces.popleft().size()
-
-    def _take_frame(self) -> None:
-        started = time.thread_time()
-        share = MAX_BYTES // _FEWEST_FRAMES // len(self._model_sets)
-        model_sets = {number: _tables_within(of, share) for of, number in self._model_sets.items()}
-        size = sum(table.nbytes for tables in model_sets.values() for table in tables)
-        place = self._seen if self._along_events else next(self._numbers)
-        self._frames.append(_Frame(place, self._time, model_sets, size))
-        while len(self._frames) > MAX_FRAMES or sum(f.size for f in self._frames) > MAX_BYTES:
-            del self._frames[self._least_missed()]
-
-        model_count = sum(map(len, self._model_sets))
-        self._due_events = self._seen + self.sampling.interval(self._seen, model_count)
-        cost = time.thread_time() - started
-        self._due_clock = time.monotonic() + max(_FRAME_SECONDS, cost / _SHARE_OF_TIME)
-
-    def _least_missed(self) -> int:
-        """The frame that leaves the smallest hole. In a live history an old hole counts less."""
-        places = np.array([frame.place for frame in self._frames], float)
-        holes = places[2:] - places[:-2]
-        if not self._along_events:
-            holes /= places[-1] - places[1:-1] + len(places) / 4
-        return 1 + int(holes.argmin())
+    def _add_points(self, state: State, times: dict[Key, float], watch: _Watch) -> None:
+        if (models := state.models) is not None:
+            budget = MAX_BYTES // (len(models.neighbours) or 1)
+            points = _points(models, times, watch.started)
+            state.history.add(points, budget, evenly=self.sampling is REPORT)
 
 
-def _tables(models: Models, start: int, stop: int) -> tuple[Ints, Floats, Floats]:
-    overview = models.overview()
-    figures = np.array([getattr(overview, name)[start:stop] for name in FIGURES], float).T
-    return models.serials[start:stop].copy(), figures, models.thetas(np.arange(start, stop))
+def _points(
+    models: Models, times: dict[Key, float], started: float
+) -> Iterator[tuple[Key, Columns, bytes]]:
+    """The present point of each of these keys that has a model."""
+    known = {key: index for key in times if (index := models.index(key)) is not None}
+    indices = np.fromiter(known.values(), np.int64)
+    overview, thetas = models.overview(indices).view(np.ndarray), models.thetas(indices)
+    table = np.empty((len(known), len(FIGURES) + PER_COEFFICIENT * thetas.shape[2]))
+    moments = [times[key] for key in known], time.time() * 1000, started
+    for place, column in enumerate([*(overview[name] for name in _OF_THE_MODEL), *moments]):
+        table[:, place] = column
+    table[:, len(FIGURES) :] = thetas.transpose(0, 2, 1).reshape(table[:, len(FIGURES) :].shape)
+    columns = None
+    for key, row in zip(known, table, strict=True):
+        if columns is None or models.schema.categoricals:
+            columns = Columns(FIGURES, tuple(models.coefficient_names(key)))
+        yield key, columns, row[: columns.width].tobytes()
 
 
-def _tables_within(models: Models, size: int) -> tuple[Ints, Floats, Floats]:
-    """The tables of as many of the oldest models as fit in `size` bytes."""
-    count = len(models)
-    if count > 1:
-        widest = 1 + len(models.schema.features)
-        widest += len(models.schema.categoricals) * (MOST_COLUMNS + 1)
-        count = min(count, size // (8 * (1 + len(FIGURES) + 3 * widest)))
-    return _tables(models, 0, count)
+def _events_of(models: Models, key: Key) -> int:
+    index = models.index(key)
+    return 0 if index is None else int(models.overview(np.array([index]))["events"][0])
+
+
+def _steadied(times: Floats) -> Floats:
+    """A point without a time has the one before it. A median of three ignores one wrong clock."""
+    known = np.where(np.isnan(times), 0, np.arange(len(times)))
+    times = times[np.maximum.accumulate(known)]
+    if len(times) > 2:
+        times[1:-1] = np.median([times[:-2], times[1:-1], times[2:]], axis=0)
+    return times

@@ -62,6 +62,11 @@ class Intake:
         since = time.monotonic() - _RATE_SECONDS
         return sum(b.messages for b in self._buckets if b.start > since) / _RATE_SECONDS
 
+    def steady_rate(self) -> float:
+        """The same, but 0 until messages have been coming for that long."""
+        is_steady = self._buckets and self._buckets[0].start < time.monotonic() - _RATE_SECONDS
+        return self.rate() if is_steady else 0.0
+
     def all_rejects(self) -> Rejects:
         return _total([self._all])
 

@@ -1,6 +1,7 @@
 """A task's path for decoded events: its transforms, then its models, then its sinks."""
 
 import logging
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,9 +74,10 @@ class Pipeline:
             with self.lock:
                 for each in rejects:
                     metadata.rejects[each.reason] = metadata.rejects.get(each.reason, 0) + 1
-            dropped = sum(sink.rejected(rejects) or 0 for sink in self.sinks)
-            counters.dead_letters_dropped += dropped
-            metadata.dead_letters_dropped += dropped
+            if dropped := sum(sink.rejected(rejects) or 0 for sink in self.sinks):
+                counters.dead_letters_dropped += dropped
+                metadata.dead_letters_dropped += dropped
+                counters.letter_dropped_at = time.time()
         if len(decoded.events) <= len(refused):
             counters.rejects_in_a_row += len(rejects)
         else:
@@ -211,8 +213,7 @@ class Pipeline:
         if outcome.level_overflows or outcome.alarms:
             with self.lock:
                 self.counters.level_overflows += outcome.level_overflows
-                for key, alarm in outcome.alarms:
-                    self.counters.note_alarm(key, alarm.kind)
+                self.counters.alarms.update(alarm.kind for _, alarm in outcome.alarms)
         _log_alarms("alarm", outcome.alarms)
         _log_alarms("corrected alarm", outcome.corrections)
 

@@ -1,5 +1,6 @@
 """The tasks that a process holds, and which of them answers for a key."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -29,6 +30,8 @@ class Tasks:
         """For keys that have a model here and on other workers, the best rank there."""
         self.outranked_events = 0
         """Events that this process has taught to models that do not answer for their key."""
+        self.outranked_at = -math.inf
+        """Unix time at which that last rose."""
         self.actions: Counter[str] = Counter()
         """Those that this process has taken on request, by name."""
 

@@ -12,7 +12,13 @@ from string import Template
 import msgspec
 
 ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("text", "plots", "timelines", "planes", "health", "tables", "app")
+_SCRIPTS = (
+    *("source", "text", "elements", "address", "plots", "timeline"),
+    *("banner", "tiles", "rejects", "alarms", "models", "actions"),
+    *("coefficients", "costs", "predictions", "terms", "contours", "fit", "compare"),
+    "app",
+)
+"""What all share, then the parts of the page, and last what runs them."""
 
 
 def plotly_path() -> Path:

@@ -1,25 +1,28 @@
-"""The dashboard as one file that needs no server, after `replay` or `fit`."""
+"""The dashboard as one file that needs no server, after `replay`, `fit` or `compare`."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-import numpy as np
-
 from streamfit.errors import StreamfitError
-from streamfit.events import Bools, Floats
-from streamfit.model.alarms import INTERCEPT
+from streamfit.runtime.history import History
 from streamfit.runtime.service import Service
-from streamfit.web import page, views
+from streamfit.web import model_view, page, views
+from streamfit.web.conditions import conditions_of_comparison
 from streamfit.web.model_list import ModelList
+from streamfit.web.views import Json
+
+log = logging.getLogger(__name__)
 
 MAX_KEYS = 1000
 MAX_CHARTS = 250
-"""Coefficients whose past a report carries, over all of its models."""
-
-_PASSES = 400
+"""The coefficients of one model whose past a report carries."""
+MAX_NUMBERS = 300_000
+"""For the charts of all its models, and as many again for their coefficients."""
+_LATEST_ALARMS = 100
 
 
 def check_writable(path: str | Path) -> None:
@@ -30,90 +33,69 @@ def check_writable(path: str | Path) -> None:
 
 
 def write_replay_report(path: str | Path, service: Service) -> None:
+    if not service.counters.outcomes["learned"]:
+        log.warning("nothing new was learned, so the report %s is not written", path)
+        return
+    assert service.history is not None
     with service.tasks.lock:
         # A replay passes all its alarms within moments, so the clock says nothing of them.
-        model_list = ModelList(service, hold_alarms=False)
-        ranked = model_list.ranked("worst")
-        never_alarmed = model_list.column("alarm_count")[ranked] == 0
-        rows = ranked[np.argsort(never_alarmed, kind="stable")][:MAX_KEYS].tolist()
-        models, room = [], MAX_CHARTS
-        for row in rows:
-            models.append(views.model(service, model_list, row, MAX_CHARTS))
-            if (room := room - len(models[-1]["coefficients"])) <= 0:
-                break
-        report = {
-            "service": views.overview(service, model_list, rows[:1]),
-            "table": {"rows": views.table(model_list, rows)} if model_list.keyed else None,
-            "models": models,
-        }
-    _write(path, service.title, report)
+        models = ModelList(service, hold_alarms=False)
+        report = views.overview(service, models, _LATEST_ALARMS, for_report=True)
+        named = [each.key for each in report["conditions"]] + [a["key"] for a in report["alarms"]]
+        described = _described(models, service.history, named)
+        rows = views.table_rows(models, list(described)) if models.keyed else None
+    report |= {"table": rows and {"rows": rows}, "models": list(described.values())}
+    write(path, "replay", service.title, report)
 
 
-def write_fit_report(
-    path: str | Path,
-    title: str,
-    window: dict[str, Any],
-    *,
-    target: str,
-    passes: Sequence[float],
-    path_taken: Sequence[Floats],
-    surface: tuple[Floats, Floats],
-    sample: tuple[Floats, Floats],
-) -> None:
-    """Report on `window`, the object that `fit --json` prints.
+def _described(models: ModelList, history: History, named: list[str | None]) -> dict[int, Json]:
+    """The models that fit, by row and costliest first, as the terminal lists them.
 
-    `passes` and `path_taken` are J and θ after each pass, `surface` the means and covariance of
-    (x, y), and `sample` some rows as (x, y).
+    There is room first for the costliest few, and for those that the report names anywhere else.
     """
-    names = [INTERCEPT, *window["coefficients"]]
-    theta = np.array([window["intercept"], *window["coefficients"].values()], float)
-    errors = np.array([window["std_errors"].get(name) for name in names], float)
-    has_intercept = window["intercept"] is not None
-    shown = range(min(len(names), MAX_CHARTS))
-    best, steps, costs = theta, np.empty((0, len(names))), []
-    if passes:
-        # A descent starts from θ = 0, and may end short of the minimum.
-        best = _minimum(*surface, ~np.isnan(theta))
-        steps = np.vstack([np.zeros(len(names)), path_taken])
-        costs = [(surface[1][-1, -1] + surface[0][-1] ** 2) / 2, *passes]
-    kept, (x, y) = _thinned(len(costs)), sample
-    usable = np.nan_to_num(theta)  # An unidentified feature is left out of the fit.
-    model = {
-        "window": {name: window.get(name) for name in ("events", "cost", "r2", "converged")},
-        "coefficients": views.coefficients(names, np.array([theta, best, errors]), has_intercept),
-        "history": {"thetas": {place: {"sgd": steps[kept, place].tolist()} for place in shown}},
-        "surface": views.surface(surface, shown),
-        "passes": {"number": kept, "cost": [float(costs[i]) for i in kept]},
-        "pairs": {"actual": y.tolist(), "predicted": (usable[0] + x @ usable[1:]).tolist()},
-    }
-    if len(names) == 2:
-        model["line"] = {"x": x[:, 0].tolist(), "feature": names[1], "target": target}
-    _write(path, title, {"target": target, "models": [model]})
+    ranked = models.ranked("cost", descending=True).tolist()
+    of_named = (row for key in named if (row := models.row(key)) is not None)
+    described: dict[int, Json] = {}
+    in_figures = in_charts = 0
+    for row in dict.fromkeys([*ranked[: views.TABLE_PAGE], *of_named, *ranked[:MAX_KEYS]]):
+        if in_figures > MAX_NUMBERS or len(described) == MAX_KEYS:
+            break
+        own = described[row] = model_view.figures(models, row)
+        in_figures += _size(own)
+        if in_charts < MAX_NUMBERS:
+            own |= (charts := model_view.charts(history, models, row, own, MAX_CHARTS))
+            in_charts += _size(charts)
+    return {row: described[row] for row in ranked if row in described}
 
 
-def _minimum(means: Floats, covariance: Floats, fitted: Bools) -> Floats:
-    """Least squares from the moments of (x, y), for the coefficients that are `fitted`."""
-    has_intercept, sloped = fitted[0], np.flatnonzero(fitted[1:])
-    moments = covariance if has_intercept else covariance + np.outer(means, means)
-    theta = np.full(len(fitted), np.nan)
-    scales = np.sqrt(moments.diagonal()[sloped])
-    scaled = moments[np.ix_(sloped, sloped)] / np.outer(scales, scales)
-    theta[1 + sloped] = np.linalg.lstsq(scaled, moments[sloped, -1] / scales)[0] / scales
-    if has_intercept:
-        theta[0] = means[-1] - means[sloped] @ theta[1 + sloped]
-    return theta
+def _size(value: object) -> int:
+    """How many numbers and texts a JSON value holds."""
+    if isinstance(value, dict):
+        return sum(map(_size, value.values()))
+    if isinstance(value, list):
+        return len(value) if value and isinstance(value[0], float) else sum(map(_size, value))
+    return 1
 
 
-def _thinned(count: int) -> list[int]:
-    """Some of the passes: all of the first, where most happens, and ever fewer after."""
-    if count <= _PASSES:
-        return list(range(count))
-    return sorted({round(number) - 1 for number in np.geomspace(1, count, _PASSES)})
+def write_compare_report(path: str | Path, title: str, result: dict[str, Any]) -> None:
+    """Report on the object that `compare --json` prints."""
+    write(path, "compare", title, result | {"conditions": conditions_of_comparison(result)})
 
 
-def _write(path: str | Path, title: str, report: views.Json) -> None:
+def write(path: str | Path, kind: str, title: str, report: Json) -> None:
+    """An earlier report stays whole until the new one is."""
+    data = page.render(report | {"kind": kind, "title": views.readable(title)}).encode()
     with _explained(path):
-        Path(path).write_bytes(page.render(report | {"title": views.readable(title)}).encode())
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(data)  # A pipe or a device must not be replaced.
+            return
+        file = Path(path).resolve()
+        draft = file.with_name(f".{file.name}.draft")
+        try:
+            draft.write_bytes(data)
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -1,174 +1,136 @@
 """What the page shows, as JSON values. The live page and the replay report get the same shapes.
 
-Call these under the tasks' lock. NaN may stand for an undefined number: it is sent as null.
+The figures are those of the summary that `--json` prints. Call these under the tasks' lock. NaN may
+stand for an undefined number: it is sent as null.
 """
 
 import time
-from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
-from streamfit.events import Floats
-from streamfit.model.alarms import INTERCEPT, KINDS, Alarm
-from streamfit.runtime.history import FIGURES, LIVE, History
+from streamfit.batches import Reject
+from streamfit.runtime.intake import Intake
 from streamfit.runtime.service import Service
+from streamfit.sinks.rejects import describe
+from streamfit.state.state import summarise_ended
+from streamfit.web import model_view, words
+from streamfit.web.conditions import conditions
 from streamfit.web.model_list import ModelList
 
 Json = dict[str, Any]
 
 TABLE_PAGE = 8
 COEFFICIENT_PAGE = 12
+LATEST_ALARMS = 20
 
 
 class ViewQuery(msgspec.Struct, forbid_unknown_fields=True):
     key: str | None = None
     search: str = ""
+    sort: Literal["worst", "key", "events", "cost", "relative_cost", "gap", "alarms"] = "worst"
+    order: Literal["asc", "desc"] = "asc"
     offset: Annotated[int, msgspec.Meta(ge=0)] = 0
     show: Annotated[str, msgspec.Meta(pattern=r"\A(\d{1,6},?){0,30}\Z")] = ""
+    """The indices of the coefficients whose past is wanted."""
+    listed: str = "[]"
+    """The keys that the page's table has, as JSON. Their rows are sent too, so that it can stay."""
+    page: Annotated[str, msgspec.Meta(max_length=32)] = ""
+    """A name by which an open page asks to be told when the input ends."""
 
 
 def view(service: Service, query: ViewQuery) -> Json:
-    shown = [int(index) for index in query.show.split(",") if index]
-    return live(service, query.key, shown, query.search, query.offset)
+    """The service, a page of its keys, and one model: that of the query, or else the worst."""
+    if query.page:
+        service.health.note_page(query.page)
+    models = ModelList(service)
+    row = models.row(query.key)
+    if query.key is None and len(models):
+        row = int(models.ranked("worst")[0])
+    shown = [int(index) for index in query.show.split(",") if index] or COEFFICIENT_PAGE
+    return overview(service, models, LATEST_ALARMS) | {
+        "table": _table(models, query) if models.keyed else None,
+        "model": None if row is None else model_view.model(service.history, models, row, shown),
+    }
 
 
-def live(service: Service, key: str | None, shown: list[int], search: str, offset: int) -> Json:
-    """The service, a page of its keys, and one model: that of `key`, or else the worst."""
-    model_list = ModelList(service)
-    ranked = model_list.ranked("worst")
-    found = model_list.search(ranked, search)
-    rows = found.tolist()[offset : offset + TABLE_PAGE]
-    row = int(ranked[0]) if key is None and len(ranked) else model_list.row(key)
+def overview(service: Service, models: ModelList, alarms: int, for_report: bool = False) -> Json:
+    """All that is about the whole process, with this many of its latest alarms."""
+    intake = service.history.intake if service.history else Intake()
+    states, summary = [task.state for task in service.tasks], service.summary(models=False)
+    saved_at = service.commits.current_at
+    present = intake.all_rejects() if for_report else intake.present_rejects()
     return {
         "title": readable(service.title),
-        "service": overview(service, model_list, ranked[:1].tolist()),
-        "table": {"total": len(found), "rows": table(model_list, rows)}
-        if model_list.keyed
-        else None,
-        "model": None
-        if row is None
-        else model(service, model_list, row, shown or COEFFICIENT_PAGE),
-    }
-
-
-def readable(title: str) -> str:
-    """A file's name may hold bytes that are not UTF-8."""
-    return title.encode(errors="replace").decode()
-
-
-def overview(service: Service, model_list: ModelList, worst: list[int]) -> Json:
-    """The figures of the whole process. `worst` is the row of the worst model, if any."""
-    history = service.history or History(LIVE)
-    summary = service.summary(models=False)
-    return {
-        "problem": service.health.stall() or service.unready(),
-        "learned": summary["events"]["learned"],
-        "rejects": summary["rejects"],
-        "waiting": service.tasks.waiting(),
-        "challenger": summary.get("challenger"),
-        "rate": history.rate(),
-        "idle_seconds": history.idle_seconds(),
-        "unsaved_seconds": service.commits.current_at and time.time() - service.commits.current_at,
+        "target": states[0].metadata.fields.target if states else None,
+        "loss": loss(models.loss),
+        "conditions": conditions(service, models, for_report),
+        "summary": summarise_ended(summary, states) if service.health.ending else summary,
+        "rejects": {"share": present.share, "samples": list(map(sample, intake.samples))},
+        "overall": _overall(models) if for_report else None,
+        "rate": intake.rate(),
+        "unsaved_seconds": saved_at and time.time() - saved_at,
         "lag": list(service.tasks.lag().values()),
-        "models": len(model_list),
-        "alarms": int(model_list.column("alarm_count").sum()),
-        "in_alarm": int(np.count_nonzero(model_list.active)),
-        "in_drift": int(np.count_nonzero(model_list.active & ~(1 << KINDS.index("burst")))),
-        "above_baseline": int(model_list.above_baseline().sum()),
-        "worst": table(model_list, worst)[0] if worst else None,
+        "model_count": len(models),
+        "in_alarm": int(np.count_nonzero(models.active)),
+        "split_keys": models.split_keys,
+        "alarm_count": int(models.column("alarm_count").sum()),
+        "alarms": models.latest_alarms(alarms) if models.keyed else [],
     }
 
 
-def table(model_list: ModelList, rows: list[int]) -> list[Json]:
-    relative, above = model_list.relative_cost(), model_list.above_baseline()
-    young = model_list.young()
-    summaries = ((row, model_list.summary(row, final=False)) for row in rows)
+def _overall(models: ModelList) -> Json:
+    """The mean cost of every event that the models have learned, and the baselines' too."""
+    weights = np.where(
+        models.column("weight") > 0, models.column("weight"), models.column("events")
+    )
+
+    def mean(column: str) -> float | None:
+        known = np.isfinite(costs := models.column(column)) & (weights > 0)
+        return float(np.average(costs[known], weights=weights[known])) if known.any() else None
+
+    baselines = {name: mean(f"lifetime_{name}_baseline_cost") for name in ("mean", "last_label")}
+    return {"cost": mean("mean_cost"), "baselines": baselines}
+
+
+def readable(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
+def loss(name: str) -> Json:
+    return {"name": name, "cost": words.cost_name(name), "is_squared": words.is_squared(name)}
+
+
+def sample(reject: Reject) -> Json:
+    described = {name: readable(str(value)) for name, value in describe(reject).items()}
+    return described | {"value": reject.value.decode(errors="replace")}
+
+
+def _table(models: ModelList, query: ViewQuery) -> Json:
+    found = models.search(models.ranked(query.sort, query.order == "desc"), query.search)
+    rows = found[query.offset : query.offset + TABLE_PAGE].tolist()
+    try:
+        listed = msgspec.json.decode(query.listed, type=list[str])[:TABLE_PAGE]
+    except msgspec.DecodeError:
+        listed = []
+    others = [row for key in listed if (row := models.row(key)) is not None and row not in rows]
+    described = table_rows(models, rows + others)
+    return {"total": len(found), "rows": described[: len(rows)], "others": described[len(rows) :]}
+
+
+def table_rows(models: ModelList, rows: list[int]) -> list[Json]:
+    states, relative = models.states(), models.relative_cost()
     return [
         {
             "key": summary["key"],
+            "states": [name for name, holds in states.items() if holds[row]],
             "events": summary["events"],
             "cost": summary["cost"]["running"],
             "relative_cost": float(relative[row]),
-            "above_baseline": bool(above[row]),
-            "young": bool(young[row]),
             "gap": summary["gap"],
-            "alarms": [a for i, a in enumerate(_alarms(summary)) if i == 0 or a["active"]],
+            "alarms": summary["alarm_count"],
         }
-        for row, summary in summaries
+        for row, summary in zip(rows, map(models.summary, rows), strict=True)
     ]
-
-
-def model(service: Service, model_list: ModelList, row: int, shown: Sequence[int] | int) -> Json:
-    """One model, with the past of the coefficients `shown`: their indices, or how many."""
-    (models, index), key = model_list.model(row), model_list.keys[row]
-    history = service.history or History(LIVE)
-    summary = model_list.summary(row, final=False)
-    alarms = _alarms(summary)
-    names = models.coefficient_names(key)
-    listed = coefficients(names, models.thetas(np.array([index]))[0], models.options.intercept)
-    listed = _moved_first(listed, alarms)
-    if isinstance(shown, int):
-        shown = [coefficient["index"] for coefficient in listed[:shown]]
-    shown = [place for place in shown if place < len(names)]
-    past = history.past(models, index, shown)
-    moments = models.surface(key)
-    actual, predicted = history.pairs(key).tolist()
-    return {
-        "key": key,
-        "events": summary["events"],
-        "running_cost": summary["cost"]["running"],
-        "level": summary["sgd"]["level"],
-        "gap": summary["gap"],
-        "window": {name: summary["window"][name] for name in ("events", "cost", "r2")},
-        "alarms": alarms,
-        "coefficients": listed,
-        "history": {
-            "time": past.time.tolist(),
-            **dict(zip(FIGURES, past.figures.T.tolist(), strict=True)),
-            "thetas": {
-                place: dict(zip(("sgd", "window", "error"), theta, strict=True))
-                for place, theta in zip(shown, past.thetas.T.tolist(), strict=True)
-            },
-        },
-        "surface": surface((moments.means, moments.covariance), shown),
-        "pairs": {"actual": actual, "predicted": predicted},
-    }
-
-
-def coefficients(names: list[str], thetas: Floats, intercept: bool) -> list[Json]:
-    """`thetas` has rows for SGD, the window fit and its standard error."""
-    columns = enumerate(zip(names, thetas.T.tolist(), strict=False))
-    return [
-        {"index": index, "name": name, "sgd": sgd, "window": window, "error": error}
-        for index, (name, (sgd, window, error)) in columns
-        if index or intercept
-    ]
-
-
-def surface(moments: tuple[Floats, Floats], shown: Sequence[int]) -> Json:
-    """The means and covariance of the columns `shown`. The intercept's column is all ones."""
-    means = np.concatenate([[1.0], moments[0]])[list(shown)]
-    columns = np.array(shown, int) - 1
-    covariance = moments[1][np.ix_(columns, columns)] * np.outer(columns >= 0, columns >= 0)
-    return {"indices": list(shown), "means": means.tolist(), "covariance": covariance.tolist()}
-
-
-def _alarms(summary: Json) -> list[Json]:
-    """A model's alarms, latest first. Only the latest of a kind can be active."""
-    active = set(summary["alarm_active"])
-    alarms = []
-    for alarm in reversed(summary["alarms"]):
-        sentence = Alarm.from_dict(alarm).sentence()
-        alarms.append(alarm | {"sentence": sentence, "active": alarm["kind"] in active})
-        active.discard(alarm["kind"])
-    return alarms
-
-
-def _moved_first(listed: list[Json], alarms: list[Json]) -> list[Json]:
-    """What the latest coefficient alarm names, then the other slopes, then the intercept."""
-    moves = [alarm["moved"] for alarm in alarms if alarm["kind"] == "coefficients"]
-    ranks = {INTERCEPT: len(listed) + 1}
-    ranks |= {move["feature"]: rank for rank, move in enumerate(moves[0] if moves else [])}
-    return sorted(listed, key=lambda coefficient: ranks.get(coefficient["name"], len(listed)))

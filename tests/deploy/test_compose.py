@@ -13,6 +13,7 @@ from tests.support.kafka_topics import wait_until
 from tests.support.programs import output_of, program, prometheus
 from tests.support.serving import Server
 from tests.support.shared import ROOT
+from tests.support.web import unlike_the_demo
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,8 @@ def test_the_stack_runs_and_every_grafana_query_returns_data(services, tmp_path)
         with (
             Service(*map(local, services["producer"]["command"])),
             Service(*map(local, services["streamfit"]["command"])) as streamfit,
-            prometheus(local(":8000"), tmp_path) as query,
+            unlike_the_demo().serving() as other,
+            prometheus([local(":8000"), other.base_url.netloc.decode()], tmp_path) as query,
         ):
             streamfit.wait_for(streamfit.events)
             _, _, *check = map(local, services["streamfit"]["healthcheck"]["test"])

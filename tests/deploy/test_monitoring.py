@@ -2,6 +2,7 @@ import re
 
 import yaml
 
+from streamfit.web.conditions import NAMES
 from streamfit.web.metrics import HELP
 from tests.support.programs import output_of
 from tests.support.shared import ROOT
@@ -23,14 +24,18 @@ def test_every_alert_is_tested_firing_and_quiet():
 
 
 def test_every_alert_has_its_runbook_entry():
-    entries = re.findall(r"^## (\w+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    entries = re.findall(
+        r"^## (Streamfit\w+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE
+    )
     assert entries == list(ALERTS)
     for name, rule in ALERTS.items():
         assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
 
 
-def test_the_rules_read_metrics_that_exist():
+def test_the_rules_read_metrics_and_conditions_that_exist():
     read = {
         name for rule in ALERTS.values() for name in re.findall(r"streamfit_(\w+)", rule["expr"])
     }
     assert read and read <= HELP.keys()
+    conditions = set(re.findall(r'name="(\w+)"', (FOLDER / "alerts.yml").read_text()))
+    assert conditions and conditions <= set(NAMES)

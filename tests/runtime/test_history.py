@@ -3,32 +3,44 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from streamfit.runtime import history
+from streamfit.runtime import history, recent
 from streamfit.runtime.history import REPORT
+from streamfit.state.history import saved
 from tests.support.web import HOUSES, FedService
 
 
-def past(service, index=0):
-    return service.history.past(service.state.models, index, [0, 1, 2])
+def past(service, key=None):
+    return service.history.past(service.state, key)
+
+
+def saved_bytes(service):
+    return sum(len(data) for name, data in service.state.parts() if name.startswith("history/"))
+
+
+@pytest.fixture
+def point_for_each_batch(monkeypatch):
+    monkeypatch.setattr(history, "_SECONDS_APART", 0)
+    monkeypatch.setattr(history, "_POINTS_A_SECOND", np.inf)
 
 
 @pytest.mark.parametrize("count", [1000, 300_000])
 def test_a_report_has_hundreds_of_even_points_however_the_events_came(count):
-    events = past(FedService(sampling=REPORT).learn(count)).figures[:, 0]
-    assert 200 <= len(events) <= history.MAX_FRAMES + 1
+    events = past(FedService(sampling=REPORT).learn(count))[0]["events"]
+    assert 200 <= len(events) <= saved.MAX_POINTS + 1
     assert (events[0], events[-1]) == (1, count)
     assert np.diff(events).max() <= count / 100
 
 
-def test_a_live_history_keeps_its_start_and_is_densest_at_its_end(monkeypatch):
-    monkeypatch.setattr(history, "MAX_FRAMES", 40)
-    monkeypatch.setattr(history, "_FRAME_SECONDS", 0)
-    monkeypatch.setattr(history, "_SHARE_OF_TIME", 1e9)
+def test_a_live_history_keeps_its_start_and_is_densest_at_its_end(
+    monkeypatch, point_for_each_batch
+):
+    monkeypatch.setattr(saved, "MAX_POINTS", 40)
     service = FedService()
     for _ in range(1000):
         service.learn(1)
-    events = past(service).figures[:, 0]
-    assert (len(events), events[0], events[-1]) == (40, 1, 1000)
+    events = past(service)[0]["events"]
+    assert 30 <= len(events) <= 41
+    assert (events[0], events[-1]) == (1, 1000)
     assert np.diff(events)[-3:].max() <= 3
     assert np.diff(events).max() < 300
 
@@ -36,53 +48,91 @@ def test_a_live_history_keeps_its_start_and_is_densest_at_its_end(monkeypatch):
 def test_watching_changes_no_model():
     watched, unwatched = FedService(sampling=REPORT), FedService(sampling=None)
     assert watched.drift().state.models.export(None) == unwatched.drift().state.models.export(None)
+    assert [name for name, _ in unwatched.state.parts()] == ["head", "model/null"]
 
 
-def test_many_keys_stay_within_the_budget(monkeypatch):
-    monkeypatch.setattr(history, "MAX_BYTES", 1 << 20)
-    keys = [f"k{i}" for i in range(2000)]
-    service = FedService(keyed=True, sampling=REPORT).learn(2000, keys=keys)
+def test_many_keys_stay_within_the_memory_and_the_disk(monkeypatch, point_for_each_batch):
+    monkeypatch.setattr(history, "MAX_BYTES", budget := 1 << 19)
+    monkeypatch.setattr(recent, "MAX_EVENTS", room := 10_000)
+    keys = [f"k{i}" for i in range(600)]
+    service = FedService(keyed=True).learn(600, keys=keys[:1])
     tracemalloc.start()
-    for _ in range(100):
-        service.learn(4000, keys=keys)
-    kept = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, history.__file__)])
+    for count in (2, 2, 20, 200, *[300] * 20, 600, 600):
+        service.learn(1200, keys=keys[:count])
+        assert saved_bytes(service) < budget
+    ours = [
+        tracemalloc.Filter(True, name) for name in ("*/history/*", "*/history.py", "*/recent.py")
+    ]
+    kept = tracemalloc.take_snapshot().filter_traces(ours)
     tracemalloc.stop()
-    # The frames, and 20 bytes for each recent prediction.
-    assert sum(stat.size for stat in kept.statistics("filename")) < (1 << 20) + 20 * 200_000
-    assert len(past(service, 0).time) >= 8
-    assert past(service, 1999).figures[-1, 0] == 201
+    assert sum(stat.size for stat in kept.statistics("filename")) < 1.15 * budget + 20 * room
+    assert len(past(service, "k0")[0]["events"]) >= 3
+    assert past(service, "k599")[0]["events"].tolist() == [4]
 
 
-def test_a_key_sees_only_its_own_latest_predictions():
-    service = FedService(keyed=True).learn(2000, keys=["a"])
+def test_a_commit_sends_only_the_traces_that_changed_and_they_grow_at_their_end(
+    point_for_each_batch,
+):
+    service = FedService(keyed=True).learn(900, keys="abc").learn(900, keys="abc")
+    state = service.state
+    before = dict(state.parts(state.models.take_changed()))
+    service.learn(10, keys="b")
+    state.delete_models("c")
+    parts = dict(state.parts(state.models.take_changed()))
+    assert {name for name in parts if name.startswith("history")} == {'history/"b"', 'history/"c"'}
+    assert parts['history/"b"'].startswith(before['history/"b"'])
+    assert parts['history/"c"'] is None
+
+
+@pytest.mark.parametrize("sampling", [REPORT, history.LIVE])
+def test_a_key_sees_only_its_own_latest_predictions(sampling):
+    service = FedService(keyed=True, sampling=sampling).learn(2000, keys=["a"])
     service.learn(100, dict.fromkeys(HOUSES, 1000), keys=["b"]).learn(10, keys=["a"])
-    actual, predicted = service.history.pairs("a")
-    assert len(actual) == history.PAIRS
-    assert np.abs(actual - predicted).max() < 10
-    assert service.history.pairs("b").shape == (2, 100)
+    latest = service.history.latest(service.state, "a")
+    assert len(latest["actual"]) == recent.PER_KEY
+    assert np.abs(latest["actual"] - latest["predicted"]).max() < 10
+    assert len(service.history.latest(service.state, "b")["actual"]) == 100
 
 
-def test_frames_are_at_the_time_of_their_events():
+def test_a_report_keeps_the_predictions_of_a_key_that_came_long_ago(monkeypatch):
+    monkeypatch.setattr(recent, "MAX_EVENTS", 2000)
+    service = FedService(keyed=True, sampling=REPORT).learn(500, keys=["a"])
+    before = service.history.latest(service.state, "a")
+    service.learn(9000, keys="bc")
+    np.testing.assert_equal(service.history.latest(service.state, "a"), before)
+
+
+def test_points_are_at_the_time_of_their_events_despite_a_wrong_clock():
     times = 1_700_000_000_000 + 1000 * np.arange(5000)
-    found = past(FedService(sampling=REPORT).learn(5000, time=times))
-    assert found.time == pytest.approx(times[found.figures[:, 0].astype(int) - 1], abs=2000)
+    wrong = np.where(np.arange(5000) == 99, 0, times)
+    figures, _ = past(FedService(sampling=REPORT).learn(5000, time=wrong))
+    assert 100 in figures["events"] or 99 in figures["events"] or 101 in figures["events"]
+    assert figures["time"] == pytest.approx(times[figures["events"].astype(int) - 1], abs=20_000)
 
 
 def test_a_level_has_no_past_before_it_came():
     service = FedService(sampling=REPORT, fields={"features": ("a",), "categorical": ("zone",)})
     for zones in ("ab", "abc"):
         service.send([{"a": i % 5, "zone": zones[i % len(zones)], "y": i % 7} for i in range(300)])
-    models = service.state.models
-    found = service.history.past(models, 0, [models.coefficient_names(None).index("zone=c")])
-    assert np.isnan(found.thetas[found.figures[:, 0] <= 300]).all()
-    assert np.isfinite(found.thetas[-1, 0, 0])
+    figures, thetas = past(service)
+    names = service.state.models.coefficient_names(None)
+    late = thetas[names.index("zone=c"), 0]
+    assert np.isnan(late[figures["events"] <= 300]).all() and np.isfinite(late[-1])
+    assert np.isfinite(thetas[names.index("a"), 0]).all()
 
 
-def test_a_model_keeps_its_past_when_an_older_one_is_deleted():
+def test_a_model_keeps_its_past_when_another_is_deleted():
     service = FedService(keyed=True, sampling=REPORT).learn(500, keys=["old"])
-    service.learn(300, keys=["kept"])
-    before = past(service, 1)
+    before = past(service.learn(300, keys=["kept"]), "kept")[1]
     service.state.delete_models(["old"])
-    np.testing.assert_array_equal(past(service, 0).thetas, before.thetas)
+    np.testing.assert_array_equal(past(service, "kept")[1], before)
     service.learn(7, keys=["old"])
-    assert past(service, 1).figures[:, 0].max() == 7
+    assert past(service, "old")[0]["events"].max() == 7
+
+
+def test_a_model_that_goes_back_loses_the_points_beyond(point_for_each_batch):
+    service = FedService().learn(1000)
+    earlier = service.restarted()
+    earlier.state.history = service.learn(5000).state.history
+    events = past(earlier.learn(10))[0]["events"]
+    assert events[-1] == 1010 and len(events) > 10 and (np.diff(events) >= 0).all()

@@ -44,12 +44,12 @@ def output_of(name, *arguments, **settings):
 
 
 @contextlib.contextmanager
-def prometheus(target, folder):
-    """Run deploy/'s Prometheus configuration against HOST:PORT, and yield a query function."""
+def prometheus(targets, folder):
+    """Run deploy/'s Prometheus configuration on each HOST:PORT, and yield a query function."""
     config = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
     config["rule_files"] = [str(ROOT / "deploy/prometheus" / name) for name in config["rule_files"]]
-    config["scrape_configs"][0]["static_configs"] = [{"targets": [target]}]
+    config["scrape_configs"][0]["static_configs"] = [{"targets": targets}]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     address = f"127.0.0.1:{free_ports(1)[0]}"
     command = [program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
@@ -82,3 +82,14 @@ def chromium():
         options.add_argument("--no-sandbox")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     return webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver")))
+
+
+def firefox():
+    """A headless browser for files, which looks up no name and so reaches no host."""
+    from selenium import webdriver
+
+    options = webdriver.FirefoxOptions()
+    options.binary_location = program("firefox-esr", "firefox")
+    options.add_argument("-headless")
+    options.set_preference("network.dns.disabled", True)
+    return webdriver.Firefox(options, webdriver.FirefoxService(program("geckodriver")))

@@ -1,6 +1,7 @@
 """A real pipeline behind a real server, fed by the test."""
 
 import contextlib
+import time
 
 import httpx
 import numpy as np
@@ -16,6 +17,7 @@ from streamfit.runtime.health import Health
 from streamfit.runtime.history import LIVE, History
 from streamfit.runtime.pipeline import Transforms
 from streamfit.runtime.service import Service
+from streamfit.state.history.journal import RaisedAlarm
 from streamfit.state.state import Metadata, State
 from streamfit.web.server import serving
 from tests.support.payloads import messages
@@ -27,14 +29,44 @@ HOSTILE = '<script>window.hacked=1</script><img src=x onerror="window.hacked=1">
 class FedService(Service):
     """`fields` and `model` are options. With `keyed`, the key is the field `k`."""
 
-    def __init__(self, keyed=False, sampling=LIVE, fields=None, **model):
+    def __init__(self, keyed=False, sampling=LIVE, fields=None, state=None, **model):
         super().__init__("sales", sampling and History(sampling), health=Health(restored=True))
         self.fields = FieldOptions(**{"key": ("k",) if keyed else (), **(fields or {})})
-        self.state = State(Metadata(ModelOptions(**model), self.fields))
-        self.task = self.new_task(self.state, None, [], Transforms(sampling=sampling))
+        self.state = state or State(Metadata(ModelOptions(**model), self.fields))
+        self.task = self.new_task(self.state, None, [], Transforms())
         self.task.decoder = Decoder(self.fields)
         self.tasks.replace({0: self.task})
         self.random = np.random.default_rng(0)
+
+    def restarted(self):
+        """Another service, which goes on from what this one would save."""
+        parts = [(name, bytes(data)) for name, data in self.state.parts()]
+        return FedService(bool(self.fields.key), state=State.from_parts(parts))
+
+    def let_pass(self, seconds):
+        """Make all that the journal tells of this much older."""
+        journal = self.state.history.journal
+        journal.last_message_at -= seconds
+        for alarm in journal.alarms:
+            alarm.at -= seconds
+        return self
+
+    def let_rejects_pass(self):
+        """Make the messages so far a minute older."""
+        for bucket in self.history.intake._buckets:
+            bucket.start -= 60
+        return self
+
+    def raise_alarm(self, alarm, key=None):
+        """Give a model an alarm whose every figure the test knows."""
+        with self.tasks.lock:
+            self.state.models._entry(key).alarms.append(alarm)
+            self.state.history.journal.note(RaisedAlarm(time.time(), key, alarm.kind, alarm.event))
+        return self
+
+    def model(self, key=None):
+        """What `--json` prints of a model."""
+        return next(model for model in self.summary()["models"] if model["key"] == key)
 
     def send(self, values):
         """Decode and learn messages."""
@@ -66,6 +98,17 @@ class FedService(Service):
         web = WebOptions(**{"listen": "127.0.0.1:0", **options})
         with serving(self, web) as url, client(url) as opened:
             yield opened
+
+
+def unlike_the_demo(keyed=False):
+    """A service with the metrics that the demo lacks: a yes/no target, a curve, a join."""
+    fields = {"features": ("a",), "id": "id"}
+    events = [
+        {"id": i, "k": "clicks", "a": i % 10, "y": int(i * 7 % 11 < i % 10)} for i in range(1100)
+    ]
+    service = FedService(keyed, fields=fields, loss="logistic", curve=("a",)).send(events)
+    service.state.open_join()
+    return service
 
 
 def client(url):

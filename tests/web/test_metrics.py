@@ -8,7 +8,7 @@ import pytest
 from streamfit.web import metrics
 from tests.support.programs import output_of
 from tests.support.shared import ROOT
-from tests.support.web import HOSTILE, FedService, Scrape
+from tests.support.web import HOSTILE, FedService, Scrape, unlike_the_demo
 
 KEYS = [f"pump-{i}" for i in range(300)]
 
@@ -42,6 +42,37 @@ def test_the_figures_are_those_of_the_summary():
     assert not found.labels("key")
 
 
+def test_a_yes_or_no_model_has_its_own_figures_and_names_its_loss():
+    service = unlike_the_demo()
+    found, model = scrape(service), service.model()
+    for name in ("accuracy", "auc", "calibration_error"):
+        assert found.value(name) == model["classification"][name] > 0
+    assert found.value("loss_info", loss="logistic") == 1
+    assert not scrape(FedService().learn(100)).all("accuracy")
+
+
+def test_a_category_of_any_size_has_two_series_and_few_terms_are_exported(monkeypatch):
+    monkeypatch.setattr(metrics, "_MOST_TABLES", 1)
+    events = [{"a": i % 7, "user": f"u{i % 900}", "y": i % 900 * 37 % 101} for i in range(6000)]
+    service = FedService(fields={"features": ("a",), "categorical": ("user",)}, curve=("a",))
+    found, [first, *_] = scrape(service.send(events)), service.model()["terms"]
+    assert (found.labels("term"), found.labels("feature")) == ({"user"}, {"(intercept)", "a"})
+    assert found.value("term_importance") == first["importance"]
+    assert found.value("term_cells") == 900
+
+
+def test_the_conditions_are_those_of_the_banner():
+    service = FedService(keyed=True).drift(keys=["a"]).drift(keys=["b"]).send([b"{"] * 2000)
+    service.state.metadata.repairs.paused.put("b", True)
+    service.health.problem = "the broker does not answer"
+    with service.let_pass(90).serving() as http:
+        found, banner = Scrape(http), http.get("/api/view").json()["conditions"]
+    holding = {s.labels["name"]: s.value for s in found.all("condition") if s.value}
+    assert holding == {"not_ready": 1, "rejecting": 1, "silent": 1, "drift": 2, "paused": 1}
+    assert holding == {condition["name"]: condition["count"] for condition in banner}
+    assert [sample.labels for sample in found.all("model_paused")] == [{"key": "b"}]
+
+
 def test_a_singular_window_leaves_out_what_it_cannot_identify():
     events = [{"x": {"a": i % 7, "stuck": 3}, "y": 2 * (i % 7) + i % 2} for i in range(300)]
     found = scrape(FedService().send(events))
@@ -66,7 +97,6 @@ def test_a_key_that_has_moved_leaves_no_series():
     leaving = FedService(keyed=True).drift(keys=["gone"])
     service = FedService(keyed=True).learn(200, keys=["kept"])
     service.tasks.replace({0: service.task, 1: leaving.task})
-    service.counters.alarm_times = leaving.counters.alarm_times
     with service.serving() as http:
         assert Scrape(http).labels("key") == {"kept", "gone"}
         service.tasks.replace({0: service.task})
@@ -91,7 +121,7 @@ def test_series_are_capped_with_keys_in_alarm_first_and_totals_over_all():
 def test_an_alarm_that_a_backlog_has_passed_is_still_active():
     service = FedService().drift().learn(10_000, {"size": 2.0, "rooms": 8.0})
     assert scrape(service).value("drift_alarm_active", kind="coefficients") == 1
-    service.counters.alarm_times = dict.fromkeys(service.counters.alarm_times, -1e9)
+    service.let_pass(121)
     assert scrape(service).value("drift_alarm_active", kind="coefficients") == 0
 
 
@@ -105,11 +135,12 @@ def test_hostile_names_stay_distinct_labels_that_promtool_accepts():
     output_of("promtool", "check", "metrics", input=found.text)
 
 
-def test_the_documented_metrics_are_the_exported_ones(monkeypatch):
+def test_the_documented_metrics_are_the_exported_ones():
     service = FedService(keyed=True).learn(300, keys=["a"]).send([b"{"])
     service.task.lag, service.commits.current_at, service.commits.seconds = {("t", 0): 4}, 1.7e9, 1
     service.challenger = SimpleNamespace(name="tree.HoeffdingTreeRegressor", running_cost=0.7)
-    monkeypatch.setattr(service.tasks, "waiting", lambda: 3)
+    service.state.metadata.repairs.paused.put("a", True)
+    service.tasks.replace({0: service.task, 1: unlike_the_demo(keyed=True).task})
     found = scrape(service)
     output_of("promtool", "check", "metrics", input=found.text)
 

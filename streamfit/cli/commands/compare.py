@@ -25,6 +25,7 @@ from streamfit.decoding.needs import Needs
 from streamfit.decoding.shared import SharedParsing
 from streamfit.errors import StreamfitError
 from streamfit.runtime.warm_up import warm_up
+from streamfit.sinks.files import protect
 from streamfit.state.state import Metadata, State
 
 _COMMON = (
@@ -50,6 +51,11 @@ def main(
     printing: PrintOptions,
     stop: threading.Event,
 ) -> None:
+    if options.report:
+        from streamfit.web.report import check_writable
+
+        protect((*paths, *options.tries), options.report)
+        check_writable(options.report)
     own = [settings.overridden_by(path, "--try") for path in options.tries]
     schemas: dict[Any, Any] = {}
     tries = list(_tries(options, own, schemas))
@@ -64,6 +70,10 @@ def main(
     with named_logs(), terminal.progress(title) as show:
         comparison.run(source, stop, show)
     result = describe(comparison)
+    if options.report:
+        from streamfit.web.report import write_compare_report
+
+        write_compare_report(options.report, title, result)
     (terminal.print_json if printing.json else _print)(result)
 
 

@@ -39,6 +39,10 @@ def main(
     if fields.key or fields.id:
         raise StreamfitError("fit makes one model of complete rows: --key and --id are for replay")
     protect(paths, options.dead_letters, options.report)
+    if options.report:
+        from streamfit.web.report import check_writable
+
+        check_writable(options.report)
     rejects = RejectLog()
     with contextlib.closing(Spool()) as spool:
         fit = BatchFit(options, spool)
@@ -51,10 +55,10 @@ def main(
     if result.descent:
         window |= _account_of(result.descent, options)
     if options.report:
-        from streamfit.web.report import write_fit_report
+        from streamfit.web.fit_report import write_fit_report
 
-        title = ", ".join(paths)
-        write_fit_report(options.report, title, window, target=fields.target, **result.for_charts())
+        title, charts = ", ".join(paths), result.for_charts()
+        write_fit_report(options.report, title, window, options, fields, rejects, **charts)
     if printing.json:
         terminal.print_json(window)
         return

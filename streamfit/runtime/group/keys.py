@@ -181,7 +181,9 @@ class KeyReview:
             tasks.ranks_elsewhere = elsewhere
         split = tasks.split_keys()
         for number, keys in held.items():
-            tasks.outranked_events += keys.settle(split)
+            if outranked := keys.settle(split):
+                tasks.outranked_events += outranked
+                tasks.outranked_at = time.time()
             if keys.has_news:
                 tasks.by_id[number].mark_changed()
         if len(split.keys) > 2 * self._warned_of:

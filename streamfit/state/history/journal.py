@@ -31,9 +31,5 @@ class Journal(msgspec.Struct):
         while len(alarms) > _ALARMS and alarms[0].at < alarm.at - HOLD_SECONDS:
             del alarms[0]
 
-    def held(self, now: float) -> list[RaisedAlarm]:
-        """The alarms that are active for being recent."""
-        return [alarm for alarm in self.alarms if alarm.at > now - HOLD_SECONDS]
-
     def forget(self, keys: Container[str | None]) -> None:
         self.alarms = [alarm for alarm in self.alarms if alarm.key not in keys]

@@ -1,17 +1,17 @@
-// The charts that do not run along the stream: the contours of J, predicted against actual,
-// and for `fit` the cost of each pass and the fitted line.
+// The contours of J in two coefficients, with the path that descent took.
 
 const CONTOURS = 7;
 
 /**
  * The 2 × 2 matrix M for which J = its minimum + ½ d'Md, a step d away in two coefficients.
  * Other slopes stay at their best values. The intercept, if it is not one of the two, follows
- * them, which centres the moments.
+ * them, which centres the moments. The ridge penalty steepens J along each slope.
  */
-function curvature({ indices, means, covariance }, across, up, hasIntercept) {
+function curvature({ indices, means, covariance, l2 }, across, up, hasIntercept) {
   const centred = hasIntercept && across !== 0 && up !== 0;
   const places = [across, up].map((index) => indices.indexOf(index));
-  return places.map((i) => places.map((j) => covariance[i][j] + (centred ? 0 : means[i] * means[j])));
+  const penalty = (i, j) => (i === j && indices[i] !== 0 ? l2 : 0);
+  return places.map((i) => places.map((j) => covariance[i][j] + (centred ? 0 : means[i] * means[j]) + penalty(i, j)));
 }
 
 /** J is quadratic, so a contour is an ellipse: a circle, mapped by the inverse root of M. */
@@ -24,12 +24,11 @@ function ellipse([[a, b], [, c]], centre, rise) {
 }
 
 function showContours(model, pair, timeline) {
-  const plot = cardPlot("#contours", pair.length === 2);
-  if (!plot) return;
+  const plot = find("#contours .plot");
   const centre = pair.map((coefficient) => coefficient.window);
   const hasIntercept = model.coefficients.some(({ index }) => index === 0);
-  const moments = model.surface && curvature(model.surface, pair[0].index, pair[1].index, hasIntercept);
-  const drawable = moments && !centre.includes(null) && moments[0][0] * moments[1][1] > moments[0][1] ** 2;
+  const moments = curvature(model.surface, pair[0].index, pair[1].index, hasIntercept);
+  const drawable = !centre.includes(null) && moments[0][0] * moments[1][1] > moments[0][1] ** 2;
   plot.hidden = !drawable;
   find("#contours .empty").hidden = drawable;
   if (!drawable) return;
@@ -53,16 +52,18 @@ function showContours(model, pair, timeline) {
     dots("minimum", [centre[0]], [centre[1]], { symbol: "cross", size: 12, color: colour("window") }),
     dots("latest", ...path.map((values) => values.slice(-1)), { size: 8, color: colour("sgd"), line: { width: 1, color: colour("card") } }),
   ];
+  const titles = pair.map(({ name }, i) => distinct(name, [pair[1 - i].name], 32));
   draw(plot, [...rings, ...marks], {
-    xaxis: axis({ range: extent(rings[0].x, 0.03), showgrid: false }, pair[0].name),
-    yaxis: axis({ range: extent(rings[0].y, 0.03), showgrid: false }, pair[1].name),
+    xaxis: axis({ range: extent(rings[0].x, 0.03), showgrid: false }, titles[0]),
+    yaxis: axis({ range: extent(rings[0].y, 0.03), showgrid: false }, titles[1]),
   });
 }
 
 function showPairChoices(coefficients, pair, update) {
+  const offered = coefficients.map(({ name }) => name);
   ["across", "up"].forEach((side, i) => {
     const select = find(`#${side}`);
-    fill(select, ...coefficients.map(({ name }) => element("option", { value: name }, name)));
+    fill(select, ...offered.map((name, place) => element("option", { value: name }, distinct(name, offered.slice(Math.max(0, place - 1), place + 2), 20))));
     if (document.activeElement !== select) select.value = pair[i]?.name;
     select.onchange = () => {
       const names = pair.map(({ name }) => name);
@@ -71,34 +72,11 @@ function showPairChoices(coefficients, pair, update) {
   });
 }
 
-const cloud = (x, y) => ({ ...dots("", x, y, { size: 5, color: faded("sgd", 0.45) }), hoverinfo: "x+y" });
-
-function showPairs({ pairs }, isFit) {
-  const plot = cardPlot("#pairs", pairs?.actual.length);
-  if (!plot) return;
-  const many = pairs.actual.length;
-  find("#pairs small").textContent = isFit ? counted(many, "row") : `latest ${counted(many, "event")}`;
-  const range = extent([...pairs.actual, ...pairs.predicted], 0.05);
-  const perfect = { ...curve("", range, range, "mean", { dash: "dash", width: 1 }), hoverinfo: "skip" };
-  draw(plot, [perfect, cloud(pairs.actual, pairs.predicted)], {
-    xaxis: axis({ range: [...range] }, "actual"), yaxis: axis({ range: [...range] }, "predicted"),
-  });
-}
-
-function showPasses({ passes }) {
-  const plot = cardPlot("#passes", passes?.cost.length);
-  if (!plot) return;
-  draw(plot, [curve("J", passes.number, passes.cost, "sgd", { width: 2 })], {
-    xaxis: axis({ dtick: passes.number.length < 10 ? 1 : undefined }, "pass"), yaxis: axis(logScale(passes.cost), "cost J"), hovermode: "x",
-  });
-}
-
-function showLine({ line, pairs }) {
-  const plot = cardPlot("#line", line);
-  if (!plot) return;
-  const ends = [Math.min(...line.x), Math.max(...line.x)];
-  const fitted = ends.map((x) => pairs.predicted[line.x.indexOf(x)]);
-  draw(plot, [cloud(line.x, pairs.actual), curve("fit", ends, fitted, "window", { width: 2.5 })], {
-    xaxis: axis({}, line.feature), yaxis: axis({}, line.target),
-  });
+/** The two coefficients of these names, or else two that the window identifies: slopes if there are two. */
+function chosenPair(coefficients, names) {
+  const chosen = names?.map((name) => coefficients.find((coefficient) => coefficient.name === name));
+  if (chosen?.every(Boolean)) return chosen;
+  const rank = ({ window, index }) => 2 * (window == null) + (index === 0);
+  const pair = coefficients.toSorted((a, b) => rank(a) - rank(b)).slice(0, 2);
+  return pair[1]?.index === 0 ? pair.reverse() : pair;
 }

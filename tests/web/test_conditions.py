@@ -1,0 +1,58 @@
+"""The conditions of a process, which the browser's tests do not reach."""
+
+import re
+import time
+
+import pytest
+
+from streamfit.web.conditions import NAMES, conditions
+from streamfit.web.model_list import ModelList
+from tests.support.shared import ROOT
+from tests.support.web import FedService
+
+
+@pytest.fixture
+def service():
+    return FedService().learn(1500)
+
+
+def told(service):
+    return {each.name: each.headline for each in conditions(service, ModelList(service))}
+
+
+def test_a_fault_is_dated_from_when_it_came_and_not_from_the_first_look(service):
+    def faults(seconds_ago):
+        at = time.time() - seconds_ago
+        service.commits.failed_at = service.counters.letter_dropped_at = at
+        service.tasks.outranked_at = at
+        return told(service)
+
+    assert faults(4000).keys() == {"healthy"}
+    assert faults(1000).keys() == {"split_keys"}
+    assert faults(400).keys() == {"split_keys", "dropping_dead_letters"}
+    assert faults(180)["unsaved"] == "Saving the state failed 3 min ago"
+
+
+def test_a_commit_that_hangs_is_told_after_ten_minutes(service):
+    service.commits.current_at = time.time() - 500
+    assert told(service).keys() == {"healthy"}
+    service.commits.current_at -= 200
+    assert told(service) == {"unsaved": "The state is not being saved"}
+
+
+def test_an_idle_topic_is_silent_and_one_with_waiting_offsets_is_stalled(service):
+    assert told(service.let_pass(300)) == {"silent": "No event for 5 min"}
+    service.task.lag = {("sales", 0): 50}
+    assert told(service) == {"stalled": "No event for 5 min"}
+
+
+def test_the_same_lag_is_no_backlog_on_a_fast_topic(service):
+    service.let_rejects_pass().learn(50).task.lag = {("sales", 0): 6000}
+    assert told(service) == {"lagging": "The backlog is 10 min of work"}
+    assert told(service.learn(1000)).keys() == {"healthy"}
+
+
+def test_every_condition_of_the_metric_is_documented():
+    section = (ROOT / "docs/dashboard.md").read_text().partition("## The banner")[2]
+    cells = re.findall(r"^\|[^|]*\|([^|]*)\|", section.partition("\n## ")[0], re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", "".join(cells))) == {"name", *NAMES}
