@@ -96,13 +96,13 @@ def replicas(client: Any, partition: TopicPartition) -> list[int]:
 
 
 def refresh(client: Any, topics: Collection[str], timeout_ms: int) -> None:
-    """Have the client learn anew who leads these topics."""
+    """Have the client learn anew who leads these topics, without the stock pause of 100 ms."""
     manager = client._manager
 
     async def update() -> None:
         for topic in topics:
             manager.cluster.add_topic(topic)
-        await manager.wait_for(manager.cluster.request_update(), timeout_ms)
+        await manager.update_metadata(timeout_ms)
 
     manager.run(update)
 
@@ -181,18 +181,18 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
             self.maybe_raise_auth_failure(None)
             timer.maybe_raise()
             with contextlib.suppress(errors.KafkaConnectionError):
-                await self._update_metadata(timer.timeout_ms)
+                await self.update_metadata(timer.timeout_ms)
         self.cluster.start_refresh_loop()
         self._net.call_soon(self._drop_lost_brokers)
 
     async def _refresh_metadata(self, _: None) -> None:
         try:
-            await self._update_metadata(self.config["request_timeout_ms"])
+            await self.update_metadata(self.config["request_timeout_ms"])
         except errors.KafkaError as error:
             self.cluster.failed_update(error)
             raise
 
-    async def _update_metadata(self, timeout_ms: float) -> None:
+    async def update_metadata(self, timeout_ms: float) -> None:
         def nodes() -> list[NodeId]:
             brokers = self.brokers()
             if any(self._conns[node].connected for node in brokers & self._conns.keys()):
