@@ -1,5 +1,6 @@
 """Making, filling and reading topics with librdkafka, a client that shares no code with ours."""
 
+import contextlib
 import itertools
 import json
 import time
@@ -118,7 +119,10 @@ class Cluster:
 
     def fill(self, topic, records, **settings):
         """Send Records, or bare values, and wait until the broker has them all."""
-        send(self.producer(**settings), topic, records)
+        producer = self.producer(**settings)
+        with contextlib.suppress(confluent_kafka.KafkaException):
+            producer.list_topics(topic, timeout=1)  # Or it waits up to a second for its id.
+        send(producer, topic, records)
 
     def read(self, topic):
         """Every committed record of a topic, as librdkafka's messages, partition by partition."""
