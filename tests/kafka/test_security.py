@@ -167,7 +167,8 @@ def test_a_run_leaves_the_password_in_no_output_or_file(secured, options, tmp_pa
     result = streamfit("run", *where, *settings, "--until-end", "--json", ANY_PORT)
     assert result.model["events"] == 20
     assert PASSWORD not in result.stdout + result.stderr
-    assert not any(PASSWORD.encode() in path.read_bytes() for path in tmp_path.iterdir())
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert files and not any(PASSWORD.encode() in path.read_bytes() for path in files)
 
 
 @pytest.fixture
