@@ -39,6 +39,11 @@ class Design:
         features = FIRST_FEATURE + np.argsort(self._order)
         return np.concatenate((features, np.arange(self.dense, self.size)))
 
+    @property
+    def level_columns(self) -> list[list[int]]:
+        """Those of each category."""
+        return [[*columns.values()] for columns in self._columns]
+
     def rows(self, events: Events) -> Floats:
         categories = tuple(Coded(*texts.distinct()) for texts in events.categories)
         self._admit_levels(categories)

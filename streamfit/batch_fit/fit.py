@@ -1,9 +1,11 @@
 """The batch fit of a data set, from its events to what is reported.
 
 Rows are summed as they come. They are also kept, in a spool that the caller gives, only if they
-will be needed again: for SGD, or to fill their missing values with means that are not yet known.
+will be needed again: for SGD, for maximum likelihood, or to fill their missing values with means
+that are not yet known.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 from streamfit.batch_fit.descent import Descent, descend
 from streamfit.batch_fit.design import CONSTANT, TARGET, Design
 from streamfit.batch_fit.least_squares import Solution, Sums
+from streamfit.batch_fit.likelihood import Estimate, maximise
 from streamfit.batch_fit.spool import Spool
 from streamfit.config.fit import FitOptions
 from streamfit.events import Events, Floats, Schema
@@ -28,21 +31,25 @@ class Result:
     solution: Solution
     descent: Descent | None
     sample: Floats
+    estimate: Estimate | None = None
+    """Under a link, where `solution` is from."""
 
     def describe(self) -> dict[str, Any]:
         """Standard errors are always those of the exact solution."""
         solution, descent = self.solution, self.descent
         theta = descent.thetas[-1] if descent else solution.theta
         cost = descent.cost if descent else solution.cost
-        shown = [CONSTANT, *self.design.shown]
+        shown, figures = [CONSTANT, *self.design.shown], {"cost": cost, "r2": solution.r2(cost)}
+        if estimate := self.estimate:
+            figures |= {"r2": math.nan, "deviance_explained": estimate.deviance_explained}
+            figures["dispersion"] = estimate.dispersion
         return describe_fit(
             [INTERCEPT, *self.design.names],
             theta[shown].tolist(),
             solution.errors[shown].tolist(),
             lambda: solution.swept[np.ix_(shown, shown)],
             events=solution.events,
-            cost=cost,
-            r2=solution.r2(cost),
+            **figures,
         )
 
     def for_charts(self) -> dict[str, Any]:
@@ -72,7 +79,8 @@ class BatchFit:
     def add(self, schema: Schema, events: Events) -> None:
         self._design = self._design or Design(schema, self._options.max_levels)
         rows = self._design.rows(events)
-        if self._options.fill == "mean" or self._options.method in ("minibatch", "sgd"):
+        rereads = self._options.has_link or self._options.method in ("minibatch", "sgd")
+        if self._options.fill == "mean" or rereads:
             self._spool.add(rows)
         if self._options.fill != "mean":
             self._sum(self._design, self._filled(rows))
@@ -86,6 +94,11 @@ class BatchFit:
             for rows in self._blocks():
                 self._sum(design, rows)
         solution = self._sums.solve(options.l2)
+        if options.has_link:
+            sample = self._sample.rows
+            estimate = maximise(solution, design, self._blocks, sample, options)
+            sample = sample[estimate.is_fitted(sample)]
+            return Result(design, estimate.solution, None, sample, estimate)
         descent = None
         if options.method != "normal":
             descent = descend(solution, design.dense, self._blocks, options)

@@ -74,8 +74,11 @@ class Sums:
         self._counted += len(rows)
         double_double.add_rows(self._sums, rows, self._origin, np.zeros((2, design.size)))
 
-    def solve(self, l2: float = 0.0) -> Solution:
-        """Minimise J + l2·Σθ²/2, where the sum leaves the intercept out."""
+    def solve(self, l2: float = 0.0, noise: float | None = None) -> Solution:
+        """Minimise J + l2·Σθ²/2, where the sum leaves the intercept out.
+
+        `noise` is the variance of the target's mean, if that is known and need not be estimated.
+        """
         if not self._sums[0, CONSTANT, CONSTANT] > TINY:
             raise StreamfitError(
                 "every row has a weight of 0: check the column that --weight names"
@@ -95,7 +98,8 @@ class Sums:
         units = np.where(swept, spreads, 1 / spreads)
         swept[CONSTANT] = self._intercept
         freedom = self._counted - np.count_nonzero(swept)
-        noise = residual / freedom if freedom > 0 else math.nan
+        if noise is None:
+            noise = residual / freedom if freedom > 0 else math.nan
         return Solution(
             events=self.events,
             theta=np.where(swept, matrix[0, TARGET], np.nan),

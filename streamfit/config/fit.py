@@ -8,7 +8,7 @@ from streamfit.config import option
 from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
 
-_OF_THE_MODEL = ("l2", "intercept", "fill", "max_levels")
+_OF_THE_MODEL = ("loss", "l2", "intercept", "fill", "max_levels")
 
 
 def _as_in_the_model(name: str) -> Any:
@@ -22,6 +22,9 @@ class FitOptions:
 
     method: Literal["normal", "batch", "minibatch", "sgd"] = option(
         "normal", help="Solve the normal equations, or descend the gradient."
+    )
+    loss: Literal["squared", "logistic", "poisson"] = option(
+        "squared", help="logistic is for yes/no targets, and poisson for counts."
     )
     learning_rate: float | None = option(
         None, metavar="A", help="The step of a descent. Without it, one that works is picked."
@@ -52,6 +55,8 @@ class FitOptions:
         for flag, value in given.items():
             if value is not None and not 0 < value < math.inf:
                 raise StreamfitError(f"{flag} must be a number above 0")
+        if self.has_link and self.method != "normal":
+            raise StreamfitError(f"--loss {self.loss} is fitted by Newton's method: drop --method")
         if self.batch_size and self.method != "minibatch":
             raise StreamfitError("--batch-size is for --method minibatch: add that, or drop it")
         if self.method == "normal":
@@ -63,6 +68,10 @@ class FitOptions:
     def model(self) -> ModelOptions:
         """The options that the window fit has too."""
         return ModelOptions(**{name: getattr(self, name) for name in _OF_THE_MODEL})
+
+    @property
+    def has_link(self) -> bool:
+        return self.loss != "squared"
 
     @property
     def pass_limit(self) -> int:

@@ -1,4 +1,4 @@
-"""`streamfit fit`: least squares on all the rows of some files."""
+"""`streamfit fit`: least squares or maximum likelihood, on all the rows of some files."""
 
 import contextlib
 import logging
@@ -9,6 +9,7 @@ from typing import Any
 
 from streamfit.batch_fit.descent import Descent
 from streamfit.batch_fit.fit import BatchFit
+from streamfit.batch_fit.likelihood import Estimate
 from streamfit.batch_fit.spool import Spool
 from streamfit.cli import terminal
 from streamfit.config.fields import FieldOptions
@@ -16,8 +17,10 @@ from streamfit.config.files import FileOptions
 from streamfit.config.fit import FitOptions
 from streamfit.config.service import PrintOptions
 from streamfit.decoding.decoder import Decoder
+from streamfit.decoding.paths import listed
 from streamfit.errors import StreamfitError
 from streamfit.events import Events, Schema
+from streamfit.model.loss import COST_NAMES
 from streamfit.runtime.reading import ReadAhead
 from streamfit.sinks.files import protect
 from streamfit.sinks.rejects import RejectLog, dead_letter_line
@@ -27,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _CLOSE_ENOUGH = 0.01
 _PASSES_SHOWN = 10
+_OVERDISPERSED = 1.5
 
 
 def main(
@@ -49,11 +53,13 @@ def main(
         for schema, events in _read(paths, options, fields, files, rejects):
             fit.add(schema, events)
         result = fit.solve()
-    window = result.describe() | {"rejected": rejects.counts.total()}
+    window = result.describe() | {"loss": options.loss, "rejected": rejects.counts.total()}
     if overflows := result.design.level_overflows:
         log.warning("%s values came after --max-levels levels, and share (other)", f"{overflows:,}")
     if result.descent:
         window |= _account_of(result.descent, options)
+    if result.estimate:
+        window |= _account_of_estimate(result.estimate, options)
     if options.report:
         from streamfit.web.fit_report import write_fit_report
 
@@ -64,7 +70,12 @@ def main(
         return
     if result.descent:
         _print_passes(result.descent.costs)
-    terminal.print_fit(window)
+    if not result.estimate:
+        terminal.print_fit(window)
+        return
+    terminal.print_fit(window | {"cost": None})
+    cost, explained = (terminal.cell(window[name]) for name in ("cost", "deviance_explained"))
+    print(f"{COST_NAMES[options.loss]} {cost}, share of the deviance explained {explained}")
 
 
 def _read(
@@ -76,7 +87,8 @@ def _read(
 ) -> Iterator[tuple[Schema, Events]]:
     """The files' valid events. The others are logged, kept if asked, and counted in `rejects`."""
     schemas: dict[Any, Any] = {}
-    decoder = Decoder(fields, fill=options.fill is not None, from_file=True, schemas=schemas)
+    fill = options.fill is not None
+    decoder = Decoder(fields, loss=options.loss, fill=fill, from_file=True, schemas=schemas)
     source = FileSource(paths, files, columns=decoder.columns, remember=False, schemas=schemas)
     count = 0
     with contextlib.ExitStack() as stack:
@@ -122,6 +134,30 @@ def _account_of(descent: Descent, options: FitOptions) -> dict[str, Any]:
         "passes": passes,
         "costs": descent.costs,
     }
+
+
+def _account_of_estimate(estimate: Estimate, options: FitOptions) -> dict[str, Any]:
+    separation = None
+    if estimate.separated_rows:
+        separation = {"features": estimate.separating, "rows": estimate.separated_rows}
+        log.warning(
+            "separation: %s rows are predicted exactly by %s, for which no finite coefficient is "
+            "best. The fit is of the other rows. To keep them, add a penalty such as --l2 0.001",
+            *(f"{estimate.separated_rows:,}", listed(estimate.separating)),
+        )
+    if not estimate.has_converged:
+        log.warning(
+            "the coefficients still moved after %d steps, so features may be nearly redundant, or "
+            "the labels nearly separated: add a penalty such as --l2 0.001",
+            estimate.steps,
+        )
+    if options.loss == "poisson" and estimate.dispersion > _OVERDISPERSED:
+        log.warning(
+            "the counts vary %.3g times as much as Poisson counts do: multiply the standard errors "
+            "by %.3g",
+            *(estimate.dispersion, estimate.dispersion**0.5),
+        )
+    return {"converged": estimate.has_converged, "steps": estimate.steps, "separation": separation}
 
 
 def _print_passes(costs: list[float]) -> None:
