@@ -131,15 +131,18 @@ def learn(model: Model, issued: PredictionRecord, weight: float, work: Workspace
 
 @step
 def learn_linked(model: Model, issued: PredictionRecord, weight: float, work: Workspace) -> None:
-    """`learn` under a link."""
-    level = model.level
-    _learn_scale(model, work.label - issued.value, weight)
+    """`learn` under a link.
+
+    Weights often go by the class. So the regression takes them whole, or it would undo them.
+    """
+    level, share = model.level, min(weight, 1.0)
+    _learn_scale(model, work.label - issued.value, share)
     residual, curvature = loss.linearise(work.link, work.label, issued.value, 0.0)
     scale = max(sgd.dispersion(model), residual * residual * curvature / MISS_BOUND**2) / curvature
     _add_sample(level, issued.averages, issued.level + residual, weight, scale)
     level.mass += _evidence(model, issued, weight)
     missed = loss.miss(work.link, work.label, work.mean)
-    level.averages += (missed - level.averages) * lanes.from_tuple(GAINS) * weight
+    level.averages += (missed - level.averages) * lanes.from_tuple(GAINS) * share
     if _is_refit_due(model):
         _refit(level, model.steps, work)
     level.value = max(-LARGEST_LINKED, min(total(level.averages * level.weights), LARGEST_LINKED))

@@ -17,6 +17,7 @@ from streamfit.model.alarms import INTERCEPT
 from streamfit.model.context import KernelContext
 from streamfit.model.models import Models
 from streamfit.model.shapes import HEADER
+from streamfit.model.state import COUNTED
 
 MOST_LEVELS = 2000
 
@@ -43,12 +44,16 @@ def pooled(model_sets: Iterable[Models]) -> dict[str, Any]:
     pool, member = KernelContext(options, schema), KernelContext(options, schema)
     pool.make_room(len(names))
     member.make_room(len(names))
+    weight = events = 0.0
     for models, key in members:
         models.gather(key)
+        counted = models.context.scratch("moments")[COUNTED]
+        weight, events = weight + counted * models.context.work.mean_weight, events + counted
         places = _places((*shared, *(columns[level] for level in models.levels(key))))
         member.scratch("moments")[:] = 0.0
         member.scratch("moments")[places] = models.context.scratch("moments")[: len(places)]
         queries.merge_gathered(pool.address, member.address, len(names))
+    pool.work.mean_weight = weight / events if weight else 1.0
     return summary.describe_window(pool, names) | {"sgd_cost": None}
 
 

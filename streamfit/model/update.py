@@ -141,7 +141,7 @@ def _learn_auto(
     if work.suspects.skips_level:
         return robust_weight
     if work.link:
-        level.learn_linked(model, issued, min(relative, 1.0), work)
+        level.learn_linked(model, issued, relative, work)
     else:
         level.learn(model, issued, min(relative, 1.0), work)
     return robust_weight
