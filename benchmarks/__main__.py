@@ -14,6 +14,7 @@ ALL = (
     "lags_speed",
     "accuracy",
     "terms",
+    "losses",
     "alarms",
     "nist",
 )

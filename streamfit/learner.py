@@ -15,6 +15,7 @@ from streamfit import forecasting
 from streamfit.config.fields import FieldOptions
 from streamfit.config.model import ModelOptions
 from streamfit.decoding.frames import FrameReader
+from streamfit.decoding.labels import YesNoHint
 from streamfit.decoding.needs import Needs
 from streamfit.decoding.plan import Plan
 from streamfit.errors import DivergedError, StreamfitError
@@ -71,6 +72,7 @@ class Learner:
         )
         self._single = Single(self._models, timed=fields.time is not None)
         self._sentinels = Sentinels("na={value} (on the command line, --na {value})")
+        self._hint = YesNoHint(model.loss, "loss='logistic'")
         self._suspects = self._sentinels.suspects
         self._flags = self._single.predictions.unusual[0].view(np.uint8).data
         self._no_flags = bytearray(len(self._flags))
@@ -108,6 +110,8 @@ class Learner:
                     self._count_refused(1)
                 elif self._suspects or self._no_flags != self._flags:
                     self._observe_single()
+                if self._hint.is_watching:
+                    self._hint.review(self._reader.fields.target, self._single.events.y)
         if value is None:
             self.learn_many([x], [y], None if weight is None else [weight])
 
@@ -226,6 +230,8 @@ class Learner:
             except DivergedError as error:
                 self._diverged = str(error)
                 raise
+            if self._hint.is_watching:
+                self._hint.review(self._reader.fields.target, events.y)
             events, predictions = learned.events, learned.outcome.predictions
             if learned.skipped:
                 outcomes = self._state.metadata.outcomes

@@ -1,4 +1,4 @@
-"""streamfit's learner as a River regressor, for River's pipelines and evaluation."""
+"""streamfit's learner as a River regressor and classifier, for River's pipelines and evaluation."""
 
 import math
 from collections.abc import Hashable
@@ -20,54 +20,21 @@ _NOT_A_NUMBER = TypeError, OverflowError, UserWarning
 """NumPy warns of a masked value, and a program may have made its warnings errors."""
 
 
-class Regressor(base.Regressor):
-    """Linear regression that needs neither scaling nor tuning.
+class _Estimator(base.Estimator):
+    """One model, whose features are known by name and may come and go."""
 
-    As elsewhere in River, features may come and go: one that is absent is 0.
-
-    Parameters
-    ----------
-    optimizer
-        `auto` needs no tuning. `plain` is the textbook rule on raw features.
-    learning_rate
-        The step of the plain rule.
-    l2
-        Ridge penalty on the coefficients.
-    loss
-        `squared`, or `huber` to limit the pull of outliers.
-    intercept
-        Whether to fit an intercept.
-
-    Examples
-    --------
-    >>> from river import datasets, evaluate, metrics
-    >>> from streamfit.river import Regressor
-    >>> error = evaluate.progressive_val_score(datasets.TrumpApproval(), Regressor(), metrics.MAE())
-    >>> error.get() < 0.5
-    True
-
-    """
-
-    def __init__(
-        self,
-        optimizer: Literal["auto", "plain"] = "auto",
-        learning_rate: float | None = None,
-        l2: float = 0.0,
-        loss: Literal["squared", "huber"] = "squared",
-        intercept: bool = True,
-    ) -> None:
-        self.optimizer, self.learning_rate = optimizer, learning_rate
-        self.l2, self.loss, self.intercept = l2, loss, intercept
-        self._start([])
+    _LOSS = "squared"
+    """Unless a parameter names another."""
 
     def _start(self, names: list[Hashable]) -> None:
         # The model knows features by their order of arrival, so a new one is always its last.
         self._zeros = dict.fromkeys(names, 0.0)
-        options = ModelOptions(**self._get_params())
+        parameters: dict[str, Any] = {"loss": self._LOSS, **self._get_params()}
+        options = ModelOptions(**parameters)
         self._models = Models(options, Schema(_numbered(0, len(names))))
         self._single = Single(self._models)
 
-    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+    def _learn(self, x: dict[Any, Any], y: Any, w: float) -> None:
         values = self._zeros | x
         numbers = [*values.values()]
         if len(values) > len(self._zeros):
@@ -83,7 +50,8 @@ class Regressor(base.Regressor):
             _require_numbers(x | {"the target": y, "the weight": w})
             raise StreamfitError("the weight is negative, or the values are too large together")
 
-    def predict_one(self, x: dict[Any, Any]) -> float:
+    def _predict(self, x: dict[Any, Any]) -> float:
+        """This is NaN until an event has been learned."""
         try:
             value = self._single.predict([*(self._zeros | x).values()][: len(self._zeros)])
         except _NOT_A_NUMBER:
@@ -91,7 +59,7 @@ class Regressor(base.Regressor):
         if value is None:
             _require_numbers(x)
             raise StreamfitError("the values are too large together: rescale them")
-        return 0.0 if math.isnan(value) else value
+        return value
 
     @property
     def weights(self) -> dict[Hashable, float]:
@@ -120,6 +88,110 @@ class Regressor(base.Regressor):
             with refusing_damage("the pickled model"):
                 self._models.restore(None, state["model"], readers(state.get("layouts")).models)
             self._single.aim(None)
+
+
+class Regressor(_Estimator, base.Regressor):
+    """Linear regression that needs neither scaling nor tuning.
+
+    As elsewhere in River, features may come and go: one that is absent is 0.
+
+    Parameters
+    ----------
+    optimizer
+        `auto` needs no tuning. `plain` is the textbook rule on raw features.
+    learning_rate
+        The step of the plain rule.
+    l2
+        Ridge penalty on the coefficients.
+    loss
+        `squared`, `huber` to limit the pull of outliers, or `poisson` for counts.
+    intercept
+        Whether to fit an intercept.
+
+    Examples
+    --------
+    >>> from river import datasets, evaluate, metrics
+    >>> from streamfit.river import Regressor
+    >>> error = evaluate.progressive_val_score(datasets.TrumpApproval(), Regressor(), metrics.MAE())
+    >>> error.get() < 0.5
+    True
+
+    """
+
+    def __init__(
+        self,
+        optimizer: Literal["auto", "plain"] = "auto",
+        learning_rate: float | None = None,
+        l2: float = 0.0,
+        loss: Literal["squared", "huber", "poisson"] = "squared",
+        intercept: bool = True,
+    ) -> None:
+        if loss not in ("squared", "huber", "poisson"):
+            raise StreamfitError("loss must be squared, huber or poisson: Classifier is for yes/no")
+        self.optimizer, self.learning_rate = optimizer, learning_rate
+        self.l2, self.loss, self.intercept = l2, loss, intercept
+        self._start([])
+
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+        if self.loss == "poisson":
+            _require_numbers({"the target": y})
+            if y < 0:
+                raise StreamfitError(f"the target is {y!r}: poisson needs counts of 0 or more")
+        self._learn(x, y, w)
+
+    def predict_one(self, x: dict[Any, Any]) -> float:
+        value = self._predict(x)
+        return 0.0 if math.isnan(value) else value
+
+
+class Classifier(_Estimator, base.Classifier):
+    """Logistic regression that needs neither scaling nor tuning.
+
+    Labels are True and False, or 1 and 0. A feature that is absent is 0.
+
+    Parameters
+    ----------
+    optimizer
+        `auto` needs no tuning. `plain` is the textbook rule on raw features.
+    learning_rate
+        The step of the plain rule.
+    l2
+        Ridge penalty on the coefficients.
+    intercept
+        Whether to fit an intercept.
+
+    Examples
+    --------
+    >>> from river import datasets, evaluate, metrics
+    >>> from streamfit.river import Classifier
+    >>> loss = evaluate.progressive_val_score(datasets.Phishing(), Classifier(), metrics.LogLoss())
+    >>> loss.get() < 0.3
+    True
+
+    """
+
+    _LOSS = "logistic"
+
+    def __init__(
+        self,
+        optimizer: Literal["auto", "plain"] = "auto",
+        learning_rate: float | None = None,
+        l2: float = 0.0,
+        intercept: bool = True,
+    ) -> None:
+        self.optimizer, self.learning_rate = optimizer, learning_rate
+        self.l2, self.intercept = l2, intercept
+        self._start([])
+
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float = 1.0) -> None:
+        if not (np.isscalar(y) and y in (0, 1)):
+            raise StreamfitError(f"the label is {y!r}: give True or False")
+        self._learn(x, 1.0 if y else 0.0, w)
+
+    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        value = self._predict(x)
+        chance = 0.5 if math.isnan(value) else value
+        return {False: 1.0 - chance, True: chance}
 
 
 def _numbered(start: int, stop: int) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ import streamfit.learner
 import streamfit.river
 from streamfit import Learner, StreamfitError
 from streamfit.errors import DivergedError
-from streamfit.river import Regressor
+from streamfit.river import Classifier, Regressor
 from tests.support.commands import streamfit as command
 from tests.support.commands import write_lines
 from tests.support.models import linear
@@ -220,9 +220,36 @@ def test_a_diverged_learner_is_not_saved(tmp_path):
     assert not (tmp_path / "model").exists()
 
 
-def test_the_regressor_passes_all_of_rivers_checks():
-    assert not Regressor()._unit_test_skips()
-    checks.check_estimator(Regressor())
+@pytest.mark.parametrize("kind", [Regressor, Classifier])
+def test_the_estimators_pass_all_of_rivers_checks(kind):
+    assert not kind()._unit_test_skips()
+    checks.check_estimator(kind())
+
+
+def test_the_classifier_is_the_logistic_learner_and_takes_only_two_labels():
+    rows = list(datasets.Phishing().take(300))
+    classifier, learner = Classifier(), Learner(list(rows[0][0]), loss="logistic")
+    assert classifier.predict_proba_one(rows[0][0]) == {False: 0.5, True: 0.5}
+    for x, y in rows:
+        classifier.learn_one(x, y)
+        learner.learn_one(x, y)
+    chance = learner.predict_one(x)
+    assert copy.deepcopy(classifier).predict_proba_one(x) == {False: 1 - chance, True: chance}
+    assert classifier.predict_one(x) is (chance > 0.5)
+    for label in 2, "spam", None, math.nan:
+        with pytest.raises(StreamfitError, match="give True or False"):
+            classifier.learn_one(x, label)
+
+
+def test_the_regressor_takes_counts_but_no_negative_one_and_no_classes():
+    regressor = Regressor(loss="poisson")
+    for i in range(2000):
+        regressor.learn_one({"a": i % 3}, 2 ** (i % 3))
+    assert regressor.weights["a"] == pytest.approx(math.log(2), abs=0.01)
+    with pytest.raises(StreamfitError, match="counts of 0 or more"):
+        regressor.learn_one({"a": 1}, -1)
+    with pytest.raises(StreamfitError, match="Classifier"):
+        Regressor(loss="logistic")
 
 
 def test_the_regressor_learns_features_that_a_pipeline_adds_as_it_goes():

@@ -35,7 +35,7 @@ def test_the_commands_run(page, broker, tmp_path, monkeypatch):
             assert "4,000 learned" in result.stdout and "size rose" in result.stdout
 
 
-@pytest.mark.parametrize("page", ["docs/learner.md", "docs/fit.md"])
+@pytest.mark.parametrize("page", ["docs/learner.md", "docs/losses.md", "docs/fit.md"])
 def test_the_commands_on_the_example_file_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)

@@ -67,7 +67,7 @@ class OutputOptions:
         100.0, metavar="MB", help="The cap on the dead-letter files. The newest letters are kept."
     )
     challenger: str | None = option(
-        None, metavar="NAME", help="A River regressor to compare, such as tree.SGTRegressor."
+        None, metavar="NAME", help="A River model to compare, such as tree.SGTRegressor."
     )
 
     def __post_init__(self) -> None:

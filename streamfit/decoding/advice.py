@@ -54,6 +54,7 @@ class Advisor:
         self._logged: set[str] = set()
         self._seen: set[str] = set()
         self._checked: tuple[Plan, list[str]] | None = None
+        self._hint: labels.YesNoHint | None = None
         self._lookalikes: defaultdict[str, _Lookalikes] = defaultdict(_Lookalikes)
         self._is_new = np.arange(257) < 256
         """For each signature, whether it was not seen lately. The last is for -1."""
@@ -107,6 +108,9 @@ class Advisor:
             log.warning("%s", doubt)
         for name, category in zip(plan.fields.categorical, events.categories, strict=True):
             self._lookalikes[name].review(name, category)
+        self._hint = self._hint or labels.YesNoHint(plan.needs.loss)
+        if self._hint.is_watching:
+            self._hint.review(plan.fields.target, events.y)
         if self._is_proven:
             return
         if len(accepted):

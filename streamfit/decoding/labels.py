@@ -4,6 +4,7 @@ They are 0/1, true/false or yes/no, unless `--positive` names one. The other is 
 first in a valid event. That is settled once, with the conventions, and a third value is a fault.
 """
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from streamfit.decoding.faults import Fault, field_fault
 from streamfit.decoding.values import MISSING, Column, Values, coded, quoted
 from streamfit.events import Coded, Floats
 
+log = logging.getLogger(__name__)
+
+_ENOUGH_FOR_A_HINT = 100
 _WORDS = {"yes": 1.0, "no": 0.0}
 _MAY_BE_A_CLASS = ("-", "none")
 """Among numbers these mean "missing", but they are also the opposites of "+" and "fraud"."""
@@ -68,3 +72,22 @@ def cure_for_word(word: str) -> str:
     if word.strip().lower() in _WORDS:
         return "to predict yes or no, add --loss logistic"
     return "if it is one of two classes, add --loss logistic, and name one with --positive"
+
+
+class YesNoHint:
+    """Says once that a target of only 0s and 1s would be better learned with `option`."""
+
+    def __init__(self, loss: str, option: str = "--loss logistic") -> None:
+        self.is_watching = loss in ("squared", "huber")
+        self._option, self._zeros, self._ones = option, 0, 0
+
+    def review(self, target: str, labels: Floats) -> None:
+        """Call this while `is_watching`. NaN is no label."""
+        zeros, ones = np.count_nonzero(labels == 0), np.count_nonzero(labels == 1)
+        self._zeros, self._ones = self._zeros + int(zeros), self._ones + int(ones)
+        if zeros + ones < np.count_nonzero(~np.isnan(labels)):
+            self.is_watching = False
+        elif self._zeros and self._ones and self._zeros + self._ones >= _ENOUGH_FOR_A_HINT:
+            self.is_watching = False
+            message = "%s has only been 0 or 1: to predict probabilities, add %s"
+            log.warning(message, quoted(target), self._option)

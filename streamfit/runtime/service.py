@@ -48,7 +48,7 @@ class Service:
         """A task that reports to this service, beside its own sinks."""
         self.letters.begin(state.metadata)
         if self.challenger:
-            self.challenger.horizon = state.metadata.model.horizon_ms
+            self.challenger.follow(state.metadata.model)
         sentinels = SentinelSink(self.sentinels, state.metadata.fields)
         sinks = [self.reject_log, sentinels, *filter(None, [self.challenger]), *sinks]
         lock = self.tasks.lock
