@@ -6,6 +6,7 @@ so that a few odd ones at the start of a topic cannot stop a service.
 """
 
 import logging
+import re
 import shlex
 import unicodedata
 from collections import defaultdict
@@ -22,7 +23,7 @@ from streamfit.decoding.levels import NewLevels
 from streamfit.decoding.paths import Route, leaves, listed, name_of, no_such_field
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.times import doubt_about_unit
-from streamfit.decoding.values import LONGEST_TEXT, is_base64, printable, quoted
+from streamfit.decoding.values import CURRENCY_SIGN, LONGEST_TEXT, is_base64, printable, quoted
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints, natural_key
 from streamfit.texts import Texts
@@ -226,6 +227,9 @@ def _list_of_events(plan: Plan, event: Document) -> Route | None:
 
 def _cure_for_word(plan: Plan, fault: Fault) -> str:
     cures, word = [], fault.found.strip("'")
+    if (sign := re.search(CURRENCY_SIGN, word)) and re.search(r"\d", word):
+        formula = f"""amount=cast(replace("{fault.field}", '{sign[0]}', '') as double)"""
+        return f": if it is an amount, take out its sign with --derive {shlex.quote(formula)}"
     is_word = word.isalpha() and (word.islower() or word.istitle())  # "east" is base64 too.
     if is_base64(word) and not is_word:
         cures.append(

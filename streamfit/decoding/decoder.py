@@ -23,7 +23,9 @@ from streamfit.decoding.needs import Needs
 from streamfit.decoding.paths import ColumnSelection, listed
 from streamfit.decoding.plan import Plan
 from streamfit.decoding.schemas import Schemas
+from streamfit.decoding.times import doubt_about_unit
 from streamfit.decoding.values import quoted
+from streamfit.errors import StreamfitError
 from streamfit.events import NO_TIME, Ints, Schema
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,7 @@ class Decoder:
     `need_time` is true, or better an option's name, if that option needs each event's time.
     `from_file` lets flat rows give the features. `conventions` are those of the last `Decoded`
     before this decoder took over. With `window_ms`, a file must not go back in time by more than
-    that from its start.
+    that from its start, nor have times that may count days or seconds.
     """
 
     def __init__(
@@ -143,6 +145,8 @@ class Decoder:
                 self.advisor.check_header(plan, payload)
         decoded, cells = pure.decode(self._reader, self._conventions, payload, refused)
         if self._direction:
+            if doubt := doubt_about_unit(plan.fields.time_format, decoded.conventions):
+                raise StreamfitError(doubt)
             decoded = replace(decoded, conventions=self._direction.review(payload, decoded))
         self._conventions = decoded.conventions
         self.advisor.review(plan, payload, decoded, cells)

@@ -31,6 +31,8 @@ UNUSABLE = -2
 """With `MISSING`, the codes of a text column's rows that have no text."""
 
 LONGEST_TEXT = 1_000
+CURRENCY_SIGN = "[A-Z]{0,2}[$£¥฿\u20a0-\u20c0]"
+"""A pattern. The range is Unicode's block of them, which has the euro and the rupee."""
 
 _NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?", "-"})
 _BOOLEANS = {"true": 1.0, "false": 0.0}

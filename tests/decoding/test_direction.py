@@ -57,10 +57,19 @@ def test_replay_names_the_cause_and_takes_the_sorted_file(tmp_path):
     assert window["coefficients"] == pytest.approx({"a": 3}, rel=1e-3)
 
 
-@pytest.mark.parametrize("start", [START, 45_000])
-def test_what_a_replay_has_seen_of_its_times_is_saved_and_opens_again(tmp_path, start):
-    """Times near 45,000 may be days, which is noted beside their direction."""
+@pytest.mark.parametrize(("start", "window"), [(START, "30d"), (45_000, "1000")])
+def test_what_a_replay_has_seen_of_its_times_is_saved_and_opens_again(tmp_path, start, window):
+    """Times near 45,000 may be days, which is noted as the direction of others is."""
     rows = [{"t": start + i, "a": i % 7, "y": i % 5} for i in range(6)]
-    options = "--time", "t", "--window", "30d", "--state", tmp_path / "state", "--json"
+    options = "--time", "t", "--window", window, "--state", tmp_path / "state", "--json"
     assert streamfit("replay", write_lines(tmp_path / "f", rows[:2]), *options).code == 0
     assert streamfit("replay", write_lines(tmp_path / "f", rows), *options).model["events"] == 6
+
+
+def test_a_window_of_time_stops_at_what_may_be_days(tmp_path):
+    path = tmp_path / "days.csv"
+    path.write_text("day,a,y\n" + "".join(f"{19_700 + n},{n % 7},{n % 5}\n" for n in range(60)))
+    command = "replay", path, "--time", "day", "--window", "7d", "--json"
+    stopped = streamfit(*command)
+    assert stopped.code and "--time-format days" in stopped.stderr
+    assert streamfit(*command, "--time-format", "days").model["window"]["events"] == 8

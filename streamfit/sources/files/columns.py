@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from streamfit.events import Ints
+from streamfit.sources.files import amounts
 from streamfit.sources.files.numbers import DecimalMark, looks_like_code, looks_like_number
 from streamfit.sources.files.structure import CsvStructure
 
@@ -23,11 +24,13 @@ class ColumnParser:
         self.header = (structure.separator.join(places) + "\n").encode()
         """Goes first, or polars would try to decompress rows that happen to begin with x^."""
         samples = enumerate(zip(*structure.sample, strict=True))
-        numeric = {
-            i: cells for i, cells in samples if not structure.wanted.get(i) and _are_numbers(cells)
-        }
-        decimal.look_at(itertools.chain(*numeric.values()))
-        self._numeric = [i for i in numeric if i in structure.wanted]
+        cells: dict[int, Sequence[str]] = {i: c for i, c in samples if not structure.wanted.get(i)}
+        signs = {i: sign for i in cells if (sign := amounts.sign_of(cells[i]))}
+        cells |= {i: [amounts.without_sign(cell, signs[i]) for cell in cells[i]] for i in signs}
+        numeric = [i for i in cells if _are_numbers(cells[i])]
+        decimal.look_at(itertools.chain(*map(cells.__getitem__, numeric)))
+        self._numeric = [i for i in numeric if i in structure.wanted and i not in signs]
+        self._signs = {i: signs[i] for i in numeric if i in signs}
 
     def parse(self, strict: bytes, lines: Ints) -> pl.DataFrame:
         wanted, has_commas = self._structure.wanted, self._decimal.mark == ","
@@ -44,7 +47,10 @@ class ColumnParser:
             if i in texts:
                 columns[i] = self._look_closer(cells, texts[i], lines, has_commas)
             elif cells.dtype == pl.String and not wanted[i]:  # The decoder strips levels and keys.
-                columns[i] = self._decimal.respell(_stripped(cells), lines)
+                cells = _stripped(cells)
+                if sign := self._signs.get(i):
+                    cells = amounts.without_signs(cells, sign)
+                columns[i] = self._decimal.respell(cells, lines)
         return pl.DataFrame([columns[i] for i in wanted])
 
     def _look_closer(

@@ -5,17 +5,22 @@ and for its rows. A regular file is opened again each time. A pipe cannot be, so
 readings took from it is kept in a temporary file.
 """
 
+import bz2
 import contextlib
+import functools
 import gzip
 import io
+import lzma
 import queue
+import re
 import tempfile
 import threading
 import time
+import zipfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple
 
 import zstandard
 
@@ -25,6 +30,24 @@ BLOCK = 4 * 2**20
 TICK = 0.2
 """Seconds after which a silent pipe gives an empty block, so that its reader stays responsive."""
 LARGEST_ZSTD_WINDOW = 2**27
+
+_DECOMPRESSORS: dict[bytes, Callable[[Any], io.BufferedIOBase]] = {
+    rb"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
+    rb"BZh[1-9]": bz2.BZ2File,
+    rb"\xfd7zX": lzma.LZMAFile,
+}
+_DAMAGE = EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, zstandard.ZstdError
+
+
+class Content(NamedTuple):
+    """What a file holds in another form, such as an archive's member."""
+
+    open: Callable[[], IO[bytes]]
+    size: int
+
+    @classmethod
+    def of(cls, data: bytes) -> "Content":
+        return cls(lambda: io.BytesIO(data), len(data))
 
 
 class Input:
@@ -36,12 +59,17 @@ class Input:
         self.is_file = path != "-" and Path(path).is_file()
         self.share_read = 0.0
         self._stop = stop
+        self._content: Content | None = None
         self._pipe = _as_they_come(self._read())
         self._kept = tempfile.SpooledTemporaryFile(4 * BLOCK)  # noqa: SIM115
 
     def close(self) -> None:
         self._pipe.close()
         self._kept.close()
+
+    def replace_with(self, content: Content) -> None:
+        """From now on, read this in place of the file."""
+        self._content, self.is_file = content, True
 
     def blocks(self, *, last_time: bool = False) -> Iterator[bytes]:
         """Read from the start. An empty block says that a pipe has nothing just now."""
@@ -53,7 +81,7 @@ class Input:
     @contextlib.contextmanager
     def seekable(self, magic: bytes) -> Iterator[IO[bytes]]:
         """Open for random access. What is piped or compressed is first copied to disk."""
-        if self.is_file:
+        if self.is_file and not self._content:
             with Path(self.path).open("rb") as file:
                 if file.read(len(magic)) == magic:
                     file.seek(0)
@@ -75,23 +103,26 @@ class Input:
     def _read(self) -> Iterator[bytes]:
         is_stdin = self.path == "-"
         try:
-            with io.FileIO(0 if is_stdin else self.path, closefd=not is_stdin) as file:
-                size = Path(self.path).stat().st_size if self.is_file else 0
+            open_file, size = self._content or Content(
+                lambda: io.FileIO(0 if is_stdin else self.path, closefd=not is_stdin),
+                Path(self.path).stat().st_size if self.is_file else 0,
+            )
+            with open_file() as file:
                 for block in _uncompressed(_Peeked(file), eager=not self.is_file):
                     self.share_read = min(file.tell() / size, 1.0) if size else 0.0
                     yield block
-        except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
+        except (*_DAMAGE, NotImplementedError, OSError) as error:
+            if isinstance(error, OSError) and error.strerror:  # Those of gzip and bz2 have none.
+                raise StreamfitError(f"cannot read {self.name}: {error.strerror}") from None
             raise StreamfitError(
                 f"{self.name} cannot be decompressed ({error}): fetch or compress it again"
             ) from None
-        except OSError as error:
-            raise StreamfitError(f"cannot read {self.name}: {error.strerror}") from None
 
 
 class _Peeked:
     """A file whose first bytes have been looked at. Reading never waits to fill a buffer."""
 
-    def __init__(self, file: io.FileIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self.start = b""
         while len(self.start) < 4 and (more := file.read(4 - len(self.start))):
             self.start += more
@@ -107,9 +138,10 @@ class _Peeked:
 
 
 def _uncompressed(file: _Peeked, eager: bool) -> Iterator[bytes]:
-    if file.start.startswith(b"\x1f\x8b"):
-        unzipped = gzip.GzipFile(fileobj=cast(Any, file))
-        return iter(lambda: (unzipped.read1 if eager else unzipped.read)(BLOCK), b"")
+    for magic, decompressor in _DECOMPRESSORS.items():
+        if re.match(magic, file.start):
+            stream = decompressor(file)
+            return iter(functools.partial(stream.read1 if eager else stream.read, BLOCK), b"")
     # The second is a skippable frame, with which pzstd begins.
     if file.start in (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"):
         return _from_zstd(file, 1 if eager else BLOCK)

@@ -53,13 +53,10 @@ def _refuse_documents(lines: list[bytes], name: str) -> None:
     """A few odd lines among events are only rejects. A file that is one document is a mistake."""
     first = next(filter(None, map(bytes.strip, lines)), b"")
     has_events = any(line.startswith(b"{") and line.rstrip().endswith(b"}") for line in lines)
-    if first == b"[" or (first.startswith(b"[") and not has_events):
-        raise StreamfitError(
-            f"{name} is one JSON list, not an event on each line: convert it with jq -c '.[]'"
-        )
     if first == b"{" and not has_events:
         raise StreamfitError(
-            f"{name} spreads a JSON object over several lines: convert it with jq -c ."
+            f"{name} spreads a JSON object over several lines: convert it with jq -c . or, if it "
+            "holds a list of events, with jq -c '.NAME[]'"
         )
 
 

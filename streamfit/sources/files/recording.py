@@ -117,7 +117,7 @@ class Recording:
         with self._explained():
             about = json.loads((self._open().schema.metadata or {}).get(_ABOUT, "{}"))
             if "version" not in about:
-                raise StreamfitError(f"{name} is Arrow data but no recording: save it as Parquet")
+                raise StreamfitError(f"{name} is no recording: record it again")
             if about["version"] != VERSION:
                 raise StreamfitError(f"{name} is from a newer streamfit: upgrade to read it")
             self.topic = str(about["topic"])

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from streamfit.config.files import FileOptions
 from streamfit.decoding.paths import ColumnSelection
 from streamfit.errors import StreamfitError
+from streamfit.sources.files.foreign import refuse_other_formats
 from streamfit.sources.files.numbers import looks_like_number
 from streamfit.sources.files.stacked import StackedHeader, find_stacked
 
@@ -58,6 +59,7 @@ def find_structure(
     if declared:
         lines[0] = "\n"
     separator = options.separator or (declared[1] if declared else _likeliest_separator(lines))
+    refuse_other_formats(head, lines, separator, name, options)
     rows = _rows_by_line(lines, separator)
     stacked = None
     if options.header is not None:

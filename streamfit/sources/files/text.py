@@ -34,8 +34,8 @@ def head_of(blocks: Iterator[bytes], *, is_file: bool) -> Iterator[bytes]:
         head += block
         codes = np.frombuffer(block, np.uint8)
         lines += int(max(np.count_nonzero(codes == LF), np.count_nonzero(codes == CR)))
-        # One line of JSON is an event, while one line of a table is only its header.
-        has_row = lines >= (1 if is_json(head) else 2)
+        # One line of JSON is an event. That of a table is its header, and a list may be the file.
+        has_row = lines >= (1 if is_json(head) and head[:1] != b"[" else 2)
         is_slow = not is_file and has_row and time.monotonic() - since > HEAD_SECONDS
         if lines >= HEAD_LINES or len(head) >= HEAD_BYTES or is_slow:
             break

@@ -1,10 +1,13 @@
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
 import subprocess
 import sys
 import threading
+import zipfile
 from decimal import Decimal
 
 import numpy as np
@@ -16,7 +19,7 @@ import zstandard
 from streamfit.batches import NULL
 from streamfit.config.files import FileOptions
 from streamfit.errors import StreamfitError
-from streamfit.sources.files import text
+from streamfit.sources.files import json_lists, text
 from streamfit.sources.files.source import FileSource
 from tests.support.files import batches, read, rows_of
 
@@ -45,10 +48,96 @@ def test_json_lines_may_be_utf16(save):
     assert read(save(b"\r\n".join(EVENTS).decode().encode("utf-16"))).rows == EVENTS
 
 
-@pytest.mark.parametrize("document", [[{"y": 1}], {"y": 1}])
-def test_a_json_document_is_refused_with_its_cure(save, document):
+def test_an_object_over_several_lines_is_refused_with_its_cure(save):
     with pytest.raises(StreamfitError, match="jq -c"):
-        read(save(json.dumps(document, indent=2)))
+        read(save(json.dumps({"y": 1}, indent=2)))
+
+
+@pytest.mark.parametrize(("indent", "encoding"), [(None, "utf-8"), (2, "utf-8-sig"), (0, "utf-16")])
+def test_a_json_list_gives_its_records_and_may_grow(save, indent, encoding):
+    records = [{"x": [0.1 + 0.2], "y": "é\n"}, {"x": None, "y": float("inf")}, {"y": 2**70}]
+    first = read(save((json.dumps(records, indent=indent) + "\n").encode(encoding)))
+    assert (list(map(json.loads, first.rows)), first.lines) == (records, [1, 2, 3])
+    assert read(save(json.dumps([*records, {}])), position=first.position).rows == [b"{}"]
+
+
+def test_lines_of_lists_stay_lines(save):
+    assert read(save(b'[{"y": 1}]\r\n\n[{"y": 2}]')).rows == [b'[{"y": 1}]', b'[{"y": 2}]']
+
+
+def test_a_json_list_that_is_cut_off_or_too_large_is_refused(save, monkeypatch):
+    with pytest.raises(StreamfitError, match="is not JSON"):
+        read(save(b'[{"y": 1},\n{"y"'))
+    monkeypatch.setattr(json_lists, "LARGEST_LIST", 5)
+    with pytest.raises(StreamfitError, match="one JSON list of over"):
+        read(save(b'[{"y": 1}]'))
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_ipc, pl.DataFrame.write_ipc_stream])
+def test_arrow_is_read_as_parquet_is(save, write):
+    frame = pl.concat([FRAME] * 1500).with_columns(level=pl.lit("a", pl.Categorical))
+    write(frame, file := io.BytesIO(), compression="zstd")
+    start = read(save(parquet(frame[:1100])))
+    result = read(save(file.getvalue()), text=["id"], position=start.position)
+    assert (result.rows, result.lines[0]) == (frame[1100:].to_dicts(), 1101)
+    with pytest.raises(StreamfitError, match="no readable Arrow"):
+        read(save(file.getvalue()[:-40]))
+
+
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+ARCHIVE = zipped({"a": "a,y\n1,2\n"})
+
+
+@pytest.mark.parametrize("content", [b"a,y\n1,2\n", b'[{"y": 1}]', parquet(FRAME)])
+def test_a_zip_archive_gives_its_one_file(save, content):
+    path = save(zipped({"data/": b"", "data/rows": content, "__MACOSX/data/._rows": b"\0"}))
+    plain = read(save(content))
+    assert read(path).rows == plain.rows != []
+    assert read(path, position=plain.position).rows == []
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (zipped({"train.csv": "y", "test.csv": "y"}), r"2 files \('train.csv', 'test.csv'\)"),
+        (zipped({"a.zip": zipped({"a.csv": "y"})}), "compressed twice"),
+        (ARCHIVE[:-9], "damaged zip archive"),
+        (ARCHIVE[:31] + b"\xff" + ARCHIVE[32:], "cannot be decompressed"),
+        (b"BZh91AY&SY" + bytes(50), "cannot be decompressed"),
+    ],
+    ids=range(5),
+)
+def test_other_archives_are_refused(save, content, message):
+    with pytest.raises(StreamfitError, match=message):
+        read(save(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            "% A note\n\n@RELATION r\n@attribute 'a b' real\n@attribute y real\n@data\n1,2\n",
+            "'a b,y'",
+        ),
+        ("+1 1:0.5 3:1e-3\n-1 2:4\n0\n", "libsvm"),
+        ("a  b y\n 1 2,5 3\n4  5,5 6\n", "give --separator ' '$"),
+        ("1 2 3\n4 5 6\n", "--separator ' ', and name its columns"),
+    ],
+)
+def test_other_text_formats_are_named(save, content, message):
+    with pytest.raises(StreamfitError, match=message):
+        read(save(content))
+
+
+def test_columns_may_be_aligned_with_spaces(save):
+    path = save("   a    y \n 1.5    2\n10.5   -3  \n")
+    assert read(path, separator=" ").rows == [{"a": 1.5, "y": 2}, {"a": 10.5, "y": -3}]
 
 
 def test_a_kcat_dump_gives_the_records(save):
@@ -98,7 +187,9 @@ def test_cut_off_parquet_is_refused(save):
         read(save(parquet(FRAME)[:-20]))
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+@pytest.mark.parametrize(
+    "compress", [gzip.compress, zstandard.compress, bz2.compress, lzma.compress]
+)
 class TestCompression:
     @pytest.mark.parametrize("content", [b"a,y\n1,2\n", b"\n".join(EVENTS), parquet(FRAME)])
     def test_it_is_undone_across_members(self, save, compress, content):

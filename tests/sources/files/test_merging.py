@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from streamfit.runtime.task import Task
-from streamfit.sources.files import inputs, parquet, text
+from streamfit.sources.files import columnar, inputs, text
 from tests.support.commands import Service, saved_models, streamfit, write_lines
 from tests.support.late_labels import (
     DAY,
@@ -46,7 +46,8 @@ def one_stream(features, labels):
 def small_pieces(monkeypatch):
     monkeypatch.setattr(inputs, "BLOCK", 6000)
     monkeypatch.setattr(text, "HEAD_LINES", 8)
-    monkeypatch.setattr(parquet, "MOST_ROWS", 250)
+    monkeypatch.setattr(columnar, "MOST_ROWS", 250)
+    monkeypatch.setattr(columnar, "FEWEST_ROWS", 250)
     monkeypatch.setattr("streamfit.sources.kafka.merge.STEP_MESSAGES", 170)
 
 

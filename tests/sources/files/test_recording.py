@@ -94,7 +94,10 @@ def test_polars_opens_a_recording():
 
 @pytest.mark.parametrize(
     ("about", "message"),
-    [({}, "no recording"), ({"streamfit.recording": json.dumps({"version": 2})}, "newer")],
+    [
+        ({"streamfit.recording": "{}"}, "no recording"),
+        ({"streamfit.recording": json.dumps({"version": 2})}, "newer"),
+    ],
 )
 def test_other_arrow_streams_are_refused(about, message):
     file = io.BytesIO()

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from streamfit.sources.files import parquet
+from streamfit.sources.files import columnar
 from streamfit.sources.files.recording import RecordingWriter
 from tests.support.files import batches, read, rows_of
 from tests.support.payloads import messages
@@ -45,7 +45,7 @@ def targets(rows):
 
 @pytest.fixture(autouse=True)
 def small_batches(small_blocks, monkeypatch):
-    monkeypatch.setattr(parquet, "MOST_ROWS", 7)
+    monkeypatch.setattr(columnar, "MOST_ROWS", 7)
 
 
 @pytest.fixture(params=[as_csv, as_json_lines, as_parquet, as_recording])

@@ -80,7 +80,7 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(save, form):
         ("north,2\nwest,4\n", "no header.*--header", {"header": "a,y"}, ["north", 2]),
         ("a,a,y\n1,2,3\n", "columns 1 and 2 .* both named 'a'", None, None),
         ("a,y\n1,2\n".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, [1, 2]),
-        (b"PK\x03\x04....", "Excel workbook", None, None),
+        (b"PK\x03\x04....", "damaged zip archive or workbook", None, None),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_its_cure(save, content, message, options, first_row):

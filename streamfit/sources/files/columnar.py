@@ -1,0 +1,106 @@
+"""Parquet and Arrow files, as tables."""
+
+import contextlib
+import io
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import numpy as np
+import polars as pl
+
+from streamfit.batches import Table
+from streamfit.decoding.paths import ColumnSelection
+from streamfit.errors import StreamfitError, needing_extra
+from streamfit.sources.files import row_hashes
+
+with needing_extra("arrow", "a Parquet or Arrow file"):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+BATCH_BYTES = 4 * 2**20
+FEWEST_ROWS, MOST_ROWS = 1000, 2**16
+_FILE_MAGIC = b"ARROW1"
+
+
+def read_parquet(
+    file: IO[bytes], name: str, wanted: ColumnSelection, hashed: bool
+) -> Iterator[tuple[Table, bytes, float]]:
+    """Give tables, each with the hashes of its whole rows if asked, and with the share read."""
+    # Without a buffer, or with pre_buffer, whole row groups would be held in memory.
+    with (
+        _explained(name, "Parquet"),
+        pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as parquet,
+    ):
+        columns, metadata = _columns(parquet.schema_arrow, wanted), parquet.metadata
+        size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+        rows = _batch_rows(size, metadata.num_rows, metadata.num_columns)
+        batches = parquet.iter_batches(rows, columns=None if hashed else columns, use_threads=False)
+        for table, content in _tables(batches, name, columns, hashed):
+            yield table, content, int(table.lines[-1]) / max(metadata.num_rows, 1)
+
+
+def read_arrow(
+    file: IO[bytes], name: str, wanted: ColumnSelection, hashed: bool
+) -> Iterator[tuple[Table, bytes, float]]:
+    """The same for Arrow's file format, which is also Feather's, and for its stream format."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    is_stream = file.read(len(_FILE_MAGIC)) != _FILE_MAGIC
+    file.seek(0)
+    with _explained(name, "Arrow"):
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file, options=options)
+        batches = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
+        columns = _columns(reader.schema, wanted)
+        for table, content in _tables(_checked_slices(batches), name, columns, hashed):
+            yield table, content, file.tell() / size
+
+
+def _checked_slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        batch.validate(full=True)  # polars trusts its offsets.
+        rows = _batch_rows(batch.nbytes, batch.num_rows, batch.num_columns)
+        yield from (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
+
+
+def _columns(schema: pa.Schema, wanted: ColumnSelection) -> list[str]:
+    # pandas saves a frame's row numbers under such a name, and they are no feature.
+    names = [name for name in schema.names if not name.startswith("__index_level_")]
+    return list(wanted.among(names) or names)
+
+
+def _batch_rows(size: int, rows: int, columns: int) -> int:
+    row_size = max(size // max(rows, 1), 8 * columns, 1)
+    return min(max(BATCH_BYTES // row_size, FEWEST_ROWS), MOST_ROWS)
+
+
+def _tables(
+    batches: Iterable[pa.RecordBatch], name: str, columns: list[str], hashed: bool
+) -> Iterator[tuple[Table, bytes]]:
+    rows_read = 0
+    for frame in _frames(batches):
+        table = Table(frame[:, columns], name, np.arange(frame.height) + rows_read + 1)
+        rows_read += frame.height
+        yield table, row_hashes.of_frame(frame) if hashed else b""
+
+
+def _frames(batches: Iterable[pa.RecordBatch]) -> Iterator[pl.DataFrame]:
+    """Join small batches. In Parquet, categories end one with each row group, however small."""
+    frames, rows = [], 0
+    for batch in filter(len, batches):
+        frames.append(pl.DataFrame(batch))
+        rows += len(batch)
+        if rows >= FEWEST_ROWS:
+            yield pl.concat(frames)
+            frames, rows = [], 0
+    if frames:
+        yield pl.concat(frames)
+
+
+@contextlib.contextmanager
+def _explained(name: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, pl.exceptions.PolarsError, OSError, UnicodeError) as error:
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise StreamfitError(f"{name} is no readable {kind} ({cause}): export it again") from None

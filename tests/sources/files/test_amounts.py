@@ -1,0 +1,46 @@
+"""Columns of amounts with a currency sign."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.support.files import read
+from tests.support.payloads import decode, decoder, messages
+
+
+def prices(save, cells, **options):
+    text = "price;y\n" + "".join(f"{cell};1\n" for cell in cells)
+    return [row["price"] for row in read(save(text), **options).rows]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["$325", "$1,200.50", "-$3", "", "0"],
+        ["$ 325", "$ 1,200.50", "$ (3.00)", "", "$0"],
+        ["325 €", "1.200,50\u00a0€", "(3,00 €)", "", "0,00€"],
+        ["R$325", "R$ 1.200,50", "R$-3", "", "0"],
+        ["₹325", "1200.5", "-3", "", "0"],
+    ],
+)
+def test_amounts_are_numbers(save, cells):
+    assert prices(save, cells) == [325, 1200.5, -3, None, 0]
+
+
+def test_another_sign_is_never_taken_for_the_columns_own(save, small_blocks):
+    others = ["€2", "A$2", "1$2"]
+    assert prices(save, ["$1"] * 40 + others) == [1] * 40 + others
+    assert prices(save, ["$1", "€2"] * 20) == ["$1", "€2"] * 20
+
+
+def test_levels_and_words_keep_their_signs(save):
+    assert prices(save, ["$1", "$2"], text=["price"]) == ["$1", "$2"]
+    assert prices(save, ["$1", "free", "on request"]) == ["$1", "free", "on request"]
+
+
+def test_an_amount_in_a_message_gets_a_hint_that_works():
+    event, reader = json.dumps({"price": "$3.5", "y": 1}).encode(), decoder(features=("price",))
+    reader.decode(messages([event]))
+    formula = shlex.split(reader.advice.partition("--derive")[2])
+    assert decode([event], features=("amount",), derive=tuple(formula)).events.x[0, 0] == 3.5
