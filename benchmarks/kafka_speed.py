@@ -6,7 +6,6 @@ time taken off, which favours them.
 """
 
 import contextlib
-import json
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +20,8 @@ PEER_NAMES = {
     "kafka_python_river": "kafka-python + River",
     "nested_river": "confluent-kafka + River",
     "avro_river": "confluent-kafka + fastavro + River",
+    "protobuf_river": "confluent-kafka's deserializer + River",
+    "json": "streamfit, on the same events in JSON",
     "join_river": "confluent-kafka + a dict + River",
 }
 
@@ -35,6 +36,8 @@ class Case:
     messages: Callable = workloads.plain
     producer: dict = field(default_factory=dict)
     options: tuple = ()
+    schema: Callable | None = None
+    """Gives the registry's document."""
 
 
 def features(prefix=""):
@@ -72,7 +75,22 @@ CASES = [
             *features("sale.house."),
         ),
     ),
-    Case("Avro", {"avro_river": 2}, 2_000_000, messages=workloads.avro, options=features()),
+    Case(
+        "Avro",
+        {"json": 1, "avro_river": 2},
+        2_000_000,
+        messages=workloads.avro,
+        options=features(),
+        schema=workloads.avro_document,
+    ),
+    Case(
+        "Protobuf",
+        {"protobuf_river": 3},
+        2_000_000,
+        messages=workloads.protobuf,
+        options=features(),
+        schema=workloads.protobuf_document,
+    ),
     Case(
         "late labels",
         {"join_river": 3},
@@ -101,6 +119,12 @@ def peer_rate(name, broker, topic, case):
         arguments = name, broker.address, topic, count, case.width
         return measure.best(lambda: measure.peer("from_kafka", *arguments)).seconds
 
+    if name == "json":
+        plain = broker.topic(case.partitions)
+        workloads.fill(broker, plain, workloads.plain(case.width), case.count)
+        seconds = measure.best(lambda: learn_backlog(broker, plain)).seconds
+        broker.delete_topic(plain)
+        return case.count / seconds
     if name == "polars_online":
         return case.count / read(case.count)
     return (RIVER_MESSAGES - 1) / (read(RIVER_MESSAGES) - read(1))
@@ -108,13 +132,13 @@ def peer_rate(name, broker, topic, case):
 
 @contextlib.contextmanager
 def registry_options(case):
-    if case.messages is not workloads.avro:
+    if case.schema is None:
         yield ()
         return
     from tests.support.registry import RegistryServer
 
     with RegistryServer() as registry:
-        registry.register("events", {"schema": json.dumps(workloads.avro_schema(case.width))})
+        registry.register("events", case.schema(case.width))
         yield "--schema-registry", registry.url
 
 

@@ -1,10 +1,13 @@
 """Made-up events for the speed benchmarks, in each of the shapes that are measured."""
 
 import itertools
+import json
 import struct
 
 import msgspec
 import numpy as np
+
+from tests.support.protos import message_classes, proto_document, proto_file
 
 POOL = 200_003
 """Distinct events in a topic. A longer backlog goes through them again. It is prime, so that
@@ -57,14 +60,28 @@ def nested(width):
     return itertools.cycle([encode({"source": "web", "sale": sale}) for sale in sales])
 
 
-def avro_schema(width):
+def avro_document(width):
     fields = [{"name": name, "type": "double"} for name in (*names(width), "y")]
-    return {"type": "record", "name": "Event", "fields": fields}
+    return {"schema": json.dumps({"type": "record", "name": "Event", "fields": fields})}
 
 
 def avro(width, schema_id=1):
     prefix = struct.pack(">bi", 0, schema_id)
     return itertools.cycle([prefix + row.astype("<f8").tobytes() for row in rows(POOL, width)])
+
+
+def _proto_file(width):
+    return proto_file("event.proto", Event=dict.fromkeys([*names(width), "y"], "double"))
+
+
+def protobuf_document(width):
+    return proto_document(_proto_file(width))
+
+
+def protobuf(width, schema_id=1):
+    event = message_classes(_proto_file(width))["Event"]
+    prefix = struct.pack(">bib", 0, schema_id, 0)
+    return itertools.cycle([prefix + event(**x, y=y).SerializeToString() for x, y in pairs(width)])
 
 
 def late_labels(width, lag=1000):

@@ -114,6 +114,23 @@ def avro_river(brokers, topic, count, features):
     confluent_river(decode, brokers, topic, count)
 
 
+def protobuf_river(brokers, topic, count, features):
+    from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
+    from google.protobuf import descriptor_pb2, message_factory
+
+    file = descriptor_pb2.FileDescriptorProto(name="event.proto", syntax="proto3")
+    fields = [{"name": name, "number": n} for n, name in enumerate([*features, "y"], 1)]
+    file.message_type.add(name="Event", field=[f | {"type": "TYPE_DOUBLE"} for f in fields])
+    # It is quickest when it is given the class, and no registry.
+    deserialize = ProtobufDeserializer(message_factory.GetMessages([file])["Event"])
+
+    def decode(value):
+        event = deserialize(value)
+        return {name: getattr(event, name) for name in features}, event.y
+
+    confluent_river(decode, brokers, topic, count)
+
+
 def join_river(brokers, topic, count, features):
     import msgspec
 
