@@ -1,4 +1,4 @@
-"""An Avro schema as a list of instructions, and the kernels that run it over messages.
+"""An Avro schema as a list of instructions, and the kernel that runs it over messages.
 
 Avro has no tags, so a message is read by stepping over each of its schema's values in turn. The
 kernel gives up on a message at anything unusual, and leaves it to fastavro, which decides what it
@@ -35,57 +35,8 @@ class Op(enum.IntEnum):
 
 
 NOWHERE = -1
-NO_SCHEMA = -1
 
 _NOT_A_LONG = -(2**63)
-_SPACE, _OPEN_BRACE, _CLOSE_BRACE = b" {}"
-
-
-@kernel
-def frame(data: Bytes, spans: Ints, headers: Ints, header_name: Bytes, marks: Ints) -> None:
-    """Narrow each span to its body, and give messages that name the same schema the same mark."""
-    for row in range(len(spans)):
-        start, length = spans[row, 0], spans[row, 1]
-        marks[row] = NO_SCHEMA
-        if not (0 < length <= LARGEST_MESSAGE and 0 <= start <= len(data) - length):
-            continue
-        at, room = _header_value(data, headers[row, 0], headers[row, 1], header_name)
-        is_in_header = at >= 0
-        if not is_in_header:
-            at, room = start, length
-        size = 0 if not room else 5 if data[at] == 0 else 17 if data[at] == 1 else 0
-        if not size or size > room or (is_in_header and size < room):
-            continue
-        if not is_in_header:
-            start, length = start + size, length - size
-        if _may_be_json(data, start, start + length - 1):
-            continue
-        mark = size
-        for i in range(1, size):
-            mark = (mark * 0x100000001B3 + data[at + i]) & 0x7FFFFFFFFFFFFFFF
-        marks[row], spans[row, 0], spans[row, 1] = mark, start, length
-
-
-@subroutine
-def _may_be_json(data: Bytes, first: int, last: int) -> bool:
-    while first < last and data[first] <= _SPACE:
-        first += 1
-    while first < last and data[last] <= _SPACE:
-        last -= 1
-    return bool(first < last and data[first] == _OPEN_BRACE and data[last] == _CLOSE_BRACE)
-
-
-@subroutine
-def _header_value(data: Bytes, start: int, length: int, name: Bytes) -> tuple[int, int]:
-    """The start and size of the last value under a name. The start is -1 if there is none."""
-    end = min(start + length, len(data))
-    for at in range(end - len(name) - 1, max(start, 0) - 1, -1):
-        same = 0
-        while same < len(name) and data[at + same] == name[same]:
-            same += 1
-        if same == len(name):
-            return at + same + 1, min(data[at + same] >> 1, end - at - same - 1)
-    return -1, 0
 
 
 @kernel

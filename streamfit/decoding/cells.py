@@ -69,6 +69,19 @@ class CellsBuilder:
         if len(self._waiting) == _MOST_WAITING:
             self.flush()
 
+    def put(self, slot: int, rows: Ints, values: list[Any]) -> None:
+        """Give one of `plan.slots` its values in some rows, which must ascend."""
+        columns = list(self._plan.numbers)
+        if slot < len(columns):
+            self.cells.put(rows, np.full_like(rows, columns[slot]), values, self._plan.values)
+            return
+        kept = self.others[slot - len(columns)]
+        if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
+            kept[rows[0] : rows[-1] + 1] = plain(values)
+        else:
+            for row, value in zip(rows.tolist(), plain(values), strict=True):
+                kept[row] = value
+
     def flush(self) -> Cells:
         if not self._waiting:
             return self.cells

@@ -7,7 +7,7 @@ where it stays: only their deletes need a meaning.
 
 import base64
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -47,6 +47,12 @@ def guards(document: Document) -> tuple[Guard, ...] | None:
     absent = next((key for key in _MAXWELL_KEYS if key not in document), None)
     maxwell: Guard = (absent, ()) if absent else ("type", _MAXWELL_ROWS)
     return *((key, ()) for key in dict.fromkeys(lacking)), maxwell
+
+
+def is_never_one(keys: Iterable[str]) -> bool:
+    """Whether no values can make an envelope of a record with these keys."""
+    found = guards(dict.fromkeys(keys))
+    return found is not None and not any(choices for _, choices in found)
 
 
 def unwrap(document: Document, parse: Callable[[bytes], Any]) -> Unwrapped:

@@ -3,7 +3,7 @@
 Each message is tried with the current typed decoder, and only those that do not fit are read as
 whole documents, so a bad event costs its neighbours nothing. When many do not fit, one of them
 gives the next typed decoder. That is a cache: it changes the speed, and never a result.
-Messages that name a schema are tried with `typed_avro` in the same way.
+Messages that name a schema are tried with `typed_bodies` in the same way.
 """
 
 import functools
@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,13 +22,11 @@ from streamfit.decoding.documents import Documents
 from streamfit.decoding.envelopes import Document
 from streamfit.decoding.faults import Fault
 from streamfit.decoding.plan import KEY, METADATA, PARTITION, TIMESTAMP, Plan
+from streamfit.decoding.typed_bodies import BodyReader
 from streamfit.decoding.typed_json import NoType, TypedDecoder
 from streamfit.decoding.unboxing import CannotUnbox
 from streamfit.decoding.values import Column
 from streamfit.events import NO_TIME, Bools, Ints
-
-if TYPE_CHECKING:
-    from streamfit.decoding.typed_avro import AvroReader
 
 _FIRST_EXAMPLES = 16
 
@@ -40,7 +38,8 @@ class MessageReader:
         self.plan = plan
         self._documents = documents
         self._typed: TypedDecoder | None = None
-        self._expects_avro = False
+        self._bodies = BodyReader(plan, {} if documents.registry is None else documents.registry)
+        self._expects_bodies = False
         self._chosen: list[paths.Route | None] = [None] * len(plan.slots)
         self._typed_for = functools.lru_cache(maxsize=16)(functools.partial(_typed_decoder, plan))
 
@@ -50,10 +49,10 @@ class MessageReader:
         builder, is_ascii = CellsBuilder(self.plan, count), np.empty(count, np.bool_)
         kernels.survey(data, spans, is_ascii, builder.cells.signatures)
         start = 0
-        if not (self._typed or self._expects_avro):  # The first few may give a type for the rest.
+        if not (self._typed or self._expects_bodies):  # The first few may give a type for the rest.
             start = min(count, _FIRST_EXAMPLES)
             self._read_documents(messages, range(start), start, builder)
-        if self._expects_avro and self._read_avro(messages, start, builder):
+        if self._expects_bodies and self._read_bodies(messages, start, builder):
             start = count
         all_ascii = is_ascii.all()
         for texts in kernels.pieces(data, spans[start:]):
@@ -72,20 +71,14 @@ class MessageReader:
         _add_metadata(self.plan, messages, cells)
         return cells
 
-    @functools.cached_property
-    def _avro(self) -> "AvroReader":
-        from streamfit.decoding.typed_avro import AvroReader
-
-        return AvroReader(self.plan, self._documents.registry or {})
-
-    def _read_avro(self, messages: Messages, start: int, builder: CellsBuilder) -> bool:
-        """Read the rest of the messages, unless few of them are Avro that is quick to read."""
-        done = self._avro.read(messages, start, builder)
+    def _read_bodies(self, messages: Messages, start: int, builder: CellsBuilder) -> bool:
+        """Read the rest of the messages, unless few of them have a schema with a typed reader."""
+        done = self._bodies.read(messages, start, builder)
         rest = ((~done[start:]).nonzero()[0] + start).tolist()
-        self._expects_avro = is_avro = bool(done.sum() * 8 >= len(messages) - start)
-        if is_avro and rest:
+        self._expects_bodies = is_quick = bool(done.sum() * 8 >= len(messages) - start)
+        if is_quick and rest:
             self._read_documents(messages, rest, len(messages), builder)
-        return is_avro
+        return is_quick
 
     def _read_documents(
         self, messages: Messages, rows: Sequence[int], among: int, builder: CellsBuilder
@@ -103,7 +96,7 @@ class MessageReader:
             builder.add(row, document)
             if schema_id is not None:
                 builder.cells.signatures[row] = hash(schema_id) & 0xFF
-                self._expects_avro = True
+                self._expects_bodies = True
             elif document is bare:
                 examples.append(document)
         if examples and len(examples) * 8 >= among:

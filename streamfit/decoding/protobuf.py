@@ -43,25 +43,23 @@ _WELL_KNOWN: dict[str, Convert] = {
 def parser(schema_id: int | str, document: Mapping[str, Any]) -> Callable[[bytes], Any]:
     """The function that reads the bodies of one schema's messages."""
     try:
-        file = _add(descriptor_pool.DescriptorPool(), "(the message's own)", document)
+        file = file_of(document)
     except (DecodeError, LookupError, TypeError, ValueError):
         detail = (
             f"schema {schema_id} is no valid Protobuf descriptor: the registry must have all its "
             "imports and support format=serialized, and an older recording must be made again"
         )
         raise Unusable("unsupported_encoding", detail, Cause.OPTIONS) from None
-    converters = _Converters()
+    converters = Converters()
 
     @functools.lru_cache(maxsize=256)
     def reader(indexes: tuple[int, ...]) -> tuple[Convert, Convert]:
-        kind = list(file.message_types_by_name.values())[indexes[0]]
-        for index in indexes[1:]:
-            kind = kind.nested_types[index]
-        return message_factory.GetMessageClass(kind).FromString, converters[kind]
+        kind = type_at(file, indexes)
+        return parser_of(kind), converters[kind]
 
     def read(body: bytes) -> Any:
         try:
-            indexes, size = _indexes(body)
+            indexes, size = indexes_of(body)
             parse, convert = reader(indexes)
             return convert(parse(body[size:]))
         except (DecodeError, IndexError):
@@ -71,7 +69,36 @@ def parser(schema_id: int | str, document: Mapping[str, Any]) -> Callable[[bytes
     return read
 
 
-def _indexes(body: bytes) -> tuple[tuple[int, ...], int]:
+def file_of(document: Mapping[str, Any]) -> Any:
+    return _add(descriptor_pool.DescriptorPool(), "(the message's own)", document)
+
+
+def type_at(file: Any, indexes: tuple[int, ...]) -> Any:
+    kind = list(file.message_types_by_name.values())[indexes[0]]
+    for index in indexes[1:]:
+        kind = kind.nested_types[index]
+    return kind
+
+
+def parser_of(kind: Any) -> Convert:
+    parse: Convert = message_factory.GetMessageClass(kind).FromString
+    return parse
+
+
+def is_record(kind: Any) -> bool:
+    return kind.full_name not in _WELL_KNOWN
+
+
+def is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+
+
+def may_be_absent(field: Any) -> bool:
+    """Where Protobuf cannot tell an absent value from 0, as in proto3's plain fields, it is 0."""
+    return bool(field.has_presence and not field.has_default_value)
+
+
+def indexes_of(body: bytes) -> tuple[tuple[int, ...], int]:
     """A count and that many indexes, as zigzag varints, and their size. A lone 0 means (0,)."""
     if body[0] == 0:
         return (0,), 1
@@ -119,7 +146,7 @@ def _built_in(name: str) -> Any:
     return file
 
 
-class _Converters(dict[Any, Convert]):
+class Converters(dict[Any, Convert]):
     """For each type of message, the function that makes Python's values of one."""
 
     def __missing__(self, kind: Any) -> Convert:
@@ -129,9 +156,8 @@ class _Converters(dict[Any, Convert]):
 
     def _record(self, kind: Any) -> Convert:
         names = [field.name for field in kind.fields]
-        # Where Protobuf cannot tell an absent value from 0, as in proto3's plain fields, it is 0.
-        optional = [f.name for f in kind.fields if f.has_presence and not f.has_default_value]
-        converted = [(f.name, convert) for f in kind.fields if (convert := self._field(f))]
+        optional = [field.name for field in kind.fields if may_be_absent(field)]
+        converted = [(f.name, convert) for f in kind.fields if (convert := self.of_field(f))]
 
         def record(message: Any) -> envelopes.Document:
             fields = {name: getattr(message, name) for name in names}
@@ -145,8 +171,8 @@ class _Converters(dict[Any, Convert]):
 
         return record
 
-    def _field(self, field: Any) -> Convert | None:
-        if field.message_type and field.message_type.GetOptions().map_entry:
+    def of_field(self, field: Any) -> Convert | None:
+        if is_map(field):
             of_value = self._single(field.message_type.fields_by_name["value"]) or (lambda v: v)
             return lambda pairs: {str(key): of_value(pairs[key]) for key in pairs}
         single = self._single(field)

@@ -5,25 +5,22 @@ takes on only fields that are single values within records, each of which the sc
 place. Any other schema or message is left to `documents`.
 """
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from streamfit.batches import Messages
-from streamfit.decoding import avro, avro_program, envelopes, kernels, schemas
-from streamfit.decoding.avro_program import NO_SCHEMA, NOWHERE, Op
+from streamfit.decoding import avro, avro_program, envelopes, kernels
+from streamfit.decoding.avro_program import NOWHERE, Op
 from streamfit.decoding.cells import CellsBuilder
 from streamfit.decoding.paths import Route
 from streamfit.decoding.plan import Plan
+from streamfit.decoding.typed_json import NoType
 from streamfit.events import Bools, Ints
 
-_MOST_SCHEMAS = 16
-"""In one batch. The messages of any more are read one by one."""
 _MOST_INSTRUCTIONS = 20_000
-_HEADER_NAME = np.frombuffer(schemas.HEADER, np.uint8)
 _NUMBERS = {
     "int": (Op.LONG, 0),
     "long": (Op.LONG, 0),
@@ -33,52 +30,14 @@ _NUMBERS = {
 }
 
 
-class _NoProgram(Exception):
-    """No program can stand for this schema and plan."""
-
-
-class AvroReader:
-    def __init__(self, plan: Plan, registry: schemas.Schemas) -> None:
-        self._program = functools.lru_cache(maxsize=256)(
-            functools.partial(_program, plan, registry)
-        )
-
-    def read(self, messages: Messages, first_row: int, builder: CellsBuilder) -> Bools:
-        """Fill the rows that it can, from `first_row` on, and say which those are."""
-        spans, headers = np.array(messages.values, order="C"), np.array(messages.headers, order="C")
-        marks, done = np.empty(len(messages), np.int64), np.zeros(len(messages), np.bool_)
-        avro_program.frame(messages.data, spans, headers, _HEADER_NAME, marks)
-        marks[:first_row] = NO_SCHEMA
-        for _ in range(_MOST_SCHEMAS):
-            if not len(named := (marks != NO_SCHEMA).nonzero()[0]):
-                break
-            rows = (marks == marks[named[0]]).nonzero()[0]
-            marks[rows] = NO_SCHEMA
-            schema_id, _ = schemas.framing(*next(schemas.raw(messages, [int(rows[0])])))
-            if program := self._program(schema_id):
-                program.read(messages, spans, rows, builder, done)
-                builder.cells.signatures[rows] = hash(schema_id) & 0xFF
-        return done
-
-
-def _program(plan: Plan, registry: schemas.Schemas, schema_id: Any) -> "_Program | None":
-    document = registry.get(schema_id)
-    if document is None or (document.get("schemaType") or "AVRO") != "AVRO":
-        return None
-    try:
-        return _Program(plan, *avro.parsed(document))
-    except Exception:  # Besides `_NoProgram`, whatever `avro` will report as an invalid schema.
-        return None
-
-
-class _Program:
-    def __init__(self, plan: Plan, schema: Any, named: dict[str, Any]) -> None:
-        self._plan, self._named = plan, named
+class TypedAvro:
+    def __init__(self, plan: Plan, document: Mapping[str, Any]) -> None:
+        schema, self._named = avro.parsed(document)
         self._slots: dict[Route, list[int]] = {}
         for slot, (_, routes) in enumerate(plan.slots):
             found = [route for route in dict.fromkeys(routes) if self._has(schema, route)]
             if len(found) > 1:
-                raise _NoProgram
+                raise NoType
             if found:
                 self._slots.setdefault(found[0], []).append(slot)
         self._leaves: dict[Route, int] = {}
@@ -104,20 +63,8 @@ class _Program:
             except Exception:  # fastavro's readers of logical types raise all kinds.
                 done[own] = False
             else:
-                self._put(self._slots[list(self._leaves)[leaf]], own, values, builder)
-
-    def _put(self, slots: list[int], rows: Ints, values: list[Any], builder: CellsBuilder) -> None:
-        for slot in slots if len(rows) else ():
-            if slot < len(self._columns):
-                columns = np.full_like(rows, self._columns[slot])
-                builder.cells.put(rows, columns, values, self._plan.values)
-                continue
-            kept = builder.others[slot - len(self._columns)]
-            if rows[-1] - rows[0] + 1 == len(rows):
-                kept[rows[0] : rows[-1] + 1] = values
-            else:
-                for row, value in zip(rows.tolist(), values, strict=True):
-                    kept[row] = value
+                for slot in self._slots[list(self._leaves)[leaf]]:
+                    builder.put(slot, own, values)
 
     def _branches(self, schema: Any) -> Iterator[dict[str, Any]]:
         """The types that a value may have, each spelled in full."""
@@ -129,7 +76,7 @@ class _Program:
             return True
         for branch in self._branches(schema):
             if branch["type"] == ("array" if isinstance(route[0], int) else "map"):
-                raise _NoProgram
+                raise NoType
             fields = (f["type"] for f in branch.get("fields", ()) if f["name"] == route[0])
             if any(self._has(field, route[1:]) for field in fields):
                 return True
@@ -137,7 +84,7 @@ class _Program:
 
     def _emit(self, op: Op, argument: int = 0, column: int = NOWHERE, leaf: int = NOWHERE) -> int:
         if len(self._steps) > _MOST_INSTRUCTIONS:
-            raise _NoProgram
+            raise NoType
         self._steps.append([op, argument, column, leaf])
         return len(self._steps) - 1
 
@@ -166,7 +113,7 @@ class _Program:
             self._emit(Op.GIVE_UP)
         elif kind == "record":
             if "logicalType" in schema and any(r[:-1] == route for r in self._slots):
-                raise _NoProgram
+                raise NoType
             for field in schema["fields"]:
                 self._compile(field["type"], None if route is None else (*route, field["name"]))
         else:
@@ -200,11 +147,8 @@ class _Program:
 
 
 def _is_plain_event(schema: dict[str, Any]) -> bool:
-    """Whether it is a record that no values can make an envelope."""
-    if schema["type"] != "record" or "logicalType" in schema:
-        return False
-    guards = envelopes.guards({field["name"]: None for field in schema["fields"]})
-    return guards is not None and not any(choices for _, choices in guards)
+    is_record = schema["type"] == "record" and "logicalType" not in schema
+    return is_record and envelopes.is_never_one(field["name"] for field in schema["fields"])
 
 
 def _values(schema: dict[str, Any], data: kernels.Bytes, found: Ints) -> list[Any]:

@@ -1,5 +1,6 @@
 """Protobuf as Confluent's serializer writes it."""
 
+import random
 import threading
 
 import numpy as np
@@ -16,7 +17,9 @@ from google.protobuf import duration_pb2, struct_pb2, timestamp_pb2, wrappers_pb
 from google.type import date_pb2, money_pb2
 
 from streamfit.config.registry import RegistryOptions
+from streamfit.decoding.messages import MessageReader
 from streamfit.sources.registry import Registry
+from tests.decoding.test_decoder_properties import outcomes
 from tests.decoding.test_encodings import header_section
 from tests.support.payloads import decode, decoder, messages, reasons, texts
 from tests.support.protos import message_classes, proto_document, proto_file
@@ -115,3 +118,66 @@ def test_bad_bodies_are_rejected_alone():
     values = [PREFIX + body for body in [*bad, b"\2\0" + good]]
     decoded = decode(values, features=("a",), schemas={1: proto_document(file)})
     assert (reasons(decoded), decoded.events.y.tolist()) == (["malformed"] * 6, [2])
+
+
+SHOP = proto_file(
+    "shop.proto",
+    [timestamp_pb2.DESCRIPTOR.name, wrappers_pb2.DESCRIPTOR.name],
+    Sale={
+        "a": "optional double",
+        "x": "repeated float",
+        "place": ".Place",
+        "shop": "string",
+        "at": ".google.protobuf.Timestamp",
+        "TagsEntry": {"key": "string", "value": "sint64"},
+        "tags": "repeated .Sale.TagsEntry",
+        "y": ".google.protobuf.DoubleValue",
+    },
+    Place={"Zone": ("n", "s"), "zone": ".Place.Zone", "size": "uint64", "y": "bool"},
+)
+SHOP_TYPES = message_classes(timestamp_pb2, wrappers_pb2, SHOP)
+
+
+def maybe_damaged(rng):
+    place = {"zone": rng.randrange(3), "size": rng.choice([0, 7, 2**64 - 1]), "y": True}
+    fields = {
+        "a": rng.choice([0, -np.inf, *[rng.gauss()] * 9]),
+        "x": [rng.random()] * rng.randrange(1, 4),
+        "place": place,
+        "shop": rng.choice(["Zürich", "7.0"]),
+        "at": {"seconds": rng.randrange(2**38)},
+        "tags": {"b": rng.randrange(-9, 9)},
+        "y": {"value": rng.choice([0, 2.5])},
+    }
+    sale = SHOP_TYPES["Sale"](**{k: v for k, v in fields.items() if rng.random() < 0.9})
+    other = b"\2\2" + SHOP_TYPES["Place"](**place).SerializeToString()
+    body = bytearray(rng.choice([other, *[b"\0" + sale.SerializeToString()] * 5]))
+    if rng.random() < 0.2:
+        body[(at := rng.randrange(len(body))) : at + rng.randrange(3)] = rng.randbytes(1)
+    return rng.choice([*[PREFIX + body] * 30, PREFIX, None, b'{"a": 1, "y": 2}'])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"features": ("a", "x2", "place.size", "tags.b", "size"), "fill": True},
+        {"features": ("x1",), "categorical": ("place.zone",), "key": ("shop",), "time": "at"},
+        {"features": ("old", "shop"), "rename": ("old=a",), "target": "place.y", "fill": True},
+    ],
+)
+def test_the_typed_reader_changes_nothing(settings, monkeypatch):
+    rng, settings = random.Random(0), settings | {"schemas": {1: proto_document(SHOP)}}
+    values = [maybe_damaged(rng) for _ in range(600)]
+    whole, cut = outcomes(values, settings), outcomes(values, settings, range(30, 600, 30))
+    monkeypatch.setattr(MessageReader, "_read_bodies", lambda *_: False)
+    assert whole == cut == outcomes(values, settings)
+    assert sum(isinstance(outcome[0], list) for outcome in whole) > 20
+
+
+def test_ordinary_messages_take_the_typed_reader(monkeypatch):
+    sale = SHOP_TYPES["Sale"](x=[1, 2], place={}, y={"value": 3})
+    batch = messages([PREFIX + b"\0" + sale.SerializeToString()] * 20)
+    reader = decoder(features=("x2", "place.size"), schemas={1: proto_document(SHOP)})
+    reader.decode(batch)
+    monkeypatch.delattr(MessageReader, "_read_documents")
+    assert reader.decode(batch).events.x.tolist() == [[2, 0]] * 20

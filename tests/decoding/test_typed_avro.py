@@ -63,7 +63,7 @@ def test_it_changes_nothing(settings, monkeypatch):
     rng, settings = random.Random(0), settings | {"schemas": SCHEMAS}
     values = [message(rng) for _ in range(1500)]
     whole, cut = outcomes(values, settings), outcomes(values, settings, range(7, 1500, 7))
-    monkeypatch.setattr(MessageReader, "_read_avro", lambda *_: False)
+    monkeypatch.setattr(MessageReader, "_read_bodies", lambda *_: False)
     assert whole == cut == outcomes(values, settings)
     assert sum(isinstance(outcome[0], list) for outcome in whole) > 100
 
