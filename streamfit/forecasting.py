@@ -10,7 +10,7 @@ held events which will be old enough by then.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from streamfit.events import LEARN, NO_MODEL, NO_TIME, PREDICT, Events, Ints, Predictions
 from streamfit.model.models import Outcome
 from streamfit.model.table import MEGABYTE
-from streamfit.state import layouts
+from streamfit.state import expiry, layouts
 from streamfit.state.state import State
 from streamfit.transforms import lagging
 from streamfit.transforms.jobs import LagCall
@@ -41,9 +41,37 @@ class Learned:
 
 
 def learn(
-    state: State, events: Events, slots: Ints | None = None, most_held: int = MOST_HELD
+    state: State,
+    events: Events,
+    slots: Ints | None = None,
+    most_held: int = MOST_HELD,
+    observe: Callable[[State, Events, Outcome], None] | None = None,
 ) -> Learned:
-    """Predict each event, and learn what may be learned. `slots` are the events' in the join."""
+    """Predict each event, and learn what may be learned. `slots` are the events' in the join.
+
+    `observe` hears of events before their keys can be dropped as idle.
+    """
+    limit, parts = state.metadata.model.expiry_ms, []
+    steps = expiry.steps(state.metadata.clock, events.time, limit) if limit and len(events) else ()
+    for step in steps or [None]:
+        own = events if step is None else events[step.rows]
+        own_slots = slots if step is None or slots is None else slots[step.rows]
+        parts.append(part := _learn(state, own, own_slots, most_held))
+        if observe:
+            observe(state, part.events, part.outcome)
+        if step is not None:
+            state.expire(step, own[part.outcome.predictions.model_events != NO_MODEL])
+    if len(parts) == 1:
+        return parts[0]
+    return Learned(
+        _joined_events(events, [part.events for part in parts]),
+        _joined_outcomes([part.outcome for part in parts]),
+        sum(part.held for part in parts),
+        sum(part.skipped for part in parts),
+    )
+
+
+def _learn(state: State, events: Events, slots: Ints | None, most_held: int) -> Learned:
     assert state.models is not None
     if state.past is None:
         records = None if slots is None else state.open_join().records
@@ -162,7 +190,8 @@ class _Batch:
                 self._grow(call.indices[call.codes[job.next]], job.full_series)
         self._catch_up()
         self._past.review_order()
-        return Learned(call.events, self._outcome(), self._past.waiting - waiting, job.skipped)
+        outcome = _joined_outcomes(self._parts)
+        return Learned(call.events, outcome, self._past.waiting - waiting, job.skipped)
 
     def _admit(self, code: int) -> None:
         call, past = self._call, self._past
@@ -236,19 +265,6 @@ class _Batch:
         ahead = _predict_ahead(self._state, past, call, last, call.slots[last])
         return replace(outcome, predictions=_joined([outcome.predictions[own[:-1]], ahead]))
 
-    def _outcome(self) -> Outcome:
-        first, *rest = outcomes = self._parts
-        if not rest:
-            return first
-        return replace(
-            first,
-            predictions=_joined([outcome.predictions for outcome in outcomes]),
-            learned=sum(outcome.learned for outcome in outcomes),
-            level_overflows=sum(outcome.level_overflows for outcome in outcomes),
-            alarms=[alarm for outcome in outcomes for alarm in outcome.alarms],
-            corrections=[alarm for outcome in outcomes for alarm in outcome.corrections],
-        )
-
 
 def _looked_up(past: Past, events: Events) -> LagCall:
     call = LagCall(past, events, only_predict=True)
@@ -289,6 +305,27 @@ def _predict_ahead(
         else:
             models.learn(steps[run], past.held.records, slots[run], paused)
     return _joined(parts)[order[asks].argsort()]
+
+
+def _joined_outcomes(outcomes: list[Outcome]) -> Outcome:
+    first, *rest = outcomes
+    if not rest:
+        return first
+    return replace(
+        first,
+        predictions=_joined([outcome.predictions for outcome in outcomes]),
+        learned=sum(outcome.learned for outcome in outcomes),
+        level_overflows=sum(outcome.level_overflows for outcome in outcomes),
+        alarms=[alarm for outcome in outcomes for alarm in outcome.alarms],
+        corrections=[alarm for outcome in outcomes for alarm in outcome.corrections],
+    )
+
+
+def _joined_events(whole: Events, parts: list[Events]) -> Events:
+    """The pieces of a batch, of which lags have changed only columns of numbers."""
+    names = (name for name, own in vars(parts[0]).items() if isinstance(own, np.ndarray))
+    columns = {name: np.concatenate([vars(part)[name] for part in parts]) for name in names}
+    return replace(whole, **columns)  # type: ignore[arg-type]
 
 
 def _joined(parts: list[Predictions]) -> Predictions:

@@ -233,8 +233,9 @@ class Learner:
             if self._hint.is_watching:
                 self._hint.review(self._reader.fields.target, events.y)
             events, predictions = learned.events, learned.outcome.predictions
+            outcomes = self._state.metadata.outcomes
+            outcomes["learned"] = outcomes.get("learned", 0) + learned.outcome.learned
             if learned.skipped:
-                outcomes = self._state.metadata.outcomes
                 outcomes["skipped"] = outcomes.get("skipped", 0) + learned.skipped
             if self._reader.fields.key:
                 self._count_refused(int(np.count_nonzero(predictions.model_events == NO_MODEL)))
@@ -274,7 +275,8 @@ class Learner:
         return columns
 
     def _counted(self) -> State:
-        self._state.metadata.outcomes["learned"] = int(self._models.overview().events.sum())
+        if self._has_short_path:  # It keeps no count of its own, and drops no model.
+            self._state.metadata.outcomes["learned"] = int(self._models.overview().events.sum())
         self._state.metadata.decoder = self._reader.clock.conventions
         return self._state
 

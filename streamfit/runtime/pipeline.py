@@ -188,10 +188,9 @@ class Pipeline:
                 size = min(size, history.piece_size(state, events, start)) if history else size
                 rows = slice(start, start + max(1, size))
                 own = None if slots is None else slots[rows]
-                learned = forecasting.learn(state, events[rows], own, most_held)
-                piece, outcome = learned.events, learned.outcome
-                if history:
-                    history.note_learned(state, piece, outcome)
+                observe = history.note_learned if history else None
+                learned = forecasting.learn(state, events[rows], own, most_held, observe)
+            piece, outcome = learned.events, learned.outcome
             self._note(outcome)
             self._skip(learned.skipped, _NO_HOLD)
             predictions, taken = (

@@ -3,13 +3,13 @@
 A key's state is every part that is named `<kind>/<key as JSON>`, whatever it holds.
 """
 
-import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 
 from streamfit.model.table import Key
+from streamfit.state import migration
 from streamfit.state.checkpoint import Part
-from streamfit.state.state import METADATA, Metadata, OptionsDifferError, RequestedOptions, State
+from streamfit.state.state import METADATA, Metadata, State
 
 _OF_THE_POSITION = (
     *("position", "decoder", "outcomes", "rejects", "dead_letters_dropped"),
@@ -38,20 +38,7 @@ def parts_for(key: str, parts: Iterable[Part]) -> Iterator[Part]:
 
 def is_compatible(earlier: Metadata, present: Metadata) -> bool:
     """Whether the models of one state can be put into another as they are."""
-    if earlier.schema is None:
-        return True
-    options = (present.model, earlier.model), (present.fields, earlier.fields)
-    differing = frozenset(
-        option.name
-        for new, old in options
-        for option in dataclasses.fields(new)
-        if getattr(new, option.name) != getattr(old, option.name)
-    )
-    try:
-        RequestedOptions(present.model, present.fields, differing).resume(earlier)
-    except OptionsDifferError:
-        return False
-    return earlier.schema == present.schema
+    return not migration.is_needed(earlier.setup, present.setup)
 
 
 def put_back(state: State, earlier: State, keys: Iterable[Key], rewind: bool) -> None:

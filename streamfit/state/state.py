@@ -8,85 +8,37 @@ holds every part; a state topic is sent only those that changed.
 import contextlib
 import dataclasses
 import json
+import logging
 import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar, overload
+from typing import Any, Self, overload
 
 import msgspec
 
 from streamfit.config.fields import FieldOptions
 from streamfit.config.model import ModelOptions
+from streamfit.config.service import StateOptions
 from streamfit.errors import StreamfitError
-from streamfit.events import Schema
+from streamfit.events import Events, Schema
 from streamfit.model.models import Models
 from streamfit.model.table import Key
-from streamfit.state import layouts
+from streamfit.state import expiry, layouts, migration, options
 from streamfit.state.checkpoint import VERSION, Change, DamagedError, Part, check_version
 from streamfit.state.history.saved import KINDS as HISTORY_KINDS
 from streamfit.state.history.saved import SavedHistory
-from streamfit.state.repairs import Repairs
+from streamfit.state.metadata import FALSE_START, is_false_start
+from streamfit.state.metadata import Metadata as Metadata
+from streamfit.state.options import OptionsDifferError as OptionsDifferError
+from streamfit.state.options import Setup
 from streamfit.transforms.join import Join
 from streamfit.transforms.past import Past, model_schema
 
+log = logging.getLogger(__name__)
+
 METADATA = "head"
-Options = TypeVar("Options", ModelOptions, FieldOptions)
-
-_ADJUSTABLE = {
-    *("time", "time_format", "na", "id", "label_timeout", "label_time"),
-    *("max_levels", "max_models", "max_memory", "min_change"),
-}
-"""Options that may change between runs, since what a model has learned keeps its meaning."""
 _PARSING_ERRORS = ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-_Fingerprint = Annotated[list[tuple[_Count, _Count]], msgspec.Meta(min_length=1)]
-
-
-class _SavedTopic(msgspec.Struct):
-    id: str | None
-    offsets: dict[Annotated[int, msgspec.Meta(ge=0, lt=2**31)], _Count]
-
-
-class _SavedBookmark(msgspec.Struct):
-    fingerprint: _Fingerprint
-    start: _Count
-    rows: dict[int, _Count]
-
-
-class _SavedPosition(msgspec.Struct):
-    """What the sources take for granted in a position."""
-
-    files: list[_Fingerprint] = []
-    bookmarks: list[_SavedBookmark] = []
-    kafka: dict[str, _SavedTopic] = {}
-
-
-@dataclass
-class Metadata:
-    model: ModelOptions
-    fields: FieldOptions
-    schema: Schema | None = None
-    """None until an event has fixed the features."""
-    repairs: Repairs = field(default_factory=Repairs)
-    partitions: int = 0
-    """In a group, the input's partition count when the state was last used; 0 if not known."""
-    discounts: dict[str, _Count] = field(default_factory=dict)
-    """By key, the events that no longer count in its model's rank, since partitions were added."""
-    outcomes: dict[str, int] = field(default_factory=dict)
-    rejects: dict[str, int] = field(default_factory=dict)
-    dead_letters_dropped: int = 0
-    decoder: dict[str, str] = field(default_factory=dict)
-    """What the data has settled, such as whether dates put the day first."""
-    position: dict[str, Any] = field(default_factory=dict)
-    output_sizes: dict[str, _Count] = field(default_factory=dict)
-    """The length of each output file, by path. What lies beyond was written before a crash."""
-    output_marks: dict[str, dict[str, _Count]] = field(default_factory=dict)
-    """For an output file that may be rotated, what finds that place again without the length."""
-    changed_at: int = 0
-    """In a group, when the state last took in events or was repaired, in ms since 1970."""
-    version: int = VERSION
 
 
 @dataclass
@@ -96,6 +48,7 @@ class State:
     join: Join | None = None
     past: Past | None = None
     history: SavedHistory = field(default_factory=SavedHistory)
+    last_seen: expiry.LastSeen = field(default_factory=expiry.LastSeen)
     was_migrated: bool = False
     """Whether it was restored from a state with other options, which its store should keep."""
 
@@ -124,6 +77,39 @@ class State:
         if self.past is not None and (held := self.past.delete(doomed)):
             self.metadata.outcomes["skipped"] = self.metadata.outcomes.get("skipped", 0) + held
         self.history.forget(doomed)
+        self.last_seen.delete(doomed)
+        for key in doomed if self.metadata.discounts else ():
+            self.metadata.discounts.pop(key or "", None)
+
+    def expire(self, step: expiry.Step, taken: Events) -> None:
+        """End a step of the clock, in which the models took these events, and drop the idle."""
+        models, expired = self.models, self.metadata.expired
+        assert models is not None
+        self.metadata.clock = step.clock
+        self.last_seen.note(taken, models.schema.categoricals, step)
+        if step.ends_tick:
+            if idle := self.last_seen.idle_keys(models.keys(), step):
+                self.delete_models(idle)
+            levels = self.last_seen.drop_idle_levels(models, step)
+            for name, more in ("keys", len(idle)), ("levels", levels):
+                expired[name] = expired.get(name, 0) + more
+
+    def start_again(self, schema: Schema | None) -> None:
+        """After a false start, forget all that was learned and go back to the first event."""
+        old = self.metadata
+        self.delete_models(keys := self.models.keys() if self.models else [])
+        old.repairs.unpublished.update(keys)
+        if old.outcomes:
+            old.position, letters = old.origin or {}, old.repairs.letters
+            # The events of the dead letters so far will be read again, so none is to be replayed.
+            letters.read_again_from(old.position)
+            letters.inherited |= {name: m.get("number", 0) for name, m in old.output_marks.items()}
+        old.outcomes, old.rejects, old.decoder, old.schema = {}, {}, {}, None
+        old.restarts, old.clock = old.restarts + 1, expiry.NEW_CLOCK
+        self.models = self.join = self.past = None
+        self.last_seen = expiry.LastSeen()
+        if schema:
+            self.start_models(schema)
 
     @overload
     def parts(self) -> Iterator[Part]: ...
@@ -147,6 +133,7 @@ class State:
                 yield f"join/{name}", data
         if self.past is not None:
             yield from self.past.parts(changed)
+        yield from self.last_seen.parts(changed_only=changed is not None)
         yield from self.history.parts(changed)
 
     @classmethod
@@ -158,8 +145,7 @@ class State:
         _, saved = next(rest, (METADATA, b""))
         with refusing_damage("its metadata"):
             check_version(json.loads(bytes(saved))["version"])
-            metadata = msgspec.json.decode(saved, type=Metadata)
-            msgspec.convert(metadata.position, _SavedPosition, str_keys=True)
+            metadata = Metadata.decode(saved)
             table = msgspec.json.decode(saved, type=dict[str, msgspec.Raw])
             readers = layouts.readers(None if metadata.version == 1 else bytes(table["layouts"]))
         if metadata.version == 1 and metadata.model.max_levels == 100:  # Its default then.
@@ -167,7 +153,9 @@ class State:
         metadata.version = VERSION
         if requested and requested.starts_over(metadata):
             return requested.fresh()
-        state = cls(requested.resume(metadata) if requested else metadata)
+        resumed = requested.resume(metadata) if requested else metadata
+        migrates = migration.is_needed(metadata.setup, resumed.setup)
+        state = cls(metadata if migrates else resumed)
         if metadata.schema:
             state.start_models(metadata.schema)
         for name, data in rest:
@@ -175,7 +163,50 @@ class State:
                 state._restore(name, data, readers)
         if state.join is not None and not state.join.is_sound():
             raise DamagedError("the parts of its join do not agree")
+        if requested:
+            state._go_on(resumed, requested)
         return state
+
+    def _go_on(self, resumed: Metadata, requested: "RequestedOptions") -> None:
+        """Take the options of this run."""
+        saved, standard = self.metadata, requested.standard
+        if not resumed.model.expiry_ms:  # The times would be stale if it were given again.
+            self.last_seen, resumed.clock = expiry.LastSeen(), expiry.NEW_CLOCK
+        if standard and saved.restarts < standard.restarts:
+            self.metadata = dataclasses.replace(resumed, restarts=standard.restarts - 1)
+            self.start_again(standard.schema)
+        elif requested.is_alone and is_false_start([saved]) and _may_do_better(saved, resumed):
+            log.warning("%s", FALSE_START)
+            self.metadata = resumed
+            self.start_again(resumed.schema if resumed.fields.features else None)
+        elif saved is not resumed:
+            level = logging.DEBUG if standard else logging.INFO
+            log.log(level, "migrated the state: %s", self.migrate(resumed))
+        else:
+            return
+        self.was_migrated = True
+
+    def migrate(self, metadata: Metadata) -> str:
+        """Go on under other options, and say what was kept."""
+        old, past, join, saved = self.models, self.past, self.join, self.metadata
+        assert old is not None and metadata.schema is not None
+        if past and not metadata.model.horizon:
+            learned = sum(outcome.learned for outcome in past.release_all(saved.repairs.paused))
+            metadata.outcomes["learned"] = metadata.outcomes.get("learned", 0) + learned
+        self.metadata, self.join = metadata, None
+        move = migration.Migration(
+            saved.setup, old, metadata.setup, self.start_models(metadata.schema)
+        )
+        move.move_models()
+        if past and self.past:
+            records = layouts.readers(layouts.LAYOUTS).join["record"]
+            for key in past.indices:
+                self.past.restore(key, past.export(key), records, move.names)
+        if join is not None:
+            join.carry(metadata.schema, self.past.names if self.past else (), move.names)
+        self.join = join
+        self.last_seen.rename(move.names)
+        return move.account()
 
     def put(self, name: str, data: bytes) -> None:
         """Take a part that a state with the same options has given."""
@@ -189,10 +220,17 @@ class State:
             self.past.restore(json.loads(label), data, readers.join["record"])
         elif kind in HISTORY_KINDS:
             self.history.restore(name, data)
+        elif kind == expiry.KIND and isinstance(json.loads(label), Key):
+            self.last_seen.restore(json.loads(label), data)
         elif kind == "model" and self.models is not None and isinstance(json.loads(label), Key):
             self.models.restore(json.loads(label), data, readers.models)
         else:
             raise ValueError("the state has no place for it")
+
+
+def _may_do_better(saved: Metadata, resumed: Metadata) -> bool:
+    """After a false start: whether features are now given, or better ones are yet to be sought."""
+    return saved.schema != resumed.schema or (saved.seeks_features and saved.origin is None)
 
 
 @contextlib.contextmanager
@@ -206,14 +244,6 @@ def refusing_damage(what: str) -> Iterator[None]:
         raise DamagedError(f"{what} cannot be read: {error}") from error
 
 
-class OptionsDifferError(StreamfitError):
-    """An option was given that the state was not made with."""
-
-    def __init__(self, difference: str) -> None:
-        super().__init__(f"{difference}: leave the option out, or start a new model in a new state")
-        self.difference = difference
-
-
 @dataclass(frozen=True)
 class RequestedOptions:
     """The options of this run. Those that the user did not give come from the saved state."""
@@ -221,44 +251,40 @@ class RequestedOptions:
     model: ModelOptions
     fields: FieldOptions
     given: frozenset[str]
+    store: StateOptions = StateOptions()  # noqa: RUF009
+    standard: Metadata | None = None
+    """If set, these options are settled, as a group's are, and any state is migrated to them."""
+    is_alone: bool = True
+    """Whether a state is all that was learned, and so shows by itself if it made a false start."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "given", self.given | options.option_names(self.store.unset))
+
+    @classmethod
+    def following(cls, metadata: Metadata, given: frozenset[str] = frozenset()) -> Self:
+        """Options that bring a state to those of another. Of its limits, only `given` change."""
+        return cls(metadata.model, metadata.fields, given, standard=metadata, is_alone=False)
 
     def fresh(self) -> State:
-        return State(Metadata(self.model, self.fields))
+        model, fields, _ = Setup(self.model, self.fields).renamed(self.fields.new_names)
+        restarts = self.standard.restarts if self.standard else 0
+        return State(Metadata(model, fields, restarts=restarts))
 
     def starts_over(self, saved: Metadata) -> bool:
         """A state that took in no event, often for a mistyped name, gives way to new options."""
-        fields = dataclasses.replace(self.fields, label_timeout=saved.fields.label_timeout)
-        return saved.schema is None and (self.model, fields) != (saved.model, saved.fields)
+        own = self.fresh().metadata
+        fields = dataclasses.replace(own.fields, label_timeout=saved.fields.label_timeout)
+        return saved.schema is None and (own.model, fields) != (saved.model, saved.fields)
 
     def resume(self, saved: Metadata) -> Metadata:
-        model = self._merge(self.model, saved.model, saved)
-        fields = self._merge(self.fields, saved.fields, saved)
-        return dataclasses.replace(saved, model=model, fields=fields)
-
-    def _merge(self, requested: Options, saved: Options, metadata: Metadata) -> Options:
-        changes = {}
-        for name in sorted(self.given & {option.name for option in dataclasses.fields(saved)}):
-            old, new = getattr(saved, name), getattr(requested, name)
-            if name in _ADJUSTABLE or (name == "key" and _renames_key(old, new)):
-                changes[name] = new
-                continue
-            if name == "features" and metadata.schema and not old:
-                old = metadata.schema.features
-            if _spelled(old) != _spelled(new):
-                raise OptionsDifferError(
-                    f"the state was made with {name.replace('_', ' ')} {_spelled(old)}, not "
-                    f"{_spelled(new)}"
-                )
-        return dataclasses.replace(saved, **changes)
-
-
-def _renames_key(old: tuple[str, ...], new: tuple[str, ...]) -> bool:
-    """Whether a file's key column goes on as the message key, or the other way round."""
-    return len(old) == len(new) == 1 and "@key" in old + new
-
-
-def _spelled(value: object) -> str:
-    return str(sorted(value) if isinstance(value, tuple) else value)
+        """Raises `OptionsDifferError` unless the state may go on with these options."""
+        asked = Setup(self.model, self.fields, self.standard.schema if self.standard else None)
+        if self.standard:
+            new = options.brought_to(saved.setup, asked, self.given)
+        else:
+            migrate = self.store.migrate or (self.is_alone and is_false_start([saved]))
+            new = options.resolve(saved.setup, asked, self.given, migrate)
+        return dataclasses.replace(saved, **new._asdict())
 
 
 def summarise(states: Sequence[State], models: bool = True) -> dict[str, Any]:

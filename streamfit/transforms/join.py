@@ -219,9 +219,9 @@ class Join:
     def void_records(self, keys: Collection[str | None]) -> None:
         """Have these keys' waiting events scored afresh when their labels come."""
         columns, (used, changed, _) = self._features.columns, self._features.slots
-        slots = np.flatnonzero(used)
-        slots = slots[np.fromiter((key in keys for key in columns["texts"][slots, 0]), bool)]
-        columns["record"][slots, MODEL_EVENTS], changed[slots // PAGE] = NO_MODEL, True
+        # Not only the used slots: `pair` frees a label's slot before the label is learned.
+        slots = np.flatnonzero(np.fromiter((key in keys for key in columns["texts"][:, 0]), bool))
+        columns["record"][slots, MODEL_EVENTS], changed[slots[used[slots]] // PAGE] = NO_MODEL, True
 
     def _store(self, events: Events, times: Ints, rows: Ints, slots: Ints) -> None:
         columns = self._features.columns

@@ -71,6 +71,7 @@ def test_waiting_events_of_a_deleted_model_teach_a_new_one(key):
     send(state, key, list(range(100)), labelled=False)
     send(state, key, list(range(100)), labelled=True)
     send(state, key, ids, labelled=False)
+    state.models.take_changed()
     saved = dict(state.parts())
     state.delete_models([key])
     saved |= state.parts(state.models.take_changed())

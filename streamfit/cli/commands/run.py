@@ -18,6 +18,7 @@ from streamfit.errors import LostError, StoppedError, StreamfitError
 from streamfit.kafka.membership import Membership
 from streamfit.kafka.publisher import Publisher
 from streamfit.kafka.settings import client_settings
+from streamfit.runtime.false_start import TopicAssignment
 from streamfit.runtime.group.assignment import GroupAssignment
 from streamfit.runtime.group.group import Group
 from streamfit.runtime.group.outputs import OutputsChangedError, RequestedOutputs
@@ -112,7 +113,7 @@ def _run_alone(running: Session, cluster: Cluster) -> None:
         state.metadata.repairs.letters.read_again_from(state.metadata.position)
     _allow_rereading(running.service, cluster, source)
     running.start_task(state, transforms, sinks)
-    running.run(source.batches, decoders)
+    running.run(source.batches, decoders, TopicAssignment(running.service.tasks))
 
 
 def _run_in_group(
@@ -138,6 +139,7 @@ def _run_in_group(
     replace(cluster, topics=group.outputs_to_be()).check_topics(state_topic)
     _decoders(running, cluster, blank := group.requested.fresh())
     transforms = running.transforms(blank.metadata)
+    group.take_options()
     topics = group.take_outputs()
     warm_up(service.health, options.stop, transforms, kafka=True)
 
@@ -157,6 +159,7 @@ def _run_in_group(
         with contextlib.suppress(OutputsChangedError), contextlib.closing(assignment):
             running.run(source.batches, decoders, assignment)
             return
+        group.take_options()
         topics = group.take_outputs()
 
 

@@ -17,6 +17,7 @@ from streamfit.batches import Batch, Decoded
 from streamfit.config.service import TopicOptions
 from streamfit.errors import LostError, StreamfitError
 from streamfit.kafka.membership import Membership
+from streamfit.runtime import false_start
 from streamfit.runtime.commits import THREADS, Committer
 from streamfit.runtime.group.group import Group
 from streamfit.runtime.group.keys import KeyReview, PartitionKeys
@@ -60,7 +61,7 @@ class GroupAssignment(Assignment):
         self._membership.check()
         self._drop_failed()
         self._group.catalog.check()
-        if self._group.has_other_outputs:
+        if self._group.has_changed:
             committer.commit()
             raise OutputsChangedError
         assigned = self._membership.assigned
@@ -96,7 +97,8 @@ class GroupAssignment(Assignment):
                 self._group.propose(decoded.schema)
                 self._arrange()  # The batch will be read again, with the features that stand.
                 return
-            task.process(batch, decoded)
+            if schema := false_start.process(task, batch, decoded, self._tasks.values()):
+                self._group.start_again(schema)
         except LostError as error:
             task.failure = error
 
@@ -120,7 +122,7 @@ class GroupAssignment(Assignment):
         return not stale
 
     def is_finished(self, committer: Committer) -> bool:
-        if self.is_restoring():
+        if self.is_restoring() or self._group.has_changed:
             return False
         committer.commit()
         try:
@@ -179,7 +181,7 @@ class GroupAssignment(Assignment):
             fenced = self._each(numbers, fence)
             group.load_definition()  # Any state that the last owners committed follows it.
             group.catalog.catch_up()
-            if group.has_other_outputs:
+            if group.has_changed:
                 raise OutputsChangedError
             saved = group.offsets_saved(fenced)
             states = self._each(fenced, lambda n: self._stores[n].restore(group.requested))
@@ -190,6 +192,8 @@ class GroupAssignment(Assignment):
                 if state.metadata.schema and not group.schema:
                     group.propose(state.metadata.schema)
                 self._tasks[number] = self._make_task(number, state)
+            if false_start.was_missed(self._tasks.values()):
+                group.start_again(group.schema if group.requested.fields.features else None)
         except LostError as error:
             self._lose(self._stores.keys() & numbers, error)
         self._arrange()

@@ -1,7 +1,7 @@
 """What the workers of a group tell each other, in partition 0 of its state topic.
 
-That is the group's outputs, and a list of each partition's keys. Every worker follows the
-partition on a thread of its own. docs/formats.md gives the bytes.
+That is the group's definition and outputs, and a list of each partition's keys. Every worker
+follows the partition on a thread of its own. docs/formats.md gives the bytes.
 """
 
 import logging
@@ -19,7 +19,7 @@ from streamfit.errors import LostError, StoppedError
 from streamfit.events import Ints
 from streamfit.kafka.publisher import Publisher
 from streamfit.state.records import pack, unpack
-from streamfit.state.topic import StateTopic
+from streamfit.state.topic import StateTopic, revision_of
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +54,8 @@ class KeyIndex(NamedTuple):
 class Catalog:
     def __init__(self, topic: StateTopic, stop: threading.Event) -> None:
         self.outputs: Outputs = {}
+        self.revision = 0
+        """The highest that a definition has."""
         self._topic, self._stop = topic, stop
         self._pages: dict[tuple[int, int], bytes] = {}
         self._index: KeyIndex | None = None
@@ -109,6 +111,10 @@ class Catalog:
         ]
         publisher.send(self._topic.name, values, keys, partition=0)
 
+    def listed_events(self) -> int:
+        """Those of all the group's models. At least half of what is committed has been listed."""
+        return int(self.key_index().events.sum())
+
     def record_outputs(self, publisher: Publisher, topics: Outputs, replace: bool) -> None:
         key = f"outputs/{uuid.uuid4().hex}".encode()
         value = pack(key, msgspec.json.encode(_OutputsRecord(dict(topics), replace)))
@@ -148,6 +154,8 @@ class Catalog:
         if kind == b"keys":
             partition, number = map(int, name.split(b"#"))
             self._pages[partition, number], self._index = data, None
+        elif kind == b"definition" and data:
+            self.revision = max(self.revision, revision_of(key))
         elif kind == b"outputs" and data:
             record, known = msgspec.json.decode(data, type=_OutputsRecord), dict(self.outputs)
             self.outputs = known | record.topics if record.replace else record.topics | known

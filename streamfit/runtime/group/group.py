@@ -1,9 +1,4 @@
-"""What all the workers of a group have in common: its topics, its options and its features.
-
-The first worker to accept an event writes these down as the group's *definition*, before it learns
-anything. From then on they are to the group what a checkpoint is to one process: options that were
-not given come from there, and ones that contradict it are refused.
-"""
+"""What all the workers of a group have in common: its definition, its outputs and its offsets."""
 
 import contextlib
 import logging
@@ -23,6 +18,7 @@ from streamfit.kafka.membership import GroupQueries
 from streamfit.kafka.publisher import Publisher
 from streamfit.kafka.transactions import Transactions, with_quick_retries
 from streamfit.runtime.group.catalog import Catalog
+from streamfit.runtime.group.definition import Definition as Definition
 from streamfit.runtime.group.outputs import RequestedOutputs, spelled
 from streamfit.runtime.group.partitions import Partitions
 from streamfit.runtime.group.snapshots import GroupSnapshots
@@ -30,20 +26,11 @@ from streamfit.runtime.group.store import MARK, TopicStore
 from streamfit.sinks.topics import ensure_topics
 from streamfit.sources.kafka.offsets import offsets_in
 from streamfit.sources.kafka.source import KafkaSource
-from streamfit.state.state import Metadata, OptionsDifferError, RequestedOptions, State
+from streamfit.state.metadata import FALSE_START, FEW_EVENTS
+from streamfit.state.state import RequestedOptions, State
 from streamfit.state.topic import StatePartition, StateTopic
 
 log = logging.getLogger(__name__)
-
-
-class Definition(msgspec.Struct, rename={"metadata": "head"}):
-    group: str
-    topics: tuple[str, ...]
-    partitions: int
-    """The input's count when the group began."""
-    metadata: Metadata
-    fixes_outputs: bool = False
-    """Whether the group lacks any output that is not recorded. Earlier releases recorded none."""
 
 
 class Group:
@@ -59,7 +46,11 @@ class Group:
         snapshot_budget: float,
     ) -> None:
         self.name, self.source, self.state_topic = name, source, state_topic
-        self.requested = requested
+        self.requested = self._asked = replace(requested, is_alone=False)
+        self.definition: Definition | None = None
+        self._revision: Definition | None = None
+        """The one that this worker is yet to record."""
+        self._logged: Definition | None = None
         self.schema: Schema | None = None
         """The group's features, once they are known here."""
         self.partitions = Partitions(kafka, source, state_topic.name, name)
@@ -80,8 +71,8 @@ class Group:
         partitions.with_state = self._state_destination.partitions - 1
         self.catalog = Catalog(self.state_topic, self._stop)
         self._resources.callback(self.catalog.close)
-        self.load_definition()
-        if self.schema is None and not self.committed():
+        self._take_standing()
+        if self.definition is None and not self.committed():
             if mismatch := partitions.mismatch():
                 raise StreamfitError(mismatch)
             if partitions.with_state < partitions.count:
@@ -90,7 +81,7 @@ class Group:
                     f" than the partition count of {self.source.topics[0]}, so {needed}:"
                     " add them, or delete it if it holds no state"
                 )
-        elif self.schema is None:
+        elif self.definition is None:
             partitions.original = min(partitions.count, partitions.with_state)
         self._state_topic_id = self._queries.topics([state])[state].id
         self.catalog.catch_up()
@@ -119,9 +110,12 @@ class Group:
         return self.outputs
 
     @property
-    def has_other_outputs(self) -> bool:
-        """Whether they have been changed since `take_outputs`."""
-        return self._requested_outputs.resolve(self.catalog.outputs) != self.outputs
+    def has_changed(self) -> bool:
+        """Whether there are other options or outputs than were last taken."""
+        is_revised = (
+            self.definition is not None and self.catalog.revision > self.definition.revision
+        )
+        return is_revised or self._requested_outputs.resolve(self.catalog.outputs) != self.outputs
 
     @property
     def outage(self) -> str | None:
@@ -158,7 +152,8 @@ class Group:
                 )
             return
         for partition, offset in offsets_in(state.metadata.position).items():
-            if offset < saved.get(partition, 0):
+            # After a false start it has gone back on purpose.
+            if offset < saved.get(partition, 0) and state.metadata.outcomes:
                 log.warning(
                     "%s has lost its last commits, as by an unclean leader election: offsets %d to"
                     " %d in partition %d of %s are learned again, and their output is repeated",
@@ -177,24 +172,55 @@ class Group:
 
     def load_definition(self) -> None:
         """Take over the group's definition, if it has one by now."""
-        if self.schema is None and (saved := self.state_topic.definition()):
-            self._accept(saved)
+        if self.definition is None and (standing := self._standing()):
+            self._accept(standing)
+
+    def take_options(self) -> None:
+        """Record the options that this worker is to migrate to, or follow a new revision."""
+        while self._revision:
+            self._revise(self._revision)
+            # Another worker may have been quicker, with these options or with others.
+            self._take_standing()
+        if (earlier := self.definition) and self.catalog.revision > earlier.revision:
+            standing = self._standing()
+            assert standing is not None
+            self._asked = standing.still_asked(self._asked, earlier)
+            self._accept(standing)
+        if (began := self._logged) and (now := self.definition) and now.revision > began.revision:
+            log.info("group %s has new options: %s", self.name, now.account(began))
+        self._logged = self.definition
 
     def propose(self, schema: Schema) -> None:
         """Make these the group's features, unless another worker has been quicker."""
-        metadata = Metadata(self.requested.model, self.requested.fields, schema)
+        metadata = replace(self.requested.fresh().metadata, schema=schema)
+        if self.definition:
+            self._revise(self.definition.revised(metadata))
+            return
         ours = Definition(self.name, self.source.topics, self.partitions.original, metadata, True)
-        self._accept(self.state_topic.propose(msgspec.json.encode(ours)))
+        self._accept(self._checked(self.state_topic.propose(msgspec.json.encode(ours))))
+
+    def start_again(self, schema: Schema | None) -> None:
+        """After a false start here, have all partitions start again, unless others have learned."""
+        self.catalog.catch_up()
+        if self.definition and self.catalog.listed_events() <= FEW_EVENTS and not self.has_changed:
+            log.warning("%s", FALSE_START)
+            self._revise(self.definition.started_again(schema))
 
     def give_features(self, number: int, state: State) -> None:
-        if self.schema and state.metadata.schema is None:
+        if not (self.schema and self.definition):
+            return
+        if state.metadata.schema is None:
             if self.requested.starts_over(state.metadata):
-                raise self._disagreement("another worker began it with other options")
+                raise self.definition.disagreement("another worker began it with other options")
             state.start_models(self.schema)
         if state.metadata.schema != self.schema:
-            raise self._disagreement(f"partition {number} has learned other features")
+            raise self.definition.disagreement(f"partition {number} has learned other features")
 
-    def _accept(self, saved: bytes) -> None:
+    def _standing(self) -> Definition | None:
+        saved = self.state_topic.definition()
+        return None if saved is None else self._checked(saved)
+
+    def _checked(self, saved: bytes) -> Definition:
         theirs = msgspec.json.decode(saved, type=Definition)
         if theirs.group != self.name:
             raise StreamfitError(
@@ -202,23 +228,30 @@ class Group:
                 " name that group, or another --state-topic"
             )
         if theirs.topics != self.source.topics:
-            raise self._disagreement(f"it reads {' and '.join(theirs.topics)}")
-        if theirs.metadata.fields.key != self.requested.fields.key:
-            raise self._disagreement(f"its key is {' and '.join(theirs.metadata.fields.key)}")
-        try:
-            metadata = self.requested.resume(theirs.metadata)
-        except OptionsDifferError as error:
-            raise self._disagreement(error.difference) from None
-        self.requested = replace(self.requested, model=metadata.model, fields=metadata.fields)
-        self.schema, self._fixes_outputs = metadata.schema, theirs.fixes_outputs
-        self.partitions.original = theirs.partitions
+            raise theirs.disagreement(f"it reads {' and '.join(theirs.topics)}")
+        return theirs
+
+    def _take_standing(self) -> None:
+        """Take the definition, or the revision of it that this worker is yet to record."""
+        if standing := self._standing():
+            self._logged = self._logged or standing
+            self._revision = standing.revision_for(self._asked)
+            if self._revision:
+                self._revision.account(standing)  # Options that fit no model are refused now.
+            self._accept(self._revision or standing)
+
+    def _accept(self, theirs: Definition) -> None:
+        self.requested, self.definition = theirs.options_for(self._asked), theirs
+        self.schema, self._fixes_outputs = theirs.metadata.schema, theirs.fixes_outputs
+        self.partitions.original, self._logged = theirs.partitions, self._logged or theirs
+
+    def _revise(self, revision: Definition) -> None:
+        with self._publisher() as publisher:
+            saved = msgspec.json.encode(revision)
+            self.state_topic.send_definition(publisher, saved, revision.revision)
+            publisher.flush()
+        self.catalog.catch_up(past_open=True)
 
     def _publisher(self) -> contextlib.closing[Publisher]:
         kafka, like = with_quick_retries(self._kafka), self.source.topics[0]
         return contextlib.closing(Publisher(kafka, self._stop, like=like))
-
-    def _disagreement(self, what: str) -> StreamfitError:
-        return StreamfitError(
-            f"this worker disagrees with group {self.name}, as {what}:"
-            " give all workers the same options, or start a new --group"
-        )

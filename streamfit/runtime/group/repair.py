@@ -1,12 +1,12 @@
 """Taking an action on a group that has no workers. All its partitions change in one transaction."""
 
 import contextlib
-import json
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import msgspec
 from kafka import errors
 
 from streamfit.config.kafka import KafkaOptions
@@ -14,6 +14,7 @@ from streamfit.errors import LostError, StreamfitError
 from streamfit.kafka.publisher import Publisher
 from streamfit.runtime.actions import Action, Saved
 from streamfit.runtime.commits import THREADS
+from streamfit.runtime.group.definition import Definition
 from streamfit.runtime.group.snapshots import GroupSnapshots, PartitionSnapshots
 from streamfit.runtime.group.stopped import StoppedGroup, stopped_group
 from streamfit.runtime.group.store import TopicStore
@@ -54,10 +55,11 @@ def read_group(kafka: KafkaOptions, name: str) -> dict[TaskId, Listed]:
 def act_on_group(action: Action, kafka: KafkaOptions, name: str, snapshot_budget: float) -> Records:
     """`name` is that of the group or of its state topic."""
     state_topic, partitions = find_state_topic(kafka, name)
-    if (definition := StateTopic(kafka, state_topic, threading.Event()).definition()) is None:
+    if (saved := StateTopic(kafka, state_topic, threading.Event()).definition()) is None:
         return {}
+    definition = msgspec.json.decode(saved, type=Definition)
     snapshots = GroupSnapshots(kafka, state_topic, threading.Event(), snapshot_budget)
-    with stopped_group(kafka, json.loads(definition)["group"], state_topic) as group:
+    with stopped_group(kafka, definition.group, state_topic) as group:
         with contextlib.closing(Publisher(kafka, like=state_topic)) as publisher:
             snapshots.prepare(publisher, partitions - 1)
         tasks = _tasks(group, snapshots, action)
@@ -66,6 +68,9 @@ def act_on_group(action: Action, kafka: KafkaOptions, name: str, snapshot_budget
         for state, store in map(tasks.__getitem__, records):
             store.stage(state, [])
             offsets |= offsets_in(state.metadata.position)
+        is_whole = action.name == "rollback" and action.key is None
+        if is_whole and (new := definition.rolled_back(tasks[n].state.metadata for n in records)):
+            group.topic.send_definition(group.transactions, msgspec.json.encode(new), new.revision)
         group.commit(offsets)
     return records
 

@@ -1,0 +1,179 @@
+"""Going on from a state with other options, as a user of `replay` does."""
+
+import json
+
+import numpy as np
+import pytest
+
+from streamfit.state import folder
+from tests.support.commands import read_lines, saved_models, streamfit, write_lines
+
+
+def houses(count, first=0, **names):
+    """Flat events, a second apart. `names` has the name that a field goes by, if another."""
+    rng = np.random.default_rng(first)
+    numbers = rng.normal([100, 4, 1980, 0], [30, 1, 5, 5], (count, 4)).round(2).tolist()
+    for number, (size, rooms, year, noise) in enumerate(numbers, first):
+        zone = int(rng.integers(3))
+        y = round(1.5 * size + 8 * rooms + 2 * (year - 1980) + 10 * zone + noise, 2)
+        event = {"size": size, "rooms": rooms, "year": year, "zone": "abc"[zone], "y": y}
+        event |= {"t": 1_700_000_000 + number, "w": 1000 + number % 7, "id": f"h{number}"}
+        yield {names.get(name, name): value for name, value in event.items()}
+
+
+@pytest.fixture
+def replay(tmp_path):
+    """Give one state the next events, with some options."""
+
+    def run(*options, count=1000, events=None, **names):
+        events = houses(count, run.sent, **names) if events is None else events
+        run.sent += count
+        path = write_lines(tmp_path / f"{run.sent}.jsonl", events)
+        return streamfit("replay", path, "--state", run.state, "--json", *options)
+
+    run.sent, run.state = 0, tmp_path / "state"
+    return run
+
+
+def slopes(result):
+    return result.model["sgd"]["coefficients"]
+
+
+def test_other_options_are_refused_with_every_difference_and_the_cure(replay):
+    replay("-x", "size")
+    before = saved_models(replay.state)
+    error = replay("-x", "size", "-x", "rooms", "--l2", "1", "--window", "100").error
+    assert "features ['size'], not ['rooms', 'size']; l2 0.0, not 1.0; window 5000, not" in error
+    assert "--migrate" in error and saved_models(replay.state) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["-y", "year"], "--target"),
+        (["--loss", "huber"], "--loss"),
+        (["--key", "zone"], "--key"),
+        (["--no-intercept"], "--intercept"),
+        (["--optimizer", "plain", "--learning-rate", "1e-6"], "--optimizer"),
+        (["--derive", "y=ln(size)"], "the formula of 'y'"),
+    ],
+)
+def test_what_cannot_be_carried_is_refused_by_name(replay, options, named):
+    replay("-x", "size", count=50)
+    error = replay("--migrate", *options, count=50).error
+    assert f"cannot carry a model across a change of {named}" in error
+
+
+def test_features_and_categories_come_and_go(replay):
+    replay("-x", "size", "-x", "rooms", count=3000)
+    added = replay("--migrate", "-x", "size", "-x", "year", "-c", "zone", count=3000)
+    assert (
+        "migrated the state: kept 'size', the costs; removed 'rooms'; starting at 0: 'year',"
+        " 'zone'; starting afresh: the window, the baseline of the alarms"
+    ) in added.stderr
+    assert added.model["events"] == 6000 and not added.model["alarms"]
+    assert slopes(added)["year"] == pytest.approx(2, abs=0.3) and "zone=c" in slopes(added)
+    again = replay("--migrate", "-x", "size", "-x", "year")
+    assert "migrated" not in again.stderr and slopes(again).keys() == slopes(added).keys()
+    assert "categorical ['zone'], not []" in replay("--unset", "categorical").error
+    assert [*slopes(replay("--migrate", "--unset", "categorical"))] == ["size", "year"]
+
+
+def test_features_that_were_found_in_the_data_stay_when_another_option_changes(replay):
+    found = [*slopes(replay("--time", "t"))]
+    assert found == ["rooms", "size", "w", "year"]
+    changed = replay("--migrate", "--weight", "w", "-c", "zone", "--derive", "big=size>100")
+    assert [*slopes(changed)][:4] == ["rooms", "size", "year", "big"]
+    assert changed.model["events"] == 2000 and changed.model["window"]["events"] == 1000
+
+
+def test_a_changed_formula_starts_at_0_with_those_that_use_it(replay):
+    formulas = "--derive", "r=rooms", "--derive", "b=a + 1", "-x", "b", "-x", "r"
+    replay("--derive", "a=size", *formulas, count=2000)
+    assert "migrated" not in replay("--migrate", count=10).stderr
+    scaled = replay("--migrate", "--derive", "a=size * 1000", *formulas, count=3000)
+    assert "kept 'r', the costs; removed 'b'; starting at 0: 'b'" in scaled.stderr
+    assert slopes(scaled)["b"] == pytest.approx(0.0015, rel=0.1)
+
+
+def test_a_renamed_field_keeps_its_coefficient_and_is_read_by_every_name(replay):
+    options = "-x", "size", "-x", "rooms", "-c", "zone", "--time", "t", "--lag", "size:1"
+    before = slopes(replay(*options, count=3000))
+    renames = "--rename", "size=area", "--rename", "zone=district", "--rename", "y=price"
+    renamed = replay(*options, *renames, count=1)
+    assert "renamed 'y' to 'price', 'size' to 'area', 'lag(size,1)' to" in renamed.stderr
+    assert [*slopes(renamed).values()] == pytest.approx([*before.values()], abs=0.2)
+    assert "migrated" not in replay(*options, *renames, size="area", zone="district").stderr
+    replay("--rename", "area=sqm", "--rename", "t=at", size="sqm", y="price", t="at")
+    last = replay(size="size")
+    assert [*slopes(last)][:3] == ["sqm", "rooms", "lag(sqm,1)"] and "district=a" in slopes(last)
+    assert last.summary["events"] == {"learned": 6001, "rejected": 0}
+    assert last.model["window"]["events"] == 5001
+    assert "size" in slopes(replay("--rename", "sqm=size", size="area"))
+
+
+def test_mistaken_renames_and_unsets_are_refused(replay):
+    replay("-x", "size", "-x", "rooms", count=50)
+    assert "names no field" in replay("--rename", "siez=area", count=5).error
+    assert "two fields one" in replay("--rename", "size=rooms", count=5).error
+    assert "--unset curves is no option" in replay("--unset", "curves", count=5).error
+
+
+def test_lags_come_and_go_and_each_keys_past_is_kept(replay):
+    options = "-x", "size", "--key", "zone", "--time", "t"
+    replay(*options, "--lag", "y:2", "--horizon", "10s")
+    before = folder.load(replay.state)
+    added = replay("--migrate", "--lag", "y:2", "--lag", "y:1", count=0, events=[])
+    after = folder.load(replay.state)
+    assert "starting at 0: 'lag(y,1)'" in added.stderr
+    assert after.past.waiting == before.past.waiting > 0
+    assert np.array_equal(after.past._live(0, 0), before.past._live(0, 0))
+    last = replay("--migrate", "--unset", "lag", "--unset", "horizon")
+    assert last.summary["events"] == {"learned": 2000, "rejected": 0}
+    assert [*last.summary["models"][0]["sgd"]["coefficients"]] == ["size"]
+
+
+def test_events_that_wait_for_their_label_are_carried(replay, tmp_path):
+    events, stream = [*houses(4000)], []
+    for number, event in enumerate(events):
+        stream.append({name: value for name, value in event.items() if name != "y"})
+        if number >= 500:
+            late = events[number - 500]
+            stream.append({"id": late["id"], "y": late["y"], "t": event["t"]})
+    joining = "--id", "id", "--time", "t", "--label-timeout", "1h"
+    first = replay("-x", "size", "-x", "rooms", *joining, events=stream[:3500])
+    assert first.summary["events"]["waiting"] == 500
+    options = "--migrate", "-x", "area", "-x", "rooms", "-x", "year", "-c", "zone"
+    scores = tmp_path / "scores.csv"
+    last = replay(*options, "--rename=size=area", "--predictions", scores, events=stream[3500:])
+    assert last.summary["events"]["learned"] == 3500 and not last.model["alarms"]
+    window = last.model["window"]["coefficients"]
+    assert [*window.values()][:3] == pytest.approx([1.5, 8, 2], rel=0.06)
+    rows = np.genfromtxt(scores, delimiter=",", names=True, usecols=("y", "prediction"))
+    costs = ((rows["y"] - rows["prediction"]) ** 2 / 2).reshape(-1, 100).mean(1)
+    assert costs.max() < 1.5 * first.model["cost"]["running"] and costs[-1] < costs[0] / 2
+
+
+SMOKE = {"x": {"test": 1}, "y": 1}
+
+
+def nested(count, first=0):
+    return [{"x": {"size": e["size"]}, "y": e["y"]} for e in houses(count, first)]
+
+
+@pytest.mark.parametrize("options", [[], ["-x", "size"]])
+def test_one_restart_cures_a_state_that_a_smoke_test_has_misled(tmp_path, options):
+    smoke = write_lines(tmp_path / "smoke.jsonl", [SMOKE])
+    real, state = write_lines(tmp_path / "real.jsonl", nested(3000)), tmp_path / "state"
+    assert streamfit("replay", smoke, real, "--state", state, "--json").summary["rejects"]
+    cured = streamfit("replay", real, "--state", state, "--json", *options)
+    assert "starting again" in cured.stderr
+    assert cured.summary["events"] == {"learned": 3000, "rejected": 0}
+
+
+def test_a_trained_model_holds_out_against_other_features(replay):
+    replay(events=nested(11))
+    replay(events=[SMOKE] * 500)
+    assert replay(events=nested(1, 11)).model["events"] == 12
+    letters = read_lines(replay.state / "dead-letters.jsonl")
+    assert len(letters) == 500 and json.dumps(letters[0]).count("missing_feature")
