@@ -9,16 +9,17 @@ reached, as in a request for tomorrow, is predicted by a copy of the model that 
 held events which will be old enough by then.
 """
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamfit.events import LEARN, NO_MODEL, NO_TIME, PREDICT, Events, Ints, Predictions
-from streamfit.model.models import Outcome
-from streamfit.model.table import MEGABYTE
-from streamfit.state import expiry, layouts
+from streamfit.model.models import Models, Outcome
+from streamfit.model.table import MEGABYTE, Key
+from streamfit.state import expiry
 from streamfit.state.state import State
 from streamfit.transforms import lagging
 from streamfit.transforms.jobs import LagCall
@@ -276,16 +277,11 @@ def _predict_ahead(
     state: State, past: Past, call: LagCall, rows: Ints, slots: Ints, explain: bool = False
 ) -> Predictions:
     """Predict rows that are stored in these slots, each after the events that are due by then."""
-    models = State(replace(state.metadata)).start_models(
-        state.metadata.schema or past.models.schema
-    )
-    models.reports_baselines = past.models.reports_baselines
-    readers, codes = layouts.readers(layouts.LAYOUTS).models, call.codes[rows]
+    codes = call.codes[rows]
     # For each step: its key, its time, whether it predicts, and its slot.
     columns = [(codes, call.times[rows], np.full(len(rows), PREDICT), slots)]
     for code in np.unique(codes).tolist():
-        models.restore(key := call.keys[code], past.models.export(key), readers)
-        held, times = past.queue(key)
+        held, times = past.queue(call.keys[code])
         due = times.searchsorted(int(call.times[rows][codes == code].max()) - past.horizon, "right")
         columns.append(
             (np.full(due, code), times[:due] + past.horizon, np.full(due, LEARN), held[:due])
@@ -294,17 +290,35 @@ def _predict_ahead(
     order = np.lexsort((roles == PREDICT, times))
     slots, asks, paused = slots[order], roles[order] == PREDICT, state.metadata.repairs.paused
     steps = past.held.fetch(slots, call.keys, codes[order], roles[order])
-    if not explain:
-        found = models.learn(steps, past.held.records, slots, paused).predictions
-        return found[order.argsort()[: len(rows)]]
-    # A model's terms may change as it learns, so each is explained when its turn comes.
-    parts = []
-    for run in np.split(np.arange(len(asks)), np.flatnonzero(np.diff(asks)) + 1):
-        if asks[run[0]]:
-            parts.append(models.explain(steps[run]))
-        else:
-            models.learn(steps[run], past.held.records, slots[run], paused)
+    with _copies(state, past, [call.keys[code] for code in np.unique(codes).tolist()]) as models:
+        if not explain:
+            found = models.learn(steps, past.held.records, slots, paused).predictions
+            return found[order.argsort()[: len(rows)]]
+        # A model's terms may change as it learns, so each is explained when its turn comes.
+        parts = []
+        for run in np.split(np.arange(len(asks)), np.flatnonzero(np.diff(asks)) + 1):
+            if asks[run[0]]:
+                parts.append(models.explain(steps[run]))
+            else:
+                models.learn(steps[run], past.held.records, slots[run], paused)
     return _joined(parts)[order[asks].argsort()]
+
+
+@contextlib.contextmanager
+def _copies(state: State, past: Past, keys: list[Key]) -> Iterator[Models]:
+    """Of these keys' models. Their table is kept, since to make one takes longer than to use it."""
+    if past.spare_models is None:
+        assert state.metadata.schema is not None
+        past.spare_models = State(replace(state.metadata)).start_models(state.metadata.schema)
+    models = past.spare_models
+    models.reports_baselines = past.models.reports_baselines
+    try:
+        for key in keys:
+            models.replace(key, past.models.entry(key).copy())
+        yield models
+    finally:
+        models.delete(keys)
+        models.take_changed()
 
 
 def _joined_outcomes(outcomes: list[Outcome]) -> Outcome:

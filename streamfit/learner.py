@@ -25,6 +25,7 @@ from streamfit.prediction_fields import largest_first, row_names
 from streamfit.sentinels import Sentinels
 from streamfit.state import folder as state_folder
 from streamfit.state.state import Metadata, State, summarise
+from streamfit.transforms.single import SingleWithLags
 
 _LISTS = ("features", "categorical", "key", "na", "derive", "rename")
 _FIELD_OPTIONS = (*_LISTS, "target", "weight", "time", "time_format", "positive")
@@ -70,19 +71,23 @@ class Learner:
         self._reader = FrameReader(
             fields, model.fill is not None, metadata.decoder, needs, past_only
         )
-        self._single = Single(self._models, timed=fields.time is not None)
+        past, timed = state.past, fields.time is not None
+        self._single = (
+            SingleWithLags(past, len(fields.features)) if past else Single(self._models, timed)
+        )
         self._sentinels = Sentinels("na={value} (on the command line, --na {value})")
         self._hint = YesNoHint(model.loss, "loss='logistic'")
         self._suspects = self._sentinels.suspects
         self._flags = self._single.predictions.unusual[0].view(np.uint8).data
         self._no_flags = bytearray(len(self._flags))
         self._numbers = _getter(fields.features)
-        timed = {"a window of time": model.window_ms, "expire_after": model.expire_after}
-        time_for = next(filter(timed.get, timed), needs.time_for.removeprefix("--"))
+        spans = {"a window of time": model.window_ms, "expire_after": model.expire_after}
+        time_for = next(filter(spans.get, spans), needs.time_for.removeprefix("--"))
         self._lacks_time = "" if fields.time else time_for
         """An option that needs the time that the events lack."""
+        needs_batches = past and (past.horizon or past.is_timed != timed)
         self._has_short_path = len(fields.key) <= 1 and not (
-            fields.na or fields.derive or state.past or model.expire_after or self._lacks_time
+            fields.na or fields.derive or needs_batches or model.expire_after or self._lacks_time
         )
         self._is_simple = self._has_short_path and not (fields.context or fields.categorical)
         self._reads_labels = model.loss in ("logistic", "poisson")

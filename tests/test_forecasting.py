@@ -147,6 +147,30 @@ def test_one_event_at_a_time_is_the_same_as_many():
     assert list(summary["models"][0]["sgd"]["coefficients"]) == ["lag(y,1)", "rolling(a,3)"]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lag": ["y:1", "b:2"]},
+        {"time": "t", "lag": "y:3", "rolling": "a:2"},
+        {"time": "t", "key": "shop", "auto_terms": True, "holidays": "US"},
+        {"time": "t", "categorical": "shop", "season": "day", "timezone": "Asia/Tokyo"},
+    ],
+)
+def test_the_short_path_has_the_bits_of_a_batch(options):
+    rows, y = frame(300)
+    rows = rows.assign(b=y[::-1], shop=np.where(np.arange(300) % 3, "north", "south"))
+    y[200:203] = 9e99
+    many, one = Learner(["a"], **options), Learner(["a"], **options)
+    expected, found = many.learn_many(rows, y), []
+    for row, label in zip(rows.to_dict("records"), y, strict=True):
+        found.append(one.predict_one(row))
+        one.learn_one(row, label)
+    assert found == expected.tolist() and one.__getstate__() == many.__getstate__()
+    asked = {"a": 1.0, "b": 2.0, "shop": "north"}
+    if "season" not in options and "holidays" not in options:
+        assert one.predict_one(asked) == many.predict_many([asked])[0]
+
+
 def test_a_learner_of_lags_alone():
     learner = Learner(lag=["y:1", "y:2"])
     for step in range(2000):

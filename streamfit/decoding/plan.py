@@ -122,7 +122,8 @@ class Plan:
 
     @cached_property
     def predicts_from_time(self) -> bool:
-        return bool(self.needs.time_for or (self.needs.auto_terms and self.fields.time))
+        needs = self.needs
+        return bool(needs.time_for or ((needs.auto_terms or needs.lagged) and self.fields.time))
 
     @cached_property
     def has_classes(self) -> bool:

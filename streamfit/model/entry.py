@@ -23,6 +23,7 @@ from streamfit.model.shapes import YOUTH, Dimensions
 from streamfit.model.state import Model
 from streamfit.model.terms import packing
 from streamfit.native.migration import Reader
+from streamfit.native.structs import aligned_copy
 
 VERSION = 2
 _COMPRESSED = 3
@@ -61,6 +62,10 @@ class ModelEntry:
     @property
     def terms_bytes(self) -> int:
         return 0 if self.terms is None else self.terms.nbytes
+
+    def copy(self) -> "ModelEntry":
+        terms = None if self.terms is None else aligned_copy(self.terms)
+        return ModelEntry(aligned_copy(self.buffer), [*self.levels], [*self.alarms], terms)
 
     def to_bytes(self) -> bytes:
         alarms = [alarm.as_dict() for alarm in self.alarms]

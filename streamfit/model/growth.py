@@ -19,7 +19,7 @@ QUEUE_GROWTH = 4
 
 
 class GrowingModels(ModelTable):
-    """`is_timed` says that the user has named a time, in which `--auto-terms` finds seasons."""
+    """`is_timed` says that a time or a horizon was given, so `--auto-terms` finds seasons."""
 
     def __init__(
         self, options: ModelOptions, schema: Schema, target: str = "y", is_timed: bool = False

@@ -21,7 +21,7 @@ _LONGEST_LEVEL = 6_000
 class Single:
     """Its methods return None, having done nothing, unless all values are ordinary numbers."""
 
-    def __init__(self, models: Models, timed: bool = False) -> None:
+    def __init__(self, models: Models, timed: bool = False, has_period: bool = False) -> None:
         self._models, self._shared = models, models.context.address
         self._order = models.context.category_order
         width = len(models.schema.features)
@@ -39,8 +39,12 @@ class Single:
             values[width + 1 :],
             time=np.zeros(1, np.int64) if timed else None,
             categories=categories,
+            last_period=np.zeros(1) if has_period else None,
         )
-        self._call = models.prepare(events)
+        self._call, self._calendar = models.prepare(events), models.effects.plan.calendar
+        if self._calendar:
+            self._dates = self._calendar.read(np.zeros(1, np.int64)).copy()
+            self._call.use_calendar(self._dates)
         self.events, self.predictions = events, self._call.predictions
         self._ids = self._call.level_ids[0].data
         self._job, self._address = self._call.job, self._call.address
@@ -54,13 +58,29 @@ class Single:
             text = levels[position].encode("utf-8", ERRORS)
             buffer[: len(text)], span[1] = text, len(text)
             self._ids[category] = level_id(levels[position])
-        if call.times is not None:
-            call.times[0] = time
+        self.set_time(time)
+
+    @property
+    def key(self) -> str | None:
+        return self._call.keys[0]
+
+    def set_time(self, time: int) -> None:
+        if (times := self._call.times) is not None and times[0] != time:
+            times[0] = time
+            if self._calendar:
+                self._dates[:] = self._calendar.read(times)
 
     def learn(self, x: Sequence[float], y: float, weight: float) -> float | None:
         """Learn an event, and give its prediction: NaN if there was no room for its model."""
         if not (math.hypot(y, weight, *x) <= LARGEST_VALUE and weight >= 0):
             return None
+        return self._learn(x, y, weight)
+
+    def predict(self, x: Sequence[float]) -> float | None:
+        """The prediction, which is NaN for a key that has no model."""
+        return self._predict(x) if math.hypot(*x) <= LARGEST_VALUE else None
+
+    def _learn(self, x: Sequence[float], y: float, weight: float) -> float | None:
         self._pack(self._buffer, 0, *x, y, weight)
         self._job.only_predict = False
         if stop := run(self._shared, self._address):
@@ -68,10 +88,7 @@ class Single:
         value: float = self._value[0]
         return value
 
-    def predict(self, x: Sequence[float]) -> float | None:
-        """The prediction, which is NaN for a key that has no model."""
-        if not math.hypot(*x) <= LARGEST_VALUE:
-            return None
+    def _predict(self, x: Sequence[float]) -> float | None:
         self._pack(self._buffer, 0, *x, math.nan, 0.0)
         self._job.only_predict = True
         if stop := run(self._shared, self._address):

@@ -55,7 +55,10 @@ class State:
     def start_models(self, schema: Schema) -> Models:
         self.metadata.schema, model, fields = schema, self.metadata.model, self.metadata.fields
         self.models = Models(
-            model, model_schema(model, fields, schema), fields.target, bool(fields.time)
+            model,
+            model_schema(model, fields, schema),
+            fields.target,
+            bool(fields.time or model.horizon),
         )
         self.past = Past.if_needed(self.models, fields, schema)
         if self.join is not None:

@@ -77,6 +77,8 @@ class Past:
         self.names = (*(lag.name for lag in lags), *(["(last period)"] if baseline else []))
         """Of what is looked up for each event."""
         self.held = HeldEvents(models.schema)
+        self.spare_models: Models | None = None
+        """An empty table like `models`, for copies that learn ahead of their clocks."""
         self.log = Throttle(logging.getLogger(__name__))
         self.indices: dict[Key, int] = {}
         """In order of index."""

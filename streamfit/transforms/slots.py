@@ -53,7 +53,10 @@ class SlotTable:
             # In place, so that a large table is never in memory twice. No views are kept.
             self.slots.changed.resize(pages, refcheck=False)
             for column in (self.slots.used, *self.columns.values()):
+                old = len(column)
                 column.resize((pages * PAGE, *column.shape[1:]), refcheck=False)
+                if column.dtype == object:
+                    column[old:] = None
 
     def pages(self, changed_only: bool) -> Iterator[tuple[int, bytes]]:
         used, changed, _ = self.slots
