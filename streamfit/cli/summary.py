@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from streamfit.cli.terminal import (
+    INTERCEPT,
     MEASURES,
     Summary,
     cell,
+    coefficients_by_term,
     counted,
     figure,
     print_quality,
@@ -19,9 +21,9 @@ from streamfit.cli.terminal import (
 from streamfit.model.alarms import Alarm
 from streamfit.model.loss import COST_NAMES
 
-_ROWS_SHOWN = 15
-_MODELS_SHOWN = 20
-_ALARMS_SHOWN = 5
+_ROWS_SHOWN = 12
+_TERMS_NAMED = 5
+_ALARMS_SHOWN = 3
 _BASELINES = {
     "mean": "predicting the mean",
     "last_label": "repeating the last label",
@@ -53,13 +55,15 @@ def _print_models(models: Iterable[Summary]) -> None:
     count, overall = 0, _Overall()
     for model in models:
         bisect.insort(worst, model, key=lambda model: -(model["cost"]["running"] or 0))
-        del worst[_MODELS_SHOWN:]
+        del worst[_ROWS_SHOWN:]
         overall.add(model)
         count += 1
     if count == 1:
         _print_model(worst[0])
     elif count:
         _print_worst(worst, count)
+        if terms := [f"{cell(n)} {cell(_rounded(size))}" for n, size in overall.leading_terms()]:
+            print(f"most important terms: {', '.join(terms)}")
         _print_measures(overall.measures())
 
 
@@ -74,18 +78,28 @@ def _measures(model: Summary) -> dict[str, float | None]:
 
 
 class _Overall:
-    """The measures of several models together. An AUC cannot be had from those of the parts."""
+    """The figures of several models together. An AUC cannot be had from those of the parts."""
 
     def __init__(self) -> None:
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._weights: defaultdict[str, float] = defaultdict(float)
+        self._importances: defaultdict[str, float] = defaultdict(float)
+        self._events = 0
 
     def add(self, model: Summary) -> None:
+        self._events += model["events"]
+        for term in model["terms"]:
+            self._importances[term["name"]] += model["events"] * term["importance"]
         for name, value in _measures(model).items():
             if value is not None and name != "auc":
                 weight = model["cost"]["weight_with_interval" if name == "coverage" else "weight"]
                 self._sums[name] += weight * (value * value if name == "rmse" else value)
                 self._weights[name] += weight
+
+    def leading_terms(self) -> list[tuple[str, float]]:
+        """With their mean importance, in which a model counts by its events."""
+        ranked = sorted(self._importances.items(), key=lambda term: -term[1])
+        return [(name, total / self._events) for name, total in ranked[:_TERMS_NAMED] if total]
 
     def measures(self) -> dict[str, float | None]:
         means = {name: self._sums[name] / total for name, total in self._weights.items() if total}
@@ -119,12 +133,37 @@ def _print_model(model: Summary) -> None:
 
 
 def _print_terms(model: Summary) -> None:
-    sgd, window = theta(model["sgd"]), model["window"]
-    fitted, errors = theta(window), window["std_errors"]
-    rows = [(name, value, fitted[name], errors.get(name)) for name, value in sgd.items()]
-    print_table(("coefficient", "SGD", "window fit", "std. error"), rows[:_ROWS_SHOWN])
-    if (more := len(rows) - _ROWS_SHOWN) > 0:
-        print(f"coefficients: {more:,} more; `inspect --export` has them all")
+    """The most important terms. Small categories list their levels, while there is room."""
+    sgd, fitted, errors = theta(model["sgd"]), theta(model["window"]), model["window"]["std_errors"]
+
+    def fits(name: str) -> tuple[float | None, ...]:
+        return sgd[name], fitted[name], errors.get(name)
+
+    terms, rows = coefficients_by_term(model), list[tuple[object, ...]]()
+    room = _ROWS_SHOWN - len(terms)
+    more, is_cut = max(-room, 0), room < 0
+    for term, names in terms[:_ROWS_SHOWN]:
+        name, importance = term["name"], _rounded(term["importance"])
+        if term["kind"] != "category" and names:
+            rows.append((name, importance, *fits(name)))
+            continue
+        parts = "level" if term["kind"] == "category" else "cell"
+        count = term["cells"] or len(names)
+        rows.append((f"{name}, {count:,} {parts}{'s' * (count != 1)}", importance))
+        if names and len(names) <= room:
+            rows += [(f"  {level}", "", *fits(level)) for level in names]
+            room -= len(names)
+        else:
+            is_cut = True
+    rows.append((INTERCEPT, "", *fits(INTERCEPT)))
+    print_table(("term", "importance", "SGD", "window fit", "std. error"), rows)
+    if is_cut:
+        rest = f", and {more:,} more term{'s' * (more > 1)}" * bool(more)
+        print(f"`inspect --export` has each level and cell{rest}")
+
+
+def _rounded(importance: float) -> float:
+    return float(f"{importance:.3g}")
 
 
 def _print_worst(worst: list[Summary], count: int) -> None:
@@ -138,4 +177,4 @@ def _print_worst(worst: list[Summary], count: int) -> None:
             for m in worst
         ],
     )
-    print(f"models: {count:,}, the costliest first; `inspect --export` has all coefficients")
+    print(f"models: {count:,}, the costliest first; `inspect --export` has all their terms")

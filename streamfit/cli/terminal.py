@@ -84,6 +84,21 @@ def theta(fit: Summary) -> dict[str, float | None]:
     return {INTERCEPT: fit["intercept"], **fit["coefficients"]}
 
 
+def coefficients_by_term(model: Summary) -> list[tuple[Summary, list[str]]]:
+    """A model's terms, the most important first, each with the names of its coefficients.
+
+    A feature has one, a small category has one for each level, and a table has none.
+    """
+    linear = [term for term in model["terms"] if not term["cells"]]
+    owned: dict[str, list[str]] = {term["name"]: [] for term in linear}
+    features = {term["name"] for term in linear if term["kind"] != "category"}
+    prefixes = sorted((f"{name}=" for name in owned.keys() - features), key=len, reverse=True)
+    for name in model["sgd"]["coefficients"]:
+        owner = name if name in features else next(filter(name.startswith, prefixes))[:-1]
+        owned[owner].append(name)
+    return [(term, [] if term["cells"] else owned[term["name"]]) for term in model["terms"]]
+
+
 def print_fit(fit: Summary) -> None:
     """Print a least-squares fit, in the shape that a summary's `window` has."""
     errors = fit["std_errors"]
@@ -93,14 +108,20 @@ def print_fit(fit: Summary) -> None:
 
 
 def print_quality(title: str, fit: Summary, most: int | None = None) -> None:
-    """Say how well it fits, and which coefficients it cannot tell apart, up to `most` of them."""
+    """Say how well it fits, and which coefficients it cannot tell apart. `most` cuts each list."""
     quality = f", cost {cell(fit['cost'])}, R² {cell(fit['r2'])}" * (fit["cost"] is not None)
     print(f"{title}: {fit['events']:,} events{quality}")
-    for name in fit["unidentified"][:most]:
-        others = ", ".join(map(cell, fit.get("dependencies", {}).get(name, ())))
+    if most and len(fit["unidentified"]) > 1:
+        print(f"unidentified: {_listed(fit['unidentified'], most)}; --json says why")
+        return
+    for name in fit["unidentified"]:
+        others = _listed(fit.get("dependencies", {}).get(name, ()), most)
         print(f"unidentified: {cell(name)}" + (f", which depends on {others}" if others else ""))
-    if most and (more := len(fit["unidentified"]) - most) > 0:
-        print(f"unidentified: {more:,} more, which --json lists")
+
+
+def _listed(names: Sequence[str], most: int | None) -> str:
+    more = len(names) - len(shown := names[:most])
+    return ", ".join(map(cell, shown)) + f" and {more:,} more" * bool(more)
 
 
 def counted(counts: dict[str, int]) -> str:

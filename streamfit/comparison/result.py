@@ -102,7 +102,7 @@ def _notes(comparison: Comparison, rows: Sequence[Result]) -> Iterator[str]:
     if len({row["baselines"]["last_label"]["rmse"] for row in rows}) > 1:
         yield (
             f"The baselines are those of {rows[0]['name']}. Other tries' differ, with their keys, "
-            "delays or rejects, and --json has them all."
+            "losses, delays or rejects, and --json has them all."
         )
     for names in _alike_but_for_the_window(comparison.running):
         yield (

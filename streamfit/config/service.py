@@ -153,5 +153,5 @@ class InspectOptions:
 
     pooled: bool = option(False, help="Merge the windows of all keys into one least-squares fit.")
     export: str | None = option(
-        None, metavar="FILE.csv|FILE.parquet", help="Write the coefficients of every key."
+        None, metavar="FILE.csv|FILE.parquet", help="Write every key's terms and level."
     )

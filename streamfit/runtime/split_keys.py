@@ -78,11 +78,16 @@ class SplitKeys:
 
     def summaries(self) -> Iterator[dict[str, Any]]:
         """Those of the models that answer, made one at a time."""
+        for state, models, key in self.answering():
+            yield models.summary(key) | state.metadata.repairs.about(key)
+
+    def answering(self) -> Iterator[tuple[State, Models, Key]]:
+        """Each key, with where its answering model is."""
         for task, state in self._states.items():
             if (models := state.models) is not None:
                 for key in models.keys():  # noqa: SIM118
                     if key not in self.outranked[task]:
-                        yield models.summary(key) | state.metadata.repairs.about(key)
+                        yield state, models, key
 
 
 def events_by_key(models: Models) -> dict[Key, int]:

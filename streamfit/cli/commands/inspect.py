@@ -1,9 +1,7 @@
 """`streamfit inspect`: show saved models, without disturbing a process that is using them."""
 
 import logging
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from streamfit import forecasting
 from streamfit.cli import terminal
@@ -14,7 +12,6 @@ from streamfit.errors import StreamfitError
 from streamfit.model.pooling import pooled
 from streamfit.native.memory import release_free_memory
 from streamfit.runtime.split_keys import SplitKeys
-from streamfit.sinks.files import inert
 from streamfit.state import folder as state_folder
 from streamfit.state.state import State, summarise, summarise_ended
 
@@ -37,7 +34,9 @@ def main(
     if split.keys:
         log.warning("%s", split.warning())
     if options.export:
-        _export(split.summaries(), Path(options.export))
+        from streamfit.cli.export import export
+
+        export(((models, key) for _, models, key in split.answering()), Path(options.export))
     if options.pooled:
         model_sets = [state.models for state in states if state.models is not None]
         if not model_sets:
@@ -60,26 +59,3 @@ def _partition(state: State) -> int:
     """That of a group's state. A partition whose first commit had no position has no models."""
     topics = state.metadata.position.get("kafka", {}).values()
     return next((int(number) for topic in topics for number in topic["offsets"]), -1)
-
-
-def _export(models: Iterable[dict[str, Any]], path: Path) -> None:
-    """Write a row for each key and coefficient."""
-    import polars as pl
-
-    rows = []
-    for model in models:
-        window, errors = terminal.theta(model["window"]), model["window"]["std_errors"]
-        for name, value in terminal.theta(model["sgd"]).items():
-            rows.append(
-                (model["key"], name, value, window[name], errors.get(name), model["events"])
-            )
-    schema = {"key": str, "feature": str, "sgd": float, "window": float, "std_error": float}
-    table = pl.DataFrame(rows, schema | {"events": int}, orient="row")
-    match path.suffix.lower():
-        case ".parquet":
-            table.write_parquet(path)
-        case ".csv":
-            texts = {name: inert(table[name]) for name in ("key", "feature")}
-            table.with_columns(**texts).write_csv(path)
-        case _:
-            raise StreamfitError(f"--export {path} must end in .csv or .parquet")
