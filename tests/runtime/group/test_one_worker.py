@@ -135,7 +135,7 @@ def test_the_pooled_fit_is_least_squares_on_the_union_of_the_windows(broker, tmp
     theta = np.linalg.lstsq(x, [event["y"] for event in events])[0]
     assert fit["events"] == 1500 and by_topic.summary == fit
     np.testing.assert_allclose([fit["intercept"], *fit["coefficients"].values()], theta, rtol=1e-9)
-    assert pl.read_csv(tmp_path / "all.csv")["key"].to_list() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert pl.read_csv(tmp_path / "all.csv")["key"].to_list() == sorted([0, 1, 2] * 4)
 
 
 def test_latest_is_fixed_when_a_partition_is_first_taken(group):
