@@ -105,6 +105,9 @@ class History:
         assert models is not None
         for key, alarm in outcome.alarms:
             state.history.journal.note(RaisedAlarm(time.time(), key, alarm.kind, alarm.event))
+        if self.sampling is LIVE and events.time is None and outcome.alarms:
+            # Only a point can date an alarm whose events have no time.
+            self._add_points(state, {key: math.nan for key, _ in outcome.alarms}, watch)
         tasks = len(models.neighbours) or 1
         watch.seen += len(events)
         if outcome.learned or not np.isnan(events.y).all():
@@ -130,6 +133,9 @@ class History:
         points = np.vstack([state.history.points(key, columns, present[0]), present])
         figures = dict(zip(FIGURES, points.T, strict=False))
         figures["time"] = _steadied(figures["time"])
+        if last_message_at := state.history.journal.last_message_at:
+            # The charts stand still during a silence.
+            figures["clock"][-1] = max([last_message_at * 1000, *figures["clock"][-2:-1]])
         thetas = points.T[len(FIGURES) :].reshape(-1, PER_COEFFICIENT, len(points))
         return figures, thetas
 

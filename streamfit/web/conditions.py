@@ -111,7 +111,8 @@ def conditions_of_comparison(result: dict[str, Any]) -> list[Condition]:
     if result["best"] is None:
         return [Condition("unranked", "warning", "No try could be scored"), *found]
     close = [each["name"] for each in tries if each["gap"] and each["gap"]["verdict"] != "worse"]
-    detail = f"On {counted(result['events'], 'event')}, after a warm-up of {result['warm_up']:,}."
+    after = f", after a warm-up of {result['warm_up']:,}" if result["warm_up"] else ""
+    detail = f"On {counted(result['events'], 'event')}{after}."
     detail += f" It is not clearly better than {listed(close)}." if close else ""
     is_clear = not close and not found
     best = Condition("best", "good" if is_clear else "note", f"{result['best']} does best", detail)
@@ -265,7 +266,10 @@ def _for_some(
 
 
 def _quality(models: ModelList) -> str:
+    """The only model beside the baseline that is hardest to beat."""
     if models.keyed or not 0 < models.relative_cost()[0] < math.inf:
         return ""
-    own, other = (models.column(name)[0] for name in ("running_cost", "mean_baseline_cost"))
-    return words.sentence(f"{words.comparison(models.loss, own, other)} for predicting the mean")
+    costs = ((models.column(column)[0], doing) for column, doing in BASELINES.values())
+    other, doing = min(each for each in costs if math.isfinite(each[0]))
+    own = models.column("running_cost")[0]
+    return words.sentence(f"{words.comparison(models.loss, own, other)} for {doing}")

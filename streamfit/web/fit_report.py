@@ -56,15 +56,15 @@ def write_fit_report(
     predicted = means(loss, usable[0] + x @ usable[1:])
     model = {
         "window": {name: fit.get(name) for name in ("events", "cost", "r2", "deviance_explained")},
-        "penalty": options.l2 * float(usable[1:] @ usable[1:]) / 2,
+        "penalty": options.l2 * float(usable[1:] @ usable[1:]) / 2 if is_quadratic else 0,
         "coefficients": listed,
         "history": {"thetas": {place: {"sgd": steps[kept, place].tolist()} for place in shown}},
         "surface": model_view.surface(surface, shown, options.l2) if is_quadratic else None,
         "passes": {"number": kept, "cost": [float(costs[i]) for i in kept]},
         "latest": {"actual": y.tolist(), "predicted": predicted.tolist()},
-        "classification": _calibration(y, predicted) if loss == "logistic" else None,
+        "classification": _calibration(y, predicted) if loss == "logistic" and len(y) else None,
     }
-    if len(names) == 2:
+    if len(names) == 2 and len(y):
         model["line"] = {"x": x[:, 0].tolist(), "feature": names[1]}
     rejected = _rejected(rejects, fit["events"])
     content = {

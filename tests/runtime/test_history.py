@@ -110,6 +110,17 @@ def test_points_are_at_the_time_of_their_events_despite_a_wrong_clock():
     assert figures["time"] == pytest.approx(times[figures["events"].astype(int) - 1], abs=20_000)
 
 
+def test_without_times_an_alarm_has_its_own_point_and_a_silence_moves_none():
+    service = (
+        FedService(keyed=True).learn(600, keys=[f"k{i}" for i in range(60)]).drift(keys=["worn"])
+    )
+    first, second = (service.history.past(service.state, "worn")[0] for _ in range(2))
+    assert np.array_equal(first["clock"], second["clock"])
+    [raised] = service.state.history.journal.alarms
+    following = first["clock"][first["events"].searchsorted(raised.event)]
+    assert raised.at * 1000 <= following < first["clock"][-1]
+
+
 def test_a_level_has_no_past_before_it_came():
     service = FedService(sampling=REPORT, fields={"features": ("a",), "categorical": ("zone",)})
     for zones in ("ab", "abc"):

@@ -52,6 +52,13 @@ def test_the_same_lag_is_no_backlog_on_a_fast_topic(service):
     assert told(service.learn(1000)).keys() == {"healthy"}
 
 
+def test_a_healthy_model_is_set_beside_the_best_baseline():
+    events = [{"x": {"a": i / 100 + i % 2}, "y": i / 50 + 2 * (i % 2)} for i in range(1500)]
+    service = FedService().send(events)
+    [healthy] = conditions(service, ModelList(service))
+    assert healthy.detail.endswith("against 2 for repeating the last label.")
+
+
 def test_every_condition_of_the_metric_is_documented():
     section = (ROOT / "docs/dashboard.md").read_text().partition("## The banner")[2]
     cells = re.findall(r"^\|[^|]*\|([^|]*)\|", section.partition("\n## ")[0], re.MULTILINE)

@@ -10,7 +10,7 @@ function showThetas(model, shown, timeline) {
   shown.forEach((coefficient, i) => {
     const { name, sgd, window, error } = coefficient;
     cards[i].classList.toggle("bad", model.alarms.some((alarm) => alarm.active && moves(alarm, name)));
-    Object.assign(cards[i].querySelector("h3"), { textContent: distinct(name, names, 48), title: name });
+    Object.assign(cards[i].querySelector("h3"), { textContent: distinct(name, names, 56), title: name });
     const fitted = window == null ? unestimated(coefficient) : number(window) + (error == null ? "" : ` ± ${number(2 * error, 2)}`);
     fill(cards[i].querySelector(".values"), element("b", {}, number(sgd)), element("span", {}, fitted));
   });

@@ -25,5 +25,5 @@ function showComparison({ conditions, tries, notes, ranked_by: ranking, curve_ev
   fill(find("#stretches h2"), `${SCORES[ranking]} in each stretch of the stream`);
   fill(find("#stretches .legend"), ...drawn.map(({ name }, i) => element("span", { className: tone(i) }, name)));
   const [floored, vertical] = onCostScale(traces, drawn.flatMap((each) => each.curve.slice(each.curve.length >> 4)));
-  draw(find("#stretches .plot"), floored, { xaxis: axis({ hoverformat: "," }, "scored events"), yaxis: axis(vertical), hovermode: "x unified" });
+  draw(find("#stretches .plot"), floored.toReversed(), { xaxis: axis({ hoverformat: "," }, "scored events"), yaxis: axis(vertical), hovermode: "x unified" });
 }

@@ -52,7 +52,7 @@ function showContours(model, pair, timeline) {
     dots("minimum", [centre[0]], [centre[1]], { symbol: "cross", size: 12, color: colour("window") }),
     dots("latest", ...path.map((values) => values.slice(-1)), { size: 8, color: colour("sgd"), line: { width: 1, color: colour("card") } }),
   ];
-  const titles = pair.map(({ name }, i) => distinct(name, [pair[1 - i].name], 32));
+  const titles = pair.map(({ name }, i) => distinct(name, [pair[1 - i].name], 28));
   draw(plot, [...rings, ...marks], {
     xaxis: axis({ range: extent(rings[0].x, 0.03), showgrid: false }, titles[0]),
     yaxis: axis({ range: extent(rings[0].y, 0.03), showgrid: false }, titles[1]),

@@ -7,7 +7,7 @@ function fitTiles(view) {
   const steps = method.rate == null ? [] : [`learning rate ${number(method.rate)}`, `${count(passes.number.at(-1))} passes`];
   const notes = [...steps, method.l2 > 0 && `l2\u00a0${method.l2}`];
   return [
-    ["Cost J", number(window.cost + penalty, 5), method.l2 ? `with a penalty of ${number(penalty, 5)}` : loss.cost],
+    ["Cost J", number(window.cost + penalty, 5), penalty ? `with a penalty of ${number(penalty, 5)}` : loss.cost],
     loss.is_squared && ["Typical error", number(Math.sqrt(2 * window.cost)), "root mean square"],
     window.r2 != null && ["R²", number(window.r2, 4), counted(coefficients.length, "coefficient")],
     window.deviance_explained != null && ["Deviance explained", percent(window.deviance_explained), counted(coefficients.length, "coefficient")],

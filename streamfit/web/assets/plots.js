@@ -12,7 +12,7 @@ const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").re
 function axis(settings = {}, title = "") {
   return {
     gridcolor: colour("rule"), zeroline: false, automargin: true, fixedrange: true,
-    exponentformat: "SI", ticklabelstandoff: 3, ...(title && { title: { text: plain(shortened(title, 32)), standoff: 6 } }), ...settings,
+    exponentformat: "SI", ticklabelstandoff: 3, ...(title && { title: { text: plain(shortened(title, 28)), standoff: 6 } }), ...settings,
   };
 }
 
@@ -25,7 +25,7 @@ function dateAxis([first, last], areDates) {
   return { type: "date", tickformat, hoverformat: areDates ? "%-d %b %Y" : "%-d %b %Y %H:%M:%S" };
 }
 
-const fewTicks = (plot) => ({ nticks: Math.round(plot.clientWidth / 75), tickangle: 0, showgrid: false });
+const fewTicks = (plot, apart = 75) => ({ nticks: Math.round(plot.clientWidth / apart), tickangle: 0, showgrid: false });
 
 function curve(name, x, y, tone, line = {}) {
   const mode = x.length > 1 ? "lines" : "markers";
@@ -81,7 +81,7 @@ function extent(values, share = 0.1) {
 function logScale(values) {
   const range = extent(values.map(Math.log10));
   const decades = range ? range[1] - range[0] : 0;
-  return { type: "log", range, dtick: decades > 0.7 && decades < 3 ? "D2" : undefined, minorloglabels: "complete" };
+  return { type: "log", range, dtick: decades > 0.7 && decades < 3 ? "D2" : undefined, minorloglabels: "complete", tickformat: ",.8~g" };
 }
 
 /** Give a grid this many small charts, each with a heading and a place for figures. */

@@ -20,6 +20,8 @@ function showLabels({ latest, forecast, events }, target) {
     ...(forecast ? [band(ahead, forecast.lower, forecast.upper, "last"), curve("forecast", ahead, forecast.predicted, "last", { width: 2 })] : []),
   ];
   fill(find("#labels h2 small"), `the latest ${count(many)}`);
+  const hasInterval = latest.lower.some((lower) => lower != null);
+  Object.assign(find("#labels .legend .sgd"), { textContent: hasInterval ? "prediction and 90% interval" : "prediction" }).classList.toggle("band", hasInterval);
   find("#labels .legend .forecast").hidden = !forecast;
   const format = timed ? dateAxis([places[0], places.at(-1)], areDates) : { type: "linear", tickformat: ",d", hoverformat: "," };
   draw(plot, traces, { xaxis: axis({ ...format, ...fewTicks(plot), range: extent(places, 0.01).map(written) }), yaxis: axis({ hoverformat: ".5~g" }, target), hovermode: "x unified" });

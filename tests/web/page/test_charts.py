@@ -52,7 +52,7 @@ def test_hostile_names_stay_text_live_and_in_a_report(page, tmp_path):
             assert page.each(".theta h3", "e.title")[0] == HOSTILE
             assert page.find("#rejects code").get_property("textContent") == HOSTILE
             assert page.text("#contours .ytitle") == "<b>bold</b>"
-            assert page.text("#contours .xtitle").startswith("<script>window.hacked=1</script")
+            assert page.text("#contours .xtitle").startswith("<script>window.hacked=1</sc")
             hover_over_flag(page, "#gap")
             assert HOSTILE in page.text("#tooltip")
             assert page.run("return [window.hacked, document.images.length]") == [None, 0]

@@ -54,6 +54,20 @@ def test_a_fit_that_rejects_half_its_rows_says_so(page, report_of):
     assert page.find("#verdict").get_attribute("class") == "warning"
 
 
+def test_a_yes_or_no_fit_has_its_curve_and_names_a_separation(page, report_of):
+    rows = ROWS.with_columns(y=pl.col("y") > 3.5)
+    fit = report_of("fit", rows, "--loss=logistic")
+    assert fit["cost"] == about(page.tile("Cost J")[0])
+    assert fit["deviance_explained"] == about(page.tile("Deviance explained")[0])
+    odds = np.exp(fit["intercept"] + fit["coefficients"]["a"] * np.sort(X))
+    assert page.traces("#line")["fit"]["y"] == pytest.approx(odds / (1 + odds))
+    assert page.texts("#reliability") and not page.texts("#contours")
+    report_of(
+        "fit", rows.with_columns(b=(pl.col("y") & (pl.col("a") > 4)).cast(int)), "--loss=logistic"
+    )
+    assert page.conditions()[0] == "Separation by 'b'"
+
+
 def test_a_reference_level_is_no_fault_but_a_copied_feature_is(page, report_of):
     zoned = ROWS.with_columns(zone=pl.Series(["north", "south"] * 100))
     fit = report_of("fit", zoned, "-c", "zone")
