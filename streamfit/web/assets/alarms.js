@@ -12,6 +12,7 @@ function alarmSentence({ sentence, event, time, since, since_time: sinceTime }, 
   if (since == null) return `${sentence} ${noticed == null ? atEvent : moment(noticed)}`;
   const began = time == null ? timeOf(since) : sinceTime;
   if (began == null || noticed == null) return `${sentence}, since about event ${count(since)}, noticed ${atEvent}`;
+  if (moment(began) === moment(noticed)) return `${sentence} ${moment(noticed)}`;
   return `${sentence}, since about ${moment(began).replace(/^(at|on) /, "")}, noticed ${moment(noticed)}`;
 }
 

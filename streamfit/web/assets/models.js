@@ -20,7 +20,7 @@ let listedKeys = [];
 function modelState({ states, alarms }) {
   const quiet = alarms && !isLive ? ["warning", "earlier alarm"] : ["good", "healthy"];
   const told = states.length ? states.map((state) => STATES[state]) : [quiet];
-  return element("span", { className: `state ${told[0][0]}` }, `● ${told.map(([, text]) => text).join(", ")}`);
+  return element("span", { className: `state ${told[0][0]}` }, `●\u00a0${told.map(([, text]) => text).join(", ")}`);
 }
 
 /** The rows as they stand, unless they miss a key that belongs: one in trouble, or one that fits. */

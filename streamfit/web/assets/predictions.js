@@ -43,7 +43,7 @@ function showReliability({ classification: { calibration, calibration_error: err
     marker: { color: colour("sgd"), size: column("events").map((events) => 5 + 11 * Math.sqrt(events / most)) },
     hovertemplate: "%{x:.1%} predicted, %{y:.1%} observed<br>%{customdata:,.0f} events<extra></extra>",
   };
-  fill(find("#reliability small"), `off by ${percent(error)} on average`);
+  fill(find("#reliability small"), `off by ${percent(error)} on average, in ${counted(Math.round(sum(column("events"))), "event")}`);
   const share = () => ({ range: [-0.04, 1.04], tickformat: ".0%" });
   draw(find("#reliability .plot"), [diagonal([0, 1]), tenths], { xaxis: axis(share(), "predicted"), yaxis: axis(share(), "observed") });
 }

@@ -15,7 +15,7 @@ function serviceTiles(view) {
   const single = !table && model?.events > 0;
   const late = Object.entries(LATE_OUTCOMES).filter(([name]) => events[name]).map(([name, what]) => `${count(events[name])} ${what}`);
   const split = view.split_keys ? `, ${counted(view.split_keys, "split key")}` : "";
-  const baselines = (costs) => Object.entries(costs).filter(([, cost]) => cost != null).map(([name, cost]) => `${BASELINES[name].short}\u00a0${number(cost)}`).join(", ");
+  const baselines = (costs) => Object.entries(costs).filter(([, cost]) => cost != null).map(([name, cost]) => `${BASELINES[name].short} ${number(cost)}`).join(", ");
   const yesNo = single && model.classification;
   return [
     table && ["Models", count(view.model_count), `${count(view.in_alarm)} in alarm${split}`],

@@ -57,7 +57,7 @@ def test_keys_come_in_the_terminals_order_and_each_has_its_coefficients(
     models.sort(key=lambda model: -model["cost"]["running"])
     table = page.rows("#model-table")
     assert list(table) == [model["key"] for model in models[:8]]
-    assert (table["young"][0], table["30"][0]) == ("● young", "● far costlier than most")
+    assert (table["young"][0][2:], table["30"][0][2:]) == ("young", "far costlier than most")
     assert "Far higher costs in 1 of 41 models" in page.conditions()
     page.wait(lambda: page.text("#model-key") == "young")
     page.agrees_with(models[0])
