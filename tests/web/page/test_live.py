@@ -117,7 +117,7 @@ def test_an_alarm_spans_from_when_it_began_to_when_it_was_noticed(page):
 def test_a_burst_is_told_as_bad_values_and_after_any_drift(page, key):
     service = FedService(keyed=bool(key)).learn(3000, keys=key and [key])
     service.raise_alarm(Alarm(2900, None, "burst", (Move("y", 87.5, 0.0, "value"),), 2898), key)
-    told = "y read 0 where about 87.5 was expected, since about"
+    told = "y read 0 where about 87.5 was expected"
     with service.serving() as http:
         page.open(
             http.base_url, f"Bad values in 1 of 1 modela: {told}" if key else f"Bad values: {told}"
