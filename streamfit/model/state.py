@@ -221,6 +221,9 @@ class Model(Struct):
     mean_weight: float
     weighed_from: int
     """The step after which weights have had their present meaning."""
+    class_counts: Annotated[Doubles, (1, 2)]
+    class_weights: Annotated[Doubles, (1, 2)]
+    """Under a link: the recent labels of 0 and above 0, and the mean weight of each kind."""
     largest_label: float
     alarm_count: int
     last_alarms: Lanes

@@ -2,6 +2,7 @@
 
 from streamfit.events import LARGEST_VALUE
 from streamfit.model import (
+    class_weights,
     inputs,
     interval,
     level,
@@ -54,6 +55,8 @@ def learn(model: Model, issued: PredictionRecord, job: Job, shared: Shared, work
     is_ordinary = was_usual and verdict == GOOD and model.screen.outliers.huge_at != model.events
     if weight > 0.0 and issued.model_events and is_ordinary:
         interval.learn(model, issued, work)
+    if work.link and weight > 0.0 and settings.optimizer == AUTO:
+        weight = class_weights.sampled(model, work.label, weight)
     curvature = _linearise(model, work) if work.link else 1.0
     if settings.optimizer != AUTO:
         model.largest_label = max(model.largest_label, abs(work.label), 1.0 if work.link else 0.0)

@@ -114,6 +114,22 @@ def test_weights_count_as_repeats(name):
     assert np.average(predictions, weights=weight) == pytest.approx(best.mean(), rel=0.01)
 
 
+@pytest.mark.parametrize(("name", "heavy"), [(RARE, 1000), ("counts, 19 in 20 are 0", 10)])
+def test_heavy_weights_on_a_rare_outcome_are_learned_without_an_alarm(name, heavy):
+    made, later = stream(name, 300_000), slice(150_000, None)
+    weight, models = np.where(made.y, heavy, 1.0), models_for(made.x, loss=made.loss)
+    outcome = models.learn(Events(made.x, made.y, weight))
+    kind = KINDS[name]
+    true = loss.means(made.loss, kind.intercept + (made.x - OFFSETS) / SCALES @ SLOPES)
+    zero = 1.0 - true if made.loss == "logistic" else np.exp(-true)
+    best = heavy * true / (zero + heavy * (1.0 - zero))
+    ours, theirs = (
+        np.average(loss.costs(made.loss, made.y, p)[later], weights=weight[later])
+        for p in (outcome.predictions.value, best)
+    )
+    assert ours < 1.03 * theirs and not outcome.alarms
+
+
 @pytest.mark.parametrize("name", ORDINARY)
 def test_a_pooled_fit_has_the_same_penalty_as_its_models(name):
     made = stream(name, 10_000)
