@@ -6,8 +6,7 @@ common, light events is learned, each weighted up for those left out. That loses
 rare events bring most of the noise.
 """
 
-import math
-
+from streamfit.model import draws
 from streamfit.model.state import Model
 from streamfit.native.jit import step
 
@@ -16,8 +15,6 @@ COMMON_PER_RARE = 8.0
 LIGHTEST = 0.5
 """They are weighted up to at most this share of a rare event's weight."""
 MEMORY = 20_000
-_ROOT_2 = math.sqrt(2.0)
-"""The fractions of its multiples are spread evenly, and apart from those of `drift.thinning`."""
 
 
 @step
@@ -32,5 +29,4 @@ def sampled(model: Model, label: float, weight: float) -> float:
         return weight
     by_weight = weights[own] / (LIGHTEST * weights[1 - own])
     kept = min(max(by_weight, COMMON_PER_RARE * (counts[1 - own] + 1.0) / counts[own]), 1.0)
-    draw = model.events * _ROOT_2
-    return weight / kept if draw - math.floor(draw) < kept else 0.0
+    return weight / kept if draws.is_drawn(model.events, draws.FOR_WEIGHTS, kept) else 0.0

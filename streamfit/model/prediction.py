@@ -35,6 +35,8 @@ def predict(
     if is_suspect and features.find(model, job, shared, False, work):
         features.report(job, shared, work)
         _choose(model, record, count, work)
+    if work.link and shared.settings.optimizer == AUTO:
+        _rule_nothing_out(model, record, work)
     if work.has_unseen:
         doubt = math.sqrt(work.unseen_variance) * loss.variance(work.link, record.value)
         interval.widen(record, interval.STANDARD_DEVIATIONS * doubt)
@@ -81,6 +83,15 @@ def believable(model: Model, eta: float, work: Workspace) -> float:
     if work.link == loss.LOG and known.events:
         highest = math.log((known.high[0] + 1.0) * min(1.0 + known.events / 100, LARGEST_GROWTH))
     return max(-loss.SUREST, min(eta, highest))
+
+
+@step
+def _rule_nothing_out(model: Model, record: PredictionRecord, work: Workspace) -> None:
+    """n events cannot show that an outcome is more than about n times rarer here than usual."""
+    share = 1.0 / (model.events + 1.0)
+    record.value = max(record.value, record.mean_label * share)
+    if work.link == loss.LOGIT:
+        record.value = min(record.value, 1.0 - (1.0 - record.mean_label) * share)
 
 
 @inlined_step

@@ -104,6 +104,13 @@ def test_a_wild_feature_is_not_believed_or_learned(name):
     assert made.cost(dirty) < 1.002 * made.cost(clean)
 
 
+def test_a_young_model_rules_no_outcome_out():
+    x = np.random.default_rng(0).normal(size=(1000, 1))
+    models, _ = trained(x, 1.0 * (x[:, 0] > 0), loss="logistic")
+    low, high = models.predict(Events(np.array([[-3.0], [3.0]]), np.full(2, np.nan))).value
+    assert (low, 1 - high) == pytest.approx((5e-4, 5e-4), rel=0.2)
+
+
 @pytest.mark.parametrize("name", ORDINARY)
 def test_weights_count_as_repeats(name):
     made = stream(name, 60_000)

@@ -54,9 +54,12 @@ class Stream:
     def best(self, rows=slice(None)):
         """Maximum likelihood on some rows: θ, and its predictions for them."""
         design = sm.add_constant((self.x[rows] - OFFSETS) / SCALES)
-        fit = sm.GLM(self.y[rows], design, FAMILIES[self.loss]).fit()
+        kind = sm.Logit if self.loss == "logistic" else sm.Poisson
+        start = np.append(FAMILIES[self.loss].link(self.y[rows].mean()), 0 * SLOPES)
+        fit = kind(self.y[rows], design, check_rank=False).fit(start, disp=False)
+        assert fit.mle_retvals["converged"]
         slopes = fit.params[1:] / SCALES
-        return np.append(fit.params[0] - slopes @ OFFSETS, slopes), fit.fittedvalues
+        return np.append(fit.params[0] - slopes @ OFFSETS, slopes), fit.predict()
 
     def window_distance(self, window):
         """How many of its standard errors the window fit is from maximum likelihood, at most."""

@@ -8,17 +8,13 @@ The sample favours events with uncertain outcomes, so it cannot speak for the in
 statistics use the event that came next after the last sampled one, which is a fair draw.
 """
 
-import math
-
-from streamfit.model import loss
+from streamfit.model import draws, loss
 from streamfit.model.state import Model
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, Doubles, load, store
 
 COMMON_PER_RARE = 4.0
-_GOLDEN = (math.sqrt(5.0) - 1.0) / 2
-"""The fractions of its multiples are spread evenly, and fall in step with no cycle."""
 
 
 @step
@@ -32,8 +28,7 @@ def sample(model: Model, work: Workspace) -> bool:
     rare_share, score = min(abs(mu - common), 0.5), work.label - mu
     kept = min(COMMON_PER_RARE * rare_share / (1.0 - rare_share), 1.0)
     if work.label == common:
-        draw = model.events * _GOLDEN
-        if draw - math.floor(draw) >= kept:
+        if not draws.is_drawn(model.events, draws.FOR_ALARMS, kept):
             event.skipped += 1
             return False
         score /= kept
