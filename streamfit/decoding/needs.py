@@ -39,7 +39,9 @@ class Needs:
             features=tuple(sorted(name for name in inputs if not _SEASON.fullmatch(name))),
             lagged=tuple(sorted({lag.field for lag in lags})),
             time_for=next((flag for flag, is_given in timed.items() if is_given), ""),
-            has_seasons=bool(terms.season or terms.holidays),
+            has_seasons=bool(
+                terms.season or terms.holidays or (terms.auto_terms and terms.horizon)
+            ),
             auto_terms=terms.auto_terms,
             timezone=terms.timezone,
         )

@@ -58,6 +58,11 @@ def test_a_time_and_a_target_are_enough(form, terms):
     assert (decoded.events.y[0], decoded.events.time[0]) == (9, 1_700_000_000_000)
 
 
+def test_a_forecast_needs_no_more_than_the_target_and_the_timestamp():
+    decoded = decode([{"y": 9}], auto_terms=True, horizon="1h")
+    assert decoded.schema == Schema(()) and len(decoded.events) == 1
+
+
 def test_a_late_label_does_not_fix_the_features_at_none():
     events = [{"id": 1, "y": 2}, {"id": 2, "x": {"a": 1}}]
     assert decode(events, id="id", season=("day",)).schema == Schema(("a",))
