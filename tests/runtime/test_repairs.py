@@ -1,13 +1,17 @@
 """Stories of repairs on real Kafka, for one process and for a group."""
 
+import contextlib
 import itertools
 import json
 import shlex
+import threading
 from unittest import mock
 
+import httpx
 import pytest
 
 from streamfit.runtime import relearning
+from streamfit.runtime.group import snapshots
 from streamfit.sources.kafka import merge
 from streamfit.state import folder
 from streamfit.state.state import State
@@ -74,6 +78,9 @@ class Running(Service):
         [model] = self.ask("GET", "/api/models", params={"key": key}).json()["models"]
         return model
 
+    def count_models(self):
+        return self.ask("GET", "/api/models").json()["total"]
+
     def reach(self, **counts):
         def reached():
             events = self.ask("GET", "/api/models").json()["events"]
@@ -90,6 +97,9 @@ def plant(request, broker, tmp_path):
 
 in_a_group = pytest.mark.parametrize("plant", ["group"], indirect=True)
 alone = pytest.mark.parametrize("plant", ["alone"], indirect=True)
+long_in_a_group = pytest.mark.parametrize(
+    "plant", ["alone", pytest.param("group", marks=pytest.mark.long)], indirect=True
+)
 
 
 def in_cents(event):
@@ -126,6 +136,7 @@ def test_one_keys_bad_day_is_rolled_back_and_the_other_keys_keep_their_bits(plan
     assert events == {f"m{i}": 100 if i == 3 else 150 for i in range(8)}
 
 
+@long_in_a_group
 def test_a_running_service_is_repaired_and_kill_9_loses_no_acknowledged_action(plant):
     rows = plant.path / "predictions.csv"
     options = ["--checkpoint-every=3600", *(["--predictions", rows] if plant.is_alone else [])]
@@ -176,6 +187,55 @@ def test_a_running_service_is_repaired_and_kill_9_loses_no_acknowledged_action(p
     assert listed == ["snapshot", "snapshot", "rollback", "rollback", "snapshot", "pause"]
 
 
+@pytest.mark.long
+@in_a_group
+def test_each_worker_acts_on_its_own_partitions_and_the_next_owner_knows(plant):
+    plant.day()
+    with plant.start() as first, plant.start() as second:
+        workers = [first, second]
+        first.wait_for(lambda: [worker.count_models() for worker in workers] == [4, 4])
+        first.wait_for(lambda: plant.group.committed() == 400)
+        monday = max(done["undo"] for worker in workers for done in worker.act("snapshot"))
+        good = plant.models()
+        plant.day(change=in_cents)
+        first.wait_for(lambda: plant.group.committed() == 800)
+        tuesday = plant.models()
+
+        asked = {"action": "rollback", "key": "m3", "to": monday}
+        answers = {w: w.ask("POST", "/api/actions", json=asked) for w in workers}
+        owner, other = sorted(workers, key=lambda worker: answers[worker].status_code)
+        assert (answers[owner].status_code, answers[other].status_code) == (200, 421)
+        assert answers[owner].json()["other_workers"]
+        owner.act("pause", key="m3")
+        owner.kill()
+        assert plant.models() == tuesday | {M3: good[M3]}
+
+        other.reach(learned=800)
+        assert other.model("m3")["paused"]
+        other.act("resume")
+        other.act("rollback", key="m3", to=answers[owner].json()["actions"][0]["undo"])
+        assert plant.models() == tuesday
+
+
+@pytest.mark.long
+def test_kill_9_during_a_running_rewind_loses_no_event_and_repeats_none(plant):
+    plant.day()
+    plant.run()
+    plant.day(20_000)
+    plant.run()
+    whole, listed = plant.models(), plant.do("list", "--json").summary["snapshots"]
+    monday = max(snapshot["time"] for snapshot in listed if snapshot["before"] == "run")
+    for delay, key in itertools.product([0.05, 0.3], [None, "m3"]):
+        with plant.start("--checkpoint-every=0") as service:
+            service.reach(learned=20_400)
+            (timer := threading.Timer(delay, service.kill)).start()
+            with contextlib.suppress(httpx.TransportError):
+                service.act("rollback", key=key, to=monday, rewind=True)
+            timer.join()
+        assert plant.run()["events"]["learned"] == 20_400 and plant.models() == whole
+
+
+@long_in_a_group
 def test_dead_letters_are_learned_once_the_cause_is_mended(plant):
     if plant.is_alone:
         plant.command += ["--dead-letter-topic", unused_name()]
@@ -197,6 +257,7 @@ def test_dead_letters_are_learned_once_the_cause_is_mended(plant):
     assert plant.models() == clean
 
 
+@long_in_a_group
 def test_a_letter_whose_event_was_read_again_is_not_learned_twice(plant):
     if plant.is_alone:
         plant.command += ["--dead-letter-topic", unused_name()]
@@ -251,6 +312,7 @@ def test_a_rewound_key_goes_on_after_a_crash_and_from_a_snapshot_taken_meanwhile
     assert plant.run()["events"]["learned"] == 1200 and plant.models() == clean
 
 
+@pytest.mark.long
 @in_a_group
 def test_kill_9_at_any_point_of_a_rollback_leaves_all_partitions_old_or_all_new(plant):
     def held():
@@ -263,16 +325,17 @@ def test_kill_9_at_any_point_of_a_rollback_leaves_all_partitions_old_or_all_new(
     plant.run()
     old, found = held(), []
     with killer() as run:
-        for step in itertools.count(2, 9):
+        for step in itertools.count(1):
             run(step, "state", "rollback", *plant.state, "--rewind")
             found.append([old, new].index(held()))
             if found[-1]:
                 break
-    assert len(found) >= 3
+    assert len(found) >= 10
     plant.run()
     assert held() == old
 
 
+@pytest.mark.long
 @in_a_group
 def test_a_damaged_partition_names_the_command_that_goes_back(plant):
     for _ in range(2):
@@ -285,6 +348,20 @@ def test_a_damaged_partition_names_the_command_that_goes_back(plant):
     assert plant.run()["events"]["learned"] == 160 and plant.models() == whole
 
 
+@in_a_group
+def test_a_snapshot_between_two_commits_keeps_no_change_out_of_the_second(plant):
+    waiting = (Record({"id": n, "x": {"a": n % 7}}, b"m0", 0) for n in range(3000))
+    plant.broker.fill(plant.group.topic, waiting)
+    with (
+        mock.patch.object(merge, "STEP_MESSAGES", 1100),
+        mock.patch.object(snapshots, "_gap", return_value=0),
+    ):
+        plant.run("--id=id", "--label-timeout=1h", "--checkpoint-every=3600")
+    state = plant.states()[0]
+    assert len(state.metadata.repairs.snapshots) >= 3 and len(state.join) == 3000
+
+
+@pytest.mark.long
 @in_a_group
 def test_a_group_keeps_to_its_budget_and_does_not_rewind_to_deleted_events(plant):
     for _ in range(3):

@@ -73,7 +73,8 @@ class PartitionSnapshots:
     def changed_at(self, state: State) -> float:
         return math.inf if self.is_damaged else state.metadata.changed_at
 
-    def before_events(self, publisher: Publisher, state: State) -> None:
+    def before_events(self, publisher: Publisher, state: State) -> bool:
+        """Keep a snapshot if one is due, and say whether it was."""
         if self._has_learned:
             is_due, reason = now() >= self._due, ""
         else:
@@ -82,6 +83,7 @@ class PartitionSnapshots:
                 self._due = 0 if newest.size <= _SMALL_BYTES else newest.time + _gap(newest)
             is_due = now() >= self._due
         self.before_change(publisher, state, reason, state.parts() if is_due else None)
+        return is_due
 
     def before_change(
         self, publisher: Publisher, state: State, reason: str, parts: Iterable[Part] | None

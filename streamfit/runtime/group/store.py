@@ -30,7 +30,8 @@ class TopicStore:
         self.was_empty = True
         self._partition, self._group = partition, group
         self._sends_all = True
-        """At first the topic may hold an older format, or a state that gave way to new options."""
+        """At first the topic may hold an older format, or a state that gave way to new options.
+        And a state that has given all its parts to a snapshot forgets which of them had changed."""
 
     @property
     def is_urgent(self) -> bool:
@@ -50,7 +51,8 @@ class TopicStore:
         return state
 
     def before_events(self, state: State) -> None:
-        self.snapshots.before_events(self.transactions, state)
+        if self.snapshots.before_events(self.transactions, state):
+            self._sends_all = True
 
     def before_repair(self, state: State, reason: str) -> int | None:
         self._sends_all = True
