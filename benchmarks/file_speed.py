@@ -1,6 +1,7 @@
-"""`streamfit replay` and `fit` beside their peers, as whole processes on files of ten features."""
+"""`streamfit replay` and `fit` beside their peers, as whole processes on files."""
 
 import functools
+import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,10 +22,15 @@ class Case:
     peer: str
     target: float
     count: int = LARGE
+    width: int = 10
 
 
 CASES = [
     Case("replay, CSV", "replay", "csv", "Vowpal Wabbit", 2),
+    Case("replay, CSV, 3 features", "replay", "csv", "Vowpal Wabbit", 2, 8_000_000, 3),
+    Case("replay, CSV, 13 features", "replay", "csv", "Vowpal Wabbit", 2, 8_000_000, 13),
+    Case("replay, CSV, 30 features", "replay", "csv", "Vowpal Wabbit", 2, 8_000_000, 30),
+    Case("replay, CSV, 1M rows", "replay", "csv", "Vowpal Wabbit", 1.2, 1_000_000),
     Case("replay, Parquet", "replay", "parquet", "Vowpal Wabbit", 2),
     Case("replay, JSON Lines", "replay", "jsonl", "Vowpal Wabbit", 0.8),
     Case("fit, CSV", "fit", "csv", "pandas + scikit-learn", 2),
@@ -33,21 +39,24 @@ CASES = [
 
 
 @functools.cache
-def file(folder, count, suffix):
-    path = Path(folder, f"{count}.{suffix}")
-    table = pl.DataFrame(workloads.rows(count, len(FEATURES)), [*FEATURES, "y"], orient="row")
+def file(folder, count, suffix, width=10):
+    path, features = Path(folder, f"{count}-{width}.{suffix}"), workloads.names(width)
+    # A wide table repeats its rows, which keeps it within the memory of a small machine.
+    rows = workloads.rows(min(count, 10 * LARGE // width), width)
+    table = pl.DataFrame(rows, [*features, "y"], orient="row")
+    table = pl.concat([table] * math.ceil(count / len(table))).head(count)
     if suffix == "jsonl":
-        table.select(x=pl.struct(FEATURES), y="y").write_ndjson(path)
+        table.select(x=pl.struct(features), y="y").write_ndjson(path)
     elif suffix == "vw":
-        template = "{} | " + " ".join(f"{name}:{{}}" for name in FEATURES)
-        table.select(pl.format(template, "y", *FEATURES)).write_csv(path, include_header=False)
+        template = "{} | " + " ".join(f"{name}:{{}}" for name in features)
+        table.select(pl.format(template, "y", *features)).write_csv(path, include_header=False)
     else:
         getattr(table, f"write_{suffix}")(path)
     return path
 
 
 @functools.cache
-def peer(folder, name, count, times):
+def peer(folder, name, count, width, times):
     if name == "Vowpal Wabbit":
         driver = (
             measure.PEERS_PYTHON,
@@ -55,21 +64,26 @@ def peer(folder, name, count, times):
             "vowpalwabbit",
             "--quiet",
             "-d",
-            file(folder, count, "vw"),
+            file(folder, count, "vw", width),
         )
         return measure.best(lambda: measure.run(*driver), times)
     script = "river_script" if "River" in name else "pandas_sklearn"
     return measure.best(
-        lambda: measure.peer("from_files", script, file(folder, count, "csv")), times
+        lambda: measure.peer("from_files", script, file(folder, count, "csv", width)), times
     )
 
 
 def compare(folder, case):
-    times = 2 if case.count == LARGE else 7
-    command = *measure.STREAMFIT, case.command, file(folder, case.count, case.suffix), "--json"
+    times = 2 if case.count > 1_000_000 else 7
+    command = (
+        *measure.STREAMFIT,
+        case.command,
+        file(folder, case.count, case.suffix, case.width),
+        "--json",
+    )
     ours = measure.best(lambda: measure.run(*command), times)
     assert ours.summary.get("models", [ours.summary])[0]["events"] == case.count
-    theirs = peer(folder, case.peer, case.count, times)
+    theirs = peer(folder, case.peer, case.count, case.width, times)
     measure.row(
         *(case.name, f"{case.count:,}", f"{ours.seconds:.2f}", f"{ours.megabytes:.0f}"),
         *(case.peer, f"{theirs.seconds:.2f}", f"{theirs.megabytes:.0f}"),

@@ -30,7 +30,9 @@ class TermOptions:
         (), metavar="day|week|year|DURATION", help="A pattern that repeats in time."
     )
     timezone: str = option(
-        "UTC", metavar="ZONE", help="The clock of seasons and holidays, such as Europe/Berlin."
+        "UTC",
+        metavar="ZONE",
+        help="The clock of seasons, holidays and times without a zone, such as Europe/Berlin.",
     )
     holidays: str | None = option(
         None, metavar="COUNTRY", help="Learn what public holidays do, such as those of US or DE-BY."

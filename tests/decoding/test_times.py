@@ -7,6 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from streamfit.config.fields import FieldOptions
+from streamfit.decoding.frames import FrameReader
+from streamfit.decoding.needs import Needs
 from streamfit.errors import StreamfitError
 from tests.support.payloads import decode, decoder, messages, reasons
 from tests.support.shared import DATA, needs_shared
@@ -214,3 +217,11 @@ def test_typed_times_requests_and_formulas_follow_the_timezone():
     body = b'{"t": "2024-03-31 03:00", "u": "2024-03-31 01:59", "y": 1}'
     for found in reader.decode(messages([body])).events, reader.decode_requests(body).events:
         assert (found.x.tolist(), found.time[0]) == ([[3, 60, 1]], LOCAL[2][1])
+
+
+def test_a_frames_times_follow_the_timezone():
+    fields = FieldOptions(features=("a",), time="t")
+    reader = FrameReader(fields, False, {}, Needs(timezone="Europe/Berlin"))
+    readings = np.array([reading for reading, _ in LOCAL], "datetime64[s]")
+    ones = np.ones(len(LOCAL))
+    assert reader.events({"a": ones, "t": readings}, ones).time.tolist() == [m for _, m in LOCAL]
