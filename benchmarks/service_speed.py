@@ -193,14 +193,14 @@ def serve(broker, keys=1000, partitions=6, seconds=3):
             try:
                 ours.wait_for(lambda: ours.get("/readyz").is_success)
                 wait_until(lambda: accepts(ports[1]))
-                for clients in 32, 1:
+                for clients in 32, 8, 1:
                     our_rate, their_rate = (
                         predictions_a_second(port, process.pid, bodies, clients, seconds)
                         for port, process in zip(ports, (ours.process, theirs), strict=True)
                     )
                     by_clock, by_cpu = np.divide(our_rate, their_rate)
                     measure.row(
-                        f"`serve` against FastAPI with River, {clients} clients",
+                        f"`serve` against FastAPI with River, clients: {clients}",
                         f"{our_rate[0]:,.0f} against {their_rate[0]:,.0f} a second:"
                         f" {by_clock:.2f}×, and {by_cpu:.2f}× for its CPU time",
                         "at least " + measure.ratio(by_clock, 2)[1],
