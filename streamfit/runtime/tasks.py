@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from streamfit import forecasting
 from streamfit.decoding.decoder import Decoder
-from streamfit.events import NO_MODEL, Coded, Events, Predictions
+from streamfit.events import NO_MODEL, Bools, Coded, Events, Predictions
 from streamfit.model.table import Key
 from streamfit.runtime.lock import FairLock
 from streamfit.runtime.split_keys import Rank, SplitKeys
@@ -73,15 +74,15 @@ class Tasks:
         answers = {
             name: forecasting.predict(state, events, explain) for name, state in held.items()
         }
-        if events.key is not None and (len(answers) > 1 or self.ranks_elsewhere):
-            self._withdraw_outranked(events.key, answers)
         first, *others = answers.values()
-        for other in others:
-            if (known := other.model_events != NO_MODEL).any():
-                for field, column in vars(first).items():
-                    if column is not None:
-                        column[known] = getattr(other, field)[known]
-        return first
+        if events.key is not None and (self.ranks_elsewhere or (others and _overlap(answers))):
+            self._withdraw_outranked(events.key, answers)
+        if not others:
+            return first
+        chosen, rows = _known(answers).argmax(axis=0), np.arange(len(events))
+        columns = zip(*(vars(answer).values() for answer in answers.values()), strict=True)
+        joined: list[Any] = [None if c[0] is None else np.array(c)[chosen, rows] for c in columns]
+        return Predictions(*joined)
 
     def _withdraw_outranked(self, keys: Coded, answers: Mapping[TaskId, Predictions]) -> None:
         """The answers have their models' events, so no other model needs to be looked at."""
@@ -94,3 +95,13 @@ class Tasks:
             if outranked:
                 is_outranked = np.array([key in outranked for key in keys.names])
                 answers[name].model_events[is_outranked[keys.codes]] = NO_MODEL
+
+
+def _known(answers: Mapping[TaskId, Predictions]) -> Bools:
+    """For each task and event, whether the task has its model."""
+    known: Bools = np.array([answer.model_events for answer in answers.values()]) != NO_MODEL
+    return known
+
+
+def _overlap(answers: Mapping[TaskId, Predictions]) -> bool:
+    return bool((_known(answers).sum(axis=0) > 1).any())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import ipaddress
 import logging
 import socket
@@ -10,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Literal
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -29,12 +30,16 @@ _BACKLOG = 2048
 
 def serving(service: Service, options: WebOptions) -> AbstractContextManager[str]:
     """Serve a learner's routes until the block ends, and yield the URL."""
-    return listening(lambda token: application(service, options, token), options, H11Protocol)
+    routes = functools.partial(application, service, options)
+    return listening(routes, options, H11Protocol, "asyncio")
 
 
 @contextlib.contextmanager
 def listening(
-    make_app: Callable[[str | None], ASGIApp], options: WebOptions, http: type[asyncio.Protocol]
+    make_app: Callable[[str | None], ASGIApp],
+    options: WebOptions,
+    http: type[asyncio.Protocol],
+    loop: Literal["asyncio", "uvloop"],
 ) -> Iterator[str]:
     """The same for any application, which is made for the token."""
     token = options.token()
@@ -42,6 +47,7 @@ def listening(
     config = uvicorn.Config(
         connections,
         http=http,
+        loop=loop,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -66,6 +72,8 @@ def listening(
         # The port is closed first. The rest of the shutdown would add 0.1 s to every exit.
         while listener.fileno() >= 0 and thread.is_alive():
             thread.join(0.001)
+        if loop == "uvloop":
+            thread.join()  # It crashes if the interpreter ends under it.
 
 
 class _Server(uvicorn.Server):

@@ -97,7 +97,7 @@ def test_a_group_moves_to_a_topic_with_fewer_partitions_once_it_has_read_its_own
 
 
 def test_a_folder_trained_on_files_goes_on_in_a_group(broker, tmp_path):
-    folder = history(tmp_path, 480, "--key=machine", "--window=100")
+    folder = history(tmp_path, 480, "--key=machine", "--window=100", "--curve=a")
     with Group(broker, 3) as group:
         target = "--to-group", group.name
         assert "give --topic" in copy(broker, folder, *target).error

@@ -1,6 +1,8 @@
 """`streamfit serve`, beside the process that learns."""
 
+import contextlib
 import os
+import resource
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +12,7 @@ import pytest
 from streamfit.state import folder
 from tests.support.commands import ANY_PORT, sales, streamfit, write_lines
 from tests.support.groups import Group, readings
+from tests.support.kafka_topics import WAIT
 from tests.support.serving import Server, predict
 from tests.support.web import Scrape, client
 
@@ -82,9 +85,9 @@ def test_a_folder_is_followed_through_all_that_can_happen_to_it(tmp_path):
     assert (state / "checkpoint").read_bytes() == first
 
 
-def test_lags_and_paths_are_the_learners_too(broker):
+def test_lags_terms_paths_and_contributions_are_the_learners_too(broker):
     forecasting = "--time=t", "--lag=y:1h", "--horizon=3h", "--fill=mean", "--checkpoint-every=0.2"
-    with Group(broker, 2, *forecasting) as group:
+    with Group(broker, 2, *forecasting, "--season=day", "--curve=a") as group:
         hours = enumerate(readings(400, 2, 2))
         timed = (r._replace(value=r.value | {"t": 1_700_000_000 + n // 2 * 3600}) for n, r in hours)
         broker.fill(group.topic, timed)
@@ -95,6 +98,10 @@ def test_lags_and_paths_are_the_learners_too(broker):
             for query, count in ("", 1), ("?path=true", 3):
                 ours, theirs = (predict(each, MACHINES[1], query) for each in (server, worker))
                 assert ours.content == theirs.content and ours.text.count("prediction") == count
+            both = MACHINES[1::-1]
+            ours, theirs = (predict(each, both, "?contributions") for each in (server, worker))
+            assert ours.content == theirs.content
+            assert ours.json() == [predict(server, one, "?contributions").json() for one in both]
 
 
 def test_requests_that_come_together_get_their_own_answers_and_errors(tmp_path):
@@ -123,6 +130,29 @@ def test_requests_that_come_together_get_their_own_answers_and_errors(tmp_path):
             assert endless.recv(12) == b"HTTP/1.1 400"
         assert http.get("/predict", headers=token).status_code == 405
         assert http.post("/predict", headers=token | {"Host": "example.org"}).status_code == 403
+
+
+def test_idle_connections_make_room_and_closed_ones_take_none(tmp_path):
+    def allow_32_connections():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+
+    def is_answered(connection):
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        return connection.recv(1000).startswith(b"HTTP/1.1 200")
+
+    with (
+        Server(tmp_path, preexec_fn=allow_32_connections) as server,
+        contextlib.ExitStack() as held,
+    ):
+        address = "127.0.0.1", int(server.url.rpartition(":")[2])
+        oldest = held.enter_context(socket.create_connection(address, WAIT))
+        for _ in range(200):
+            with socket.create_connection(address, WAIT) as passing:
+                assert is_answered(passing)
+        assert is_answered(oldest)
+        for _ in range(200):
+            assert is_answered(held.enter_context(socket.create_connection(address, WAIT)))
+        assert oldest.recv(1) == b""
 
 
 @pytest.mark.parametrize("content", [None, b"not a checkpoint"])
