@@ -4,7 +4,7 @@ import os
 import subprocess
 
 from tests.support.commands import ANY_PORT, Service, sales, streamfit, write_lines
-from tests.support.web import FedService, client
+from tests.support.web import client
 
 
 def test_each_action_is_confirmed_and_changes_only_the_key_that_is_shown(page, tmp_path):
@@ -44,11 +44,3 @@ def test_each_action_is_confirmed_and_changes_only_the_key_that_is_shown(page, t
             *("Roll", "Reset", "Resume", "Pause")
         ]
         assert (model("a")["sgd"], model("b")["sgd"]) == (a["sgd"], b["sgd"])
-
-
-def test_without_a_token_there_are_no_actions(page):
-    with FedService(keyed=True).learn(50, keys=["a"]).serving() as http:
-        page.open(http.base_url)
-        page.browser.execute_async_script("findOutWhetherAllowed().then(arguments[0])")
-        page.comes_to_show("#model-key", "a")
-        assert not page.texts("#actions button")

@@ -82,6 +82,7 @@ def test_rows_and_focus_stay_while_their_figures_and_ranks_change(page):
         ActionChains(page.browser).move_to_element(page.find("h1")).click().perform()
         service.drift(keys=["worn"])
         page.comes_to_show("#model-table a", "worn")
+        assert not page.texts("#actions button"), "there is no token"
 
 
 def test_split_keys_are_counted_and_show_the_model_that_answers(page):

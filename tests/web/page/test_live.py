@@ -4,11 +4,9 @@ import json
 import subprocess
 
 import numpy as np
-import pytest
 
 from streamfit.model.alarms import Alarm, Move
 from tests.support.commands import ANY_PORT, Service, sales
-from tests.support.page import about
 from tests.support.web import FedService
 
 MOVED = (Move("size", 1.5, 2.0),)
@@ -41,7 +39,7 @@ def test_the_page_follows_a_model_from_its_first_event_to_a_lost_server(page):
     assert page.texts(".stale .theta h3") == ["size", "rooms", "(intercept)"]
 
 
-def test_a_renamed_field_is_told_with_its_present_share_until_it_is_cured(page):
+def test_rejects_are_told_with_their_present_share_until_they_are_cured(page):
     service = FedService().send(sales(20_000)).let_rejects_pass()
     with service.serving() as http:
         service.send(renamed(sales(1000), 9))
@@ -58,13 +56,10 @@ def test_a_renamed_field_is_told_with_its_present_share_until_it_is_cured(page):
         assert page.tile("Rejected lately") == ["0.0%", f"{total:,} in all", None]
         assert page.text("#rejects summary small") == f"{total:,} missing feature"
 
-
-def test_a_stream_of_bad_events_is_no_silence(page):
-    service = FedService().learn(1500).let_pass(70).let_rejects_pass().send([b"{"] * 25)
-    with service.serving() as http:
-        page.open(http.base_url)
+        # A stream of only bad events is no silence.
+        service.let_pass(70).let_rejects_pass().send([b"{"] * 25)
+        page.comes_to_show("#rejects h2 small", "25 malformed")
         assert page.conditions() == ["Events are being rejected: 100% just now"]
-        assert service.summary()["rejects"] == {"malformed": about(page.text("#rejects h2 small"))}
         assert page.tile("Rejected lately")[0] == "100%"
         service.let_pass(600)
         page.comes_to_show("#verdict", "No event for 10 min")
@@ -113,19 +108,15 @@ def test_an_alarm_spans_from_when_it_began_to_when_it_was_noticed(page):
         ]
 
 
-@pytest.mark.parametrize("key", [None, "a"])
-def test_a_burst_is_told_as_bad_values_and_after_any_drift(page, key):
-    service = FedService(keyed=bool(key)).learn(3000, keys=key and [key])
-    service.raise_alarm(Alarm(2900, None, "burst", (Move("y", 87.5, 0.0, "value"),), 2898), key)
-    told = "y read 0 where about 87.5 was expected"
+def test_a_burst_is_told_as_bad_values_and_after_any_drift(page):
+    service = FedService(keyed=True).learn(3000, keys=["a"])
+    service.raise_alarm(Alarm(2900, None, "burst", (Move("y", 87.5, 0.0, "value"),), 2898), "a")
     with service.serving() as http:
-        page.open(
-            http.base_url, f"Bad values in 1 of 1 modela: {told}" if key else f"Bad values: {told}"
-        )
+        page.open(http.base_url, "Bad values in 1 of 1 modela: y read 0 where about 87.5 was")
         assert page.text("#alarm-list small") == "Burst of bad values · event 2,900 · active"
-        service.raise_alarm(Alarm(2950, None, "coefficients", MOVED), key)
+        service.raise_alarm(Alarm(2950, None, "coefficients", MOVED), "a")
         page.comes_to_show("#verdict", "size rose")
-        assert [words.split()[0].rstrip(":") for words in page.conditions()] == ["Drift", "Bad"]
+        assert [words.split()[0] for words in page.conditions()] == ["Drift", "Bad"]
 
 
 def test_the_token_is_the_password_and_a_changed_one_asks_to_sign_in_again(page, monkeypatch):

@@ -24,22 +24,23 @@ def lines_of(count, **columns):
     return pl.DataFrame({"a": a, "y": y + a * columns.pop("steeper", 0), **columns})
 
 
-@pytest.mark.parametrize("rows", [2599, 47])
-def test_the_rows_since_the_last_refit_are_in_the_figures(page, report_of, rows):
-    [model] = report_of("replay", SALES[:rows], "-y", "price", "--window=1000")["models"]
+def test_the_rows_since_the_last_refit_are_in_the_figures(page, report_of):
+    [model] = report_of("replay", SALES[:47], "-y", "price")["models"]
     page.agrees_with(model)
     assert model["gap"] == about(page.tile("Gap")[0])
     assert page.text("#title").endswith("predicting price")
     assert page.run("return performance.getEntriesByType('resource').length") == 0
 
 
-def test_a_report_opens_from_a_file_in_firefox(tmp_path):
-    options = "-y", "price", "--json", "--report", tmp_path / "report.html"
-    model = streamfit("replay", ROOT / "examples/sales.csv", *options).model
+def test_a_report_that_ends_just_after_a_change_opens_from_a_file_in_firefox(tmp_path):
+    SALES[:2599].write_csv(rows := tmp_path / "rows.csv")
+    options = "-y", "price", "--window=1000", "--json", "--report", tmp_path / "report.html"
+    model = streamfit("replay", rows, *options).model
     with firefox() as browser:
         page = Page(browser)
         page.open(tmp_path / "report.html", "Drift: size rose")
         page.agrees_with(model)
+        assert 0.5 < model["gap"] == about(page.tile("Gap")[0])
         assert len(page.traces(".theta")["SGD"]["y"]) >= 200
         assert min(page.each(".plot .cartesianlayer", "e.getBoundingClientRect().width")) > 100
 
