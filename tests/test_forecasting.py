@@ -127,6 +127,17 @@ def test_when_few_events_may_be_held_those_of_every_hour_are_learned():
     assert len(set(state.past.queue(None)[1] // HOUR % 24)) == 24
 
 
+@pytest.mark.parametrize(("horizon", "gap"), [(None, HOUR), ("24h", HOUR), ("24h", HOUR // 4)])
+def test_intervals_cover_nine_in_ten_at_rush_hour_too(horizon, gap):
+    times = START + np.arange(0, 400 * DAY, gap)
+    is_rush = np.isin(times // HOUR % 24, (8, 17))
+    y = np.random.default_rng(0).normal(100, np.where(is_rush, 2, 1))
+    _, lower, upper = said(started(season=("day",), horizon=horizon), events_at(times, y)).T
+    is_covered, is_late = (lower <= y) & (y <= upper), times > START + 200 * DAY
+    for rows in is_late & is_rush, is_late & ~is_rush:
+        assert 0.85 < is_covered[rows].mean() < 0.93
+
+
 def frame(count):
     times, y, a = demand(count)
     return pd.DataFrame({"t": pd.to_datetime(times, unit="ms"), "a": a, "shop": "north"}), y

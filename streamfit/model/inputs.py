@@ -6,7 +6,7 @@ import math
 from streamfit.events import NO_TIME
 from streamfit.model import unseen
 from streamfit.model.shapes import PANEL
-from streamfit.model.state import Model, Settings
+from streamfit.model.state import PHASES, Model, Settings
 from streamfit.model.terms.state import as_terms
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import step
@@ -79,6 +79,8 @@ class Job(Struct):
     times: Integers
     calendar: Doubles
     """A row for each of the calendar's inputs, with a column for each event."""
+    shortest_period: FixedInt
+    """That of the first row, if it is a season's, and otherwise 0."""
     level_ids: Doubles
     texts: Doubles
     """A `TextColumn` for each category, in sorted order."""
@@ -203,3 +205,11 @@ def track_means(model: Model, job: Job, shared: Shared, robust_weight: float) ->
         if robust_weight and not math.isnan(value):
             counts[j] += robust_weight
             means[j] += (value - means[j]) * (robust_weight / counts[j])
+
+
+@step
+def read_phase(job: Job, work: Workspace) -> None:
+    """Note the phase of the job's next event in the shortest season."""
+    work.phase = -1
+    if job.shortest_period and job.calendar[job.next] >= 0.0:
+        work.phase = min(int(job.calendar[job.next] * PHASES / job.shortest_period), PHASES - 1)

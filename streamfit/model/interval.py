@@ -12,7 +12,8 @@ They are blended by their recent cost, so on a steady stream with even noise the
 While that is so, a sample of the events is enough for them, which saves most of their time.
 
 The factor rises on each miss and falls on each hit. It settles where one event in ten misses,
-whatever the errors' distribution.
+whatever the errors' distribution. A model with seasons has a second such factor for each of 24
+phases of the shortest, so that rush hours are covered as often as nights.
 
 For counts, the size is also in proportion to the root of the prediction, and the bounds are whole
 numbers. A probability has no interval.
@@ -23,7 +24,7 @@ import math
 import numpy as np
 
 from streamfit.model import loss
-from streamfit.model.state import Model, PredictionRecord
+from streamfit.model.state import PHASES, Model, PredictionRecord
 from streamfit.model.workspace import Workspace
 from streamfit.native import lanes
 from streamfit.native.jit import inlined_step, step
@@ -47,6 +48,7 @@ COST_MEMORY = 1000
 BLEND_EVERY = 16
 PROMPT_GAIN, LATE_GAIN = 0.002, 0.005
 """Of the factor, for prompt labels and for late ones."""
+PHASE_GAIN, LARGEST_PHASE_FACTOR = 0.02, 5.0
 FARTHEST = 3.0
 """The regression's inputs count up to this many standard deviations."""
 TINY = 1e-140
@@ -64,6 +66,12 @@ RECENT_GAIN, STEADY_WITHIN = 1 / 50, 0.25
 
 
 @inlined_step
+def _factor(model: Model, work: Workspace) -> float:
+    state = model.interval
+    return state.quantile if work.phase < 0 else state.quantile * state.phase_factors[work.phase]
+
+
+@inlined_step
 def predict(model: Model, record: PredictionRecord, work: Workspace) -> None:
     """Give an interval to the prediction in `record`, of the event in `work.deviation`."""
     if work.link:
@@ -78,7 +86,7 @@ def predict(model: Model, record: PredictionRecord, work: Workspace) -> None:
         size += state.uneven_scale * _ratio(model, record.value, work)
     record.error_scale, work.allowance = size * allowance, allowance
     is_known = model.events >= FIRST and state.events >= FIRST // 2
-    record.half_width = state.quantile * record.error_scale if is_known else math.nan
+    record.half_width = _factor(model, work) * record.error_scale if is_known else math.nan
 
 
 @step
@@ -91,7 +99,7 @@ def _predict_count(model: Model, record: PredictionRecord, work: Workspace) -> N
         size = state.even_scale + state.uneven_scale * _ratio(model, record.value, work)
         record.error_scale = (size if state.events >= FIRST // 2 else POISSON_SIZE) * work.allowance
         record.half_width = (
-            state.quantile * record.error_scale if model.events >= FIRST else math.nan
+            _factor(model, work) * record.error_scale if model.events >= FIRST else math.nan
         )
 
 
@@ -178,8 +186,19 @@ def calibrate(model: Model, issued: PredictionRecord, work: Workspace) -> None:
     gain = PROMPT_GAIN if delay <= 1.0 else LATE_GAIN
     if state.events * gain < 2.0:
         gain = max(gain, 2.0 / (state.events + 10.0 * delay))
-    missed = reach(work.label, issued, work) > state.quantile * issued.error_scale
+    missed = reach(work.label, issued, work) > _factor(model, work) * issued.error_scale
     state.quantile = max(0.01, min(state.quantile * (1.0 + gain * (missed - MISSES)), 100.0))
+    if work.phase >= 0:
+        _calibrate_phase(model, missed - MISSES, delay, work.phase)
+
+
+@step
+def _calibrate_phase(model: Model, gradient: float, delay: float, phase: int) -> None:
+    # The errors of predictions that wait together are alike, so in one phase they count as one.
+    state, together = model.interval, max(delay, PHASES)
+    gain = max(PHASE_GAIN, 4.0 / (model.events / together + 40.0)) * PHASES / together
+    factor = state.phase_factors[phase] * (1.0 + gain * gradient)
+    state.phase_factors[phase] = max(1 / LARGEST_PHASE_FACTOR, min(factor, LARGEST_PHASE_FACTOR))
 
 
 @step

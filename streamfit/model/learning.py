@@ -54,6 +54,7 @@ def run(shared_address: int, job_address: int) -> int:
         if learns and model.window.length == model.window.room < settings.window_blocks:
             return FULL_QUEUE
         inputs.read_features(model, i - fetched, has_missing, settings, work)
+        inputs.read_phase(job, work)
         terms = shared.terms[index] if index >= 0 else 0
         lacks_column = inputs.read_levels(model, terms, job, settings, work)
         if terms:

@@ -88,6 +88,7 @@ class Models(GrowingModels):
         """Lay out events for the kernel."""
         call = KernelCall(events, self.context, self._indices, self.reports_baselines)
         if calendar := self.effects.plan.calendar:
+            call.job.shortest_period = calendar.inputs[0].period
             times = events.time if events.feature_time is None else events.feature_time
             call.use_calendar(
                 calendar.read(np.full(len(events), NO_TIME) if times is None else times)

@@ -24,6 +24,7 @@ from streamfit.native.layouts import HOT, LAST, Migration, each
 from streamfit.native.structs import FixedFloat, FixedInt, Struct, struct, viewer
 
 COST_BUCKETS = 9
+PHASES = 24
 AUTO, PLAIN = range(2)
 """The optimizers."""
 WEIGHT, EVENTS, COUNTED, TICK = range(HEADER)
@@ -168,6 +169,7 @@ class Interval(Struct):
     slopes: Annotated[Vector, HOT]
     bends: Annotated[Vector, HOT]
     """The slopes on the features' distances from the centre."""
+    phase_factors: Annotated[Doubles, (1, PHASES)] = each(1.0)
 
 
 @struct

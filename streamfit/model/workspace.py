@@ -51,6 +51,8 @@ class Workspace(Struct):
     ratio: float
     allowance: float
     """What the interval's regression saw of the event, and the two factors that it gave."""
+    phase: int
+    """The event's, in the shortest season, or -1."""
     row: Vector
     """The event: its target, its features and its levels."""
     incoming: Panel
