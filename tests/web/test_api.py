@@ -162,7 +162,7 @@ def test_the_description_matches_the_routes(houses):
     assert tuple(parameters) == routes.ModelsQuery.__struct_fields__
     assert parameters["sort"]["enum"] == list(ORDERS)
     schemas = description["components"]["schemas"]
-    answer = houses.post("/predict", json=schemas["Event"]["examples"][0]).json()
+    answer = houses.post("/predict?contributions", json=schemas["Event"]["examples"][0]).json()
     assert answer.keys() == schemas["Prediction"]["properties"].keys()
     for path, methods in description["paths"].items():
         assert houses.request(next(iter(methods)), path, json=HOUSE).status_code == 200

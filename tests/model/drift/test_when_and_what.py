@@ -180,8 +180,7 @@ def test_a_counter_does_not_hide_a_move_of_another_feature(rng):
 
 def test_a_test_keeps_its_statistics_when_a_new_level_widens_the_model(x, y):
     x[:, 1] += 2 * LATER
-    zones = Texts.of("abcde")[np.minimum(EVENT, 3)]
-    zones.codes[CHANGE + 100] = 4
+    zones = Texts.of("abcde")[np.where(EVENT == CHANGE + 100, 4, np.minimum(EVENT, 3))]
     events = Events(x, y + 4 * LATER, categories=(zones,))
     models, seen = Models(ModelOptions(), Schema(NAMES, ("zone",))), []
     for part in events[: CHANGE + 100], events[CHANGE + 100 : CHANGE + 101]:
@@ -248,8 +247,8 @@ def test_an_alarm_does_not_say_the_opposite_of_its_test(x, rng):
 
 def test_levels_that_only_change_places_are_no_correction(x, y, rng):
     for _ in range(10):
-        zones = Texts.of("abcdef")[np.r_[:6, rng.integers(6, size=COUNT - 6)]]
-        changed = y + 6 * LATER * np.isin(zones.codes, [1, 2])
+        codes = np.r_[:6, rng.integers(6, size=COUNT - 6)]
+        zones, changed = Texts.of("abcdef")[codes], y + 6 * LATER * np.isin(codes, [1, 2])
         models = Models(ModelOptions(), Schema(NAMES, ("zone",)))
         outcome = models.learn(Events(x, changed, categories=(zones,)))
         assert (len(outcome.alarms), outcome.corrections) == (1, [])

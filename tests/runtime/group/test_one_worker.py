@@ -99,7 +99,8 @@ def test_only_changed_models_are_written_and_published(group, broker):
     group.send(5, keys=1)
     assert group.run("--models-topic", models).code == 0
     new = [m for m in broker.read(group.state_topic) if (m.partition(), m.offset()) not in seen]
-    assert {m.key().split(b"#")[0] for m in new} == {b"head", b"seal", b'model/"m0"'}
+    parts = {m.key().split(b"#")[0] for m in new}
+    assert parts == {b"head", b"seal", b"journal", b'model/"m0"', b'history/"m0"'}
     [last] = broker.read(models)[before:]
     assert (last.key(), json.loads(last.value())["events"]) == (b"m0", 15)
 
