@@ -45,3 +45,10 @@ def any_broker(request):
     """Real Kafka where it can run, and else the embedded broker."""
     real = not kafka.missing_tools() or os.environ.get("CI") == "true"
     return request.getfixturevalue("broker" if real else "embedded")
+
+
+@pytest.fixture
+def in_a_folder(tmp_path, monkeypatch):
+    """Work in a new folder that has only `examples`."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)

@@ -15,6 +15,8 @@ from tests.test_manual import blocks
 PAGE = "docs/tutorial.md"
 HOURS = 20 * 7 * 24
 
+pytestmark = pytest.mark.usefixtures("in_a_folder")
+
 
 def commands(*start):
     lines = "".join(blocks(PAGE, "sh")).replace("\\\n", "").splitlines()
@@ -30,12 +32,6 @@ def printed(name):
 
 def rmse_by_try(table):
     return {name: float(rmse) for name, rmse in re.findall(r"(?m)^  (\S.*?)  +([\d.]+) ", table)}
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
 
 
 def test_the_comparison_prints_about_what_the_page_shows():

@@ -15,6 +15,8 @@ from streamfit.events import Floats
 STRETCHES = 16
 FEWEST_EVENTS = 10 * STRETCHES
 LEVEL = 0.05
+_ROUNDING = 1e-9
+"""Settings that only order their sums differently are closer than this."""
 _MOST_BLOCKS = 2048
 _MOST_PERSISTENCE = 0.8
 
@@ -47,7 +49,7 @@ class CostSeries:
 def judge(costs: CostSeries, best: CostSeries, tries: int) -> tuple[str, float | None]:
     """A verdict, and the chance of such a gap between any two of so many equally good tries."""
     ours, theirs = (series.stretches(STRETCHES)[0] for series in (costs, best))
-    if np.array_equal(ours, theirs, equal_nan=True):
+    if np.allclose(ours, theirs, _ROUNDING, 0, equal_nan=True):
         return "same", None
     if costs.events < FEWEST_EVENTS:
         return "too few", None

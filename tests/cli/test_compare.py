@@ -16,10 +16,7 @@ from tests.test_manual import blocks
 COUNT = 3000
 BASE = {"feature": ["size", "rooms"], "categorical": ["zone"]}
 
-
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 @pytest.fixture
@@ -88,6 +85,7 @@ SETTINGS = {
     "delayed_a_day": BASE | {"time": "at", "label_delay": "1d"},
     "lagged": {"feature": ["size"], "lag": ["y:1", "rooms:2"]},
     "a_day_ahead": BASE | {"time": "at", "horizon": "1d", "rolling": ["y:2d"]},
+    "automatic": BASE | {"time": "at", "auto_terms": True},
     "ahead_and_delayed": BASE | {"time": "at", "horizon": "5h", "label_delay": "7h"},
 }
 
@@ -191,6 +189,13 @@ def test_the_table_says_that_the_window_does_not_affect_predictions(sales):
     assert "short and long differ only in the window, and --window does not affect" in out
     closing = "RMSE {}, MAE {}, coverage {}".format(*lines["size"])
     assert closing in streamfit("replay", file, "--config=size").stdout
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_the_window_does_not_affect_predictions_with_terms_either(sales, loss):
+    options = written(sales.assign(y=sales.y.round())), "--auto-terms", "--time=at", "--loss", loss
+    result, _ = compared(*options, *tries(short={"window": 100}, long={"window": "30d"}))
+    assert result["tries"][1]["gap"]["verdict"] == "same"
 
 
 def closing_figures(*arguments):
@@ -307,7 +312,6 @@ def test_it_needs_a_try(sales):
 
 
 def test_the_manual_s_example_prints_what_it_shows():
-    Path("examples").symlink_to(ROOT / "examples")
     [command], [table] = (blocks("docs/compare.md", language) for language in ("sh", "text"))
     printed = streamfit(*command.split()[1:]).stdout.splitlines()
     for line in table.splitlines():

@@ -12,10 +12,7 @@ from tests.support.commands import streamfit
 COUNT = 6000
 TERMS = "-xa", "-xb", "-czone", "-cshop", "--curve=b"
 
-
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 @pytest.fixture
