@@ -41,4 +41,4 @@ def main(count):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 3_000_000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 2_000_000)

@@ -47,12 +47,11 @@ def pairs(folder, count):
         *("events a second", "adaptive random forest's", "ratio"),
     )
     line = pl.format("{} | " + " ".join(f"{name}:{{}}" for name in FEATURES), "y", *FEATURES)
-    for name, rows in ("linear", workloads.rows(count, 10)), ("Friedman's", friedman(count)):
-        table = pl.DataFrame(rows, [*FEATURES, "y"], orient="row")
-        ours, cells = race(folder, table, line, ["--auto-terms"], ["-q", "::"])
-        table.head(FOREST_ROWS).write_csv(head := Path(folder, "head.csv"))
-        rates = count / ours.seconds, measure.peer("online", "forest", head).summary
-        measure.row(name, *cells, *(f"{r:,.0f}" for r in rates), f"{rates[0] / rates[1]:,.0f}×")
+    table = pl.DataFrame(friedman(count), [*FEATURES, "y"], orient="row")
+    ours, cells = race(folder, table, line, ["--auto-terms"], ["-q", "::"])
+    table.head(FOREST_ROWS).write_csv(head := Path(folder, "head.csv"))
+    rates = count / ours.seconds, measure.peer("online", "forest", head).summary
+    measure.row("Friedman's", *cells, *(f"{r:,.0f}" for r in rates), f"{rates[0] / rates[1]:,.0f}×")
 
 
 def levels(folder, count):
