@@ -14,6 +14,7 @@ ALL = (
     "lags_speed",
     "accuracy",
     "terms",
+    "intervals_ahead",
     "losses",
     "alarms",
     "nist",

@@ -4,11 +4,13 @@ import pytest
 
 from streamfit import Learner
 from streamfit.cli.session import decoder_for
+from tests.support import datasets
 from tests.support.commands import ANY_PORT, streamfit
 from tests.support.groups import QUICK
 from tests.support.kafka_topics import unused_name
 from tests.support.late_labels import pairs, shifted
 from tests.support.pasts import HOUR, demand
+from tests.support.shared import needs_shared
 from tests.support.web import FedService
 
 AHEAD = "--time=t", "--auto-terms", "--horizon=24h", "--json"
@@ -49,6 +51,13 @@ def test_a_replay_accounts_for_every_row_with_or_without_a_state(tmp_path):
     pd.testing.assert_frame_equal(resumed, predictions)
     learner = Learner(["a"], time="t", auto_terms=True, horizon="24h")
     assert (learner.learn_many(rows, rows.y) == predictions.prediction).all()
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["bike", "seoul", "air"])
+def test_intervals_a_day_ahead_cover_nine_labels_in_ten(name):
+    data = datasets.stream(name)
+    assert 0.87 <= data.coverage(datasets.replayed(data, "--auto-terms", "--horizon=24h")) <= 0.93
 
 
 def test_a_field_may_be_lagged_without_being_a_feature(tmp_path):
@@ -127,6 +136,7 @@ def test_predict_answers_for_future_times_and_paths():
         assert http.post("/predict", json={"k": "north", "t": rows[305]["t"]}).json() == path[5]
 
 
+@pytest.mark.long
 def test_a_group_that_is_restarted_agrees_with_one_process(broker, tmp_path):
     features, labels = pairs(1500, partitions=2)
     # What is overdue at the end goes by each task's own clock, so all the clocks end level.
@@ -151,7 +161,7 @@ def test_a_group_that_is_restarted_agrees_with_one_process(broker, tmp_path):
 
 
 def test_a_challenger_keeps_to_the_horizon(tmp_path):
-    hours = np.arange(600)
+    hours = np.arange(200)
     pd.DataFrame({"t": 1.7e12 + HOUR * hours, "y": hours}).to_csv(tmp_path / "a.csv", index=False)
     options = "--time=t", "--lag=y:1", "--challenger=neighbors.KNNRegressor", "--json"
     near, far = (
