@@ -63,7 +63,7 @@ class GrowingModels(ModelTable):
         has_overflow = -1.0 - number in buffers.array(entry.buffer, "level_ids")
         is_full = has_overflow or known >= min(MOST_COLUMNS, self.options.max_levels)
         if is_full or not self.may_grow(self._full_bytes(count + 1) - self._full_bytes(count)):
-            self._tabulate(key, number, call.time_of(call.job.next))
+            self._tabulate(key, number)
             return
         name = call.categories[number].text(call.job.next)
         buffer = buffers.with_level(entry.buffer, number, level_id(name))
@@ -71,9 +71,9 @@ class GrowingModels(ModelTable):
         levels = [*entry.levels, CategoryLevel(category, name)]
         self._put(key, replace(entry, buffer=buffer, levels=levels))
 
-    def _tabulate(self, key: Key, number: int, time: int | None) -> None:
+    def _tabulate(self, key: Key, number: int) -> None:
         entry, category = self._entry(key), self.effects.plan.category_name(number)
-        terms = self.effects.with_category(entry, number, time or 0)
+        terms = self.effects.with_category(entry, number)
         columns = enumerate(entry.levels, self._smallest)
         kept = {j: level for j, level in columns if level.category != category}
         buffer = carrying.without_category(entry.buffer, [*range(self._smallest), *kept])

@@ -18,7 +18,9 @@ from streamfit.errors import StreamfitError
 from streamfit.events import NO_TIME, Coded, Events, Ints
 from streamfit.model.carrying import without_levels
 from streamfit.model.categories import OVERFLOW
-from streamfit.model.table import Key, ModelTable
+from streamfit.model.models import Models
+from streamfit.model.table import Key
+from streamfit.model.terms.packing import header_of
 from streamfit.native.jit import kernel
 
 KIND = "seen"
@@ -37,6 +39,9 @@ a row that were far ahead of it or, below 0, far behind."""
 NEW_CLOCK = _UNSET, _UNSET, _UNSET, _UNSET, 0
 _Levels = dict[str, dict[str, _Time]]
 """When each level was last seen, by category."""
+_Counts = list[tuple[_Time, int]]
+"""How many events a model's terms had learned at some times, oldest first. A level in a table
+knows only the count at which it was last learned."""
 
 
 class Step(NamedTuple):
@@ -89,6 +94,7 @@ class LastSeen:
         self._keys: dict[Key, int] = {}
         self._levels: dict[Key, _Levels] = {}
         """Of the levels that had a column when their key was last looked at."""
+        self._counts: dict[Key, _Counts] = {}
         self._changed: dict[Key, None] = {}
         self._unsaved: set[Key] = set()
         """The keys that have no part yet, so that deleting one is no change."""
@@ -134,27 +140,49 @@ class LastSeen:
             self._set(key, furthest)
         return [key for key, time in times.items() if time < oldest and key is not None]
 
-    def drop_idle_levels(self, models: ModelTable, step: Step) -> int:
+    def drop_idle_levels(self, models: Models, step: Step) -> int:
         """Look at the models of the keys that were seen in a step. Say how many levels went."""
-        count, oldest = 0, step.oldest
         since = min(step.before, step.now) // step.tick * step.tick
-        for key, time in self._keys.items() if models.schema.categoricals else ():
-            if time < since or models.index(key) is None:
-                continue
-            before, now = self._levels.get(key, {}), dict[str, dict[str, int]]()
-            idle = set()
-            for level in models.levels(key):
-                seen = min(time, before.get(level.category, {}).get(level.name, time))
-                if seen < oldest and level.name != OVERFLOW:
-                    idle.add(level)
-                else:
-                    now.setdefault(level.category, {})[level.name] = seen
-            if now != before:
-                self._levels[key], self._changed[key] = now, None
-            if idle:
-                models.replace(key, without_levels(models.entry(key), idle))
-                count += len(idle)
-        return count
+        return sum(
+            self._drop_columns(models, key, step) + self._drop_cells(models, key, step)
+            for key, time in (self._keys.items() if models.schema.categoricals else ())
+            if time >= since and models.index(key) is not None
+        )
+
+    def _drop_columns(self, models: Models, key: Key, step: Step) -> int:
+        time, before, now = self._keys[key], self._levels.get(key, {}), dict[str, dict[str, int]]()
+        idle, oldest = set(), step.oldest
+        for level in models.levels(key):
+            seen = min(time, before.get(level.category, {}).get(level.name, time))
+            if seen < oldest and level.name != OVERFLOW:
+                idle.add(level)
+            else:
+                now.setdefault(level.category, {})[level.name] = seen
+        if now != before:
+            self._levels[key], self._changed[key] = now, None
+        if idle:
+            models.replace(key, without_levels(models.entry(key), idle))
+        return len(idle)
+
+    def _drop_cells(self, models: Models, key: Key, step: Step) -> int:
+        counts, now = self._counts.get(key, []), step.now
+        if (terms := models.entry(key).terms) is None or (counts and now <= counts[-1][0]):
+            return 0
+        events = header_of(terms).events
+        if not counts or events < counts[-1][1]:  # The model may have started again.
+            counts = [(now, events)]
+        elif events == counts[-1][1]:  # While it is paused or gets no labels, no level ages.
+            counts = [(time + now - counts[-1][0], count) for time, count in counts]
+        else:
+            counts = [*counts, (now, events)]
+        old = [count for time, count in counts if time < step.oldest]
+        self._counts[key], self._changed[key] = counts[len(old) :], None
+        if not old:
+            return 0
+        fewer, dropped = models.effects.without_idle_levels(terms, old[-1])
+        if fewer is not terms:
+            models.set_terms(key, fewer)
+        return dropped
 
     def _renew(self, time: int) -> None:
         """Have nothing be older than this."""
@@ -162,15 +190,19 @@ class LastSeen:
         for levels in self._levels.values():
             for times in levels.values():
                 times |= {name: time for name, seen in times.items() if seen < time}
+        self._counts = {}
         self._changed |= dict.fromkeys(self._keys)
 
-    def rename(self, names: dict[str, str]) -> None:
+    def carry(self, names: dict[str, str]) -> None:
+        """Go on after a migration, which may have given the models new terms."""
+        self._counts = {}
         for key, levels in self._levels.items():
             self._levels[key] = {names.get(name, name): own for name, own in levels.items()}
 
     def delete(self, keys: Iterable[Key]) -> None:
         for key in keys:
             self._levels.pop(key, None)
+            self._counts.pop(key, None)
             if self._keys.pop(key, None) is not None:
                 self._changed[key] = None
             if key in self._unsaved:
@@ -180,16 +212,17 @@ class LastSeen:
     def parts(self, changed_only: bool) -> Iterator[tuple[str, bytes | None]]:
         changed, self._changed, self._unsaved = self._changed, {}, set()
         for key in changed if changed_only else self._keys:
-            seen = self._keys.get(key), self._levels.get(key, {})
-            yield (
-                f"{KIND}/{json.dumps(key)}",
-                None if seen[0] is None else json.dumps(seen).encode(),
-            )
+            seen = self._keys.get(key), self._levels.get(key, {}), self._counts.get(key, [])
+            data = None if seen[0] is None else json.dumps(seen).encode()
+            yield f"{KIND}/{json.dumps(key)}", data
 
     def restore(self, key: Key, data: bytes) -> None:
-        self._keys[key], levels = msgspec.convert(json.loads(bytes(data)), tuple[_Time, _Levels])
+        saved = json.loads(bytes(data))
+        self._keys[key], levels, counts = msgspec.convert(saved, tuple[_Time, _Levels, _Counts])
         if levels:
             self._levels[key] = levels
+        if counts:
+            self._counts[key] = counts
 
 
 def _latest(codes: Ints, times: Ints) -> Iterator[tuple[int, int]]:

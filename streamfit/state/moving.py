@@ -11,6 +11,7 @@ from typing import Any
 
 from streamfit.errors import StreamfitError
 from streamfit.events import Ints
+from streamfit.state.expiry import NEW_CLOCK
 from streamfit.state.history.journal import Journal
 from streamfit.state.repairs import Repairs
 from streamfit.state.state import Metadata, State
@@ -48,6 +49,7 @@ def merged(states: Sequence[State]) -> State:
         repairs=Repairs.merged([metadata.repairs for metadata in every], repaired),
         outcomes=_summed([metadata.outcomes for metadata in every]),
         rejects=_summed([metadata.rejects for metadata in every]),
+        expired=_summed([metadata.expired for metadata in every]),
         dead_letters_dropped=sum(metadata.dead_letters_dropped for metadata in every),
         decoder={name: value for metadata in every for name, value in metadata.decoder.items()},
         position=_united([metadata.position for metadata in every]),
@@ -98,6 +100,8 @@ def _blank(like: Metadata, **changes: Any) -> State:
     """A state with these options and features, and nothing that ties it to a store."""
     unbound: dict[str, Any] = {"partitions": 0, "discounts": {}}
     unbound |= {"output_sizes": {}, "output_marks": {}}
+    # Partitions may be far apart in time, so the one that is ahead must not age the others' keys.
+    unbound |= {"clock": NEW_CLOCK, "origin": None}
     # The limits are those of one worker, and these models may be those of all.
     unbound["model"] = replace(like.model, max_models=10**9, max_memory=10**9)
     state = State(replace(like, **(unbound | changes)))
@@ -145,4 +149,5 @@ def _share_counts(totals: Metadata, states: list[State]) -> None:
         left -= (learned := min(events, left))
         own = state.metadata
         own.outcomes, own.rejects, own.dead_letters_dropped = {"learned": learned}, {}, 0
+        own.expired = {}
     states[0].metadata.outcomes = totals.outcomes | {"learned": left}

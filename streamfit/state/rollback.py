@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from streamfit.model.table import Key
 from streamfit.state import migration
 from streamfit.state.checkpoint import Part
+from streamfit.state.expiry import LastSeen
 from streamfit.state.state import METADATA, Metadata, State
 
 _OF_THE_POSITION = (
     *("position", "decoder", "outcomes", "rejects", "dead_letters_dropped"),
-    *("output_sizes", "output_marks"),
+    *("output_sizes", "output_marks", "origin", "clock", "expired"),
 )
 """The metadata that says how far the input was read, and not what was learned from it."""
 _LAST_SEEN = "seen/"
@@ -59,6 +60,7 @@ def become(state: State, earlier: State, rewind: bool) -> None:
     """Take over a state with its options. Without `rewind`, the present position stays."""
     if not rewind:
         _copy_position(state.metadata, earlier.metadata)
+        earlier.last_seen = LastSeen()
         if state.metadata.schema == earlier.metadata.schema:
             earlier.join = state.join
     repairs, then = state.metadata.repairs, earlier.metadata.repairs

@@ -208,7 +208,7 @@ class State:
         if join is not None:
             join.carry(metadata.schema, self.past.names if self.past else (), move.names)
         self.join = join
-        self.last_seen.rename(move.names)
+        self.last_seen.carry(move.names)
         return move.account()
 
     def put(self, name: str, data: bytes) -> None:
@@ -293,10 +293,11 @@ class RequestedOptions:
 def summarise(states: Sequence[State], models: bool = True) -> dict[str, Any]:
     """The summary that `--json`, `inspect --json` and `/api/models` share."""
     outcomes = Counter({"learned": 0, "rejected": 0})
-    rejects: Counter[str] = Counter()
+    rejects, expired = Counter[str](), Counter[str]()
     for state in states:
         outcomes.update(state.metadata.outcomes)
         rejects.update(state.metadata.rejects)
+        expired.update(state.metadata.expired)
         if state.join is not None:
             outcomes.update(waiting=len(state.join))
         if state.past is not None and state.past.waiting:
@@ -305,6 +306,7 @@ def summarise(states: Sequence[State], models: bool = True) -> dict[str, Any]:
         "events": dict(outcomes),
         "rejects": dict(rejects),
         "dead_letters_dropped": sum(state.metadata.dead_letters_dropped for state in states),
+        **({"dropped_as_idle": dict(expired)} if expired else {}),
         "models": list(model_summaries(states)) if models else [],
     }
 

@@ -189,6 +189,14 @@ def read_all(kafka: KafkaOptions, name: str) -> list[Iterator[Part]]:
         raise StreamfitError(f"cannot read the state ({error}): check that Kafka is up") from None
 
 
+def read_definition(kafka: KafkaOptions, name: str) -> bytes | None:
+    """The one that stands, given the name of a group or of its state topic."""
+    try:
+        return StateTopic(kafka, find_state_topic(kafka, name)[0], threading.Event()).definition()
+    except (errors.KafkaError, LostError) as error:
+        raise StreamfitError(f"cannot read the state ({error}): check that Kafka is up") from None
+
+
 def find_state_topic(kafka: KafkaOptions, name: str) -> tuple[str, int]:
     """The state topic that a group's name or its own means, and its partition count."""
     check_topic_name(name)

@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import pytest
 
-from streamfit import forecasting
+from streamfit import Learner, forecasting
 from streamfit.config.fields import FieldOptions
 from streamfit.config.model import ModelOptions
 from streamfit.events import Events, Schema
-from streamfit.state.state import Metadata, RequestedOptions, State
+from streamfit.state.state import Metadata, RequestedOptions, State, summarise
 from tests.support.commands import streamfit, write_lines
 from tests.support.models import levels_of, linear, text
 
@@ -150,3 +150,83 @@ def test_a_full_service_names_the_option_and_is_cured_by_it(tmp_path):
     replay(3000, "--expire-after", "2m")
     before, last = replay(6000).summary, replay(9000).summary
     assert last["rejects"] == before["rejects"] and len(last["models"]) < 50
+
+
+def shoppers(start, stop, first_level, every=5000):
+    """Each of 300 users comes every 25 minutes."""
+    times = np.arange(start, stop, every)
+    return events_at(times, ["k"] * len(times), first_level + times // every % 300)
+
+
+def users(state):
+    return {int(cell["at"][0]) for cell in state.models.cells("k", "user")}
+
+
+def test_idle_levels_leave_a_table_and_take_their_room_with_them():
+    state = started(("user",))
+    learn(state, shoppers(0, 2 * HOUR, 0))
+    learn(state, shoppers(2 * HOUR, 2 * HOUR + 30 * MINUTE, 200))
+    assert users(state) == {*range(500)}
+    learn(state, shoppers(2 * HOUR + 30 * MINUTE, 3 * HOUR + 10 * MINUTE, 200))
+    assert users(state) == {*range(200, 500)}
+    assert summarise([state])["dropped_as_idle"] == {"keys": 0, "levels": 200}
+    size = len(state.models.export("k"))
+    for hour in range(4, 12):
+        learn(state, shoppers(hour * HOUR - 50 * MINUTE, hour * HOUR + 10 * MINUTE, 1000 * hour))
+    assert len(users(state)) < 700 and len(state.models.export("k")) < 3 * size
+
+
+def test_a_wrong_time_old_events_and_a_pause_cost_a_table_no_level():
+    state = started(("user",))
+    learn(state, shoppers(0, 2 * HOUR, 0))
+    learn(state, events_at([-START], "k", [7]))
+    learn(state, shoppers(2 * HOUR, 2 * HOUR + 10 * MINUTE, 0))
+    learn(state, shoppers(-DAY, -DAY + 3 * HOUR, 300))
+    learn(state, shoppers(2 * HOUR + 10 * MINUTE, 2 * HOUR + 40 * MINUTE, 0))
+    assert users(state) >= {*range(300)}
+    state.metadata.repairs.paused.put("k", True)
+    learn(state, shoppers(2 * HOUR + 40 * MINUTE, 6 * HOUR, 0))
+    state.metadata.repairs.paused.put("k", False)
+    learn(state, shoppers(6 * HOUR, 6 * HOUR + 10 * MINUTE, 0))
+    assert users(state) >= {*range(300)}
+
+
+def test_keys_that_get_no_model_are_not_remembered():
+    state = started(max_models=5)
+    learn(state, events_at(np.arange(3000), np.arange(3000)))
+    assert sum(name.startswith("seen/") for name, _ in state.parts()) == 5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--id", "id", "--label-timeout", "5m"),
+        ("--lag", "y:1", "--horizon", "1m", "--curve", "x"),
+    ],
+)
+def test_late_labels_and_lags_give_the_same_bits_in_any_batches(tmp_path, options):
+    rng, stream = np.random.default_rng(0), []
+    for i, (x, key, wait) in enumerate(rng.integers(9, size=(2000, 3)).tolist()):
+        event = {"id": i, "x": x, "k": f"k{key + i // 20}", "t": START + i * 2000}
+        label = {"id": i, "y": x + key, "t": event["t"] + wait * 30_000}
+        stream += [event, label] if "--id" in options else [event | {"y": x + key}]
+    stream.sort(key=lambda event: event["t"])
+
+    def replayed(size):
+        starts, state = range(0, len(stream), size), tmp_path / str(size)
+        files = [write_lines(tmp_path / f"{size}-{n}.jsonl", stream[n : n + size]) for n in starts]
+        common = "-x", "x", "--key", "k", "--time", "t", "--expire-after", "90s", "--json"
+        return streamfit("replay", *files, *common, *options, "--state", state).summary
+
+    assert (whole := replayed(len(stream))) == replayed(170)
+    assert whole["dropped_as_idle"]["keys"] > 80 and len(whole["models"]) < 25
+
+
+def test_the_library_drops_idle_keys_and_still_counts_their_events():
+    learner = Learner(["x"], key="k", time="t", expire_after="1m", lag="y:1")
+    rows = [{"x": i % 7, "k": f"k{i // 10}", "t": START + 1000 * i} for i in range(600)]
+    assert len(learner.learn_details(rows[:590], range(590))["time"]) == 590
+    for row in rows[590:]:
+        learner.learn_one(row, 1)
+    summary = learner.summary()
+    assert summary["events"]["learned"] == 600 and len(summary["models"]) == 7

@@ -177,3 +177,91 @@ def test_a_trained_model_holds_out_against_other_features(replay):
     assert replay(events=nested(1, 11)).model["events"] == 12
     letters = read_lines(replay.state / "dead-letters.jsonl")
     assert len(letters) == 500 and json.dumps(letters[0]).count("missing_feature")
+
+
+def shop(count, first=0, **names):
+    """Hourly sales that bend with the price, and depend on the hour and on 400 products."""
+    rng, effects = np.random.default_rng(first), np.random.default_rng(1).normal(size=400)
+    for hour, (price, ads, noise) in enumerate(rng.normal(size=(count, 3)).tolist(), first):
+        item = int(rng.integers(400))
+        y = 10 + price**2 + ads * (1 + price / 2) + effects[item] + noise / 2
+        y += 2 * np.sin(hour * np.pi / 12)
+        event = {"price": price, "ads": ads, "item": item, "y": y, "t": 1_700_000_000 + 3600 * hour}
+        yield {names.get(name, name): value for name, value in event.items()}
+
+
+@pytest.fixture
+def sell(replay, tmp_path):
+    """The result of a run, and the cost of each 200 of its events."""
+
+    def run(*options, count=3000, **names):
+        events, scores = shop(count, replay.sent, **names), tmp_path / f"{replay.sent}.csv"
+        result = replay(
+            "--time", "t", "--predictions", scores, *options, count=count, events=events
+        )
+        assert result.code == 0, result.stderr
+        rows = np.genfromtxt(scores, delimiter=",", names=True, usecols=("y", "prediction"))
+        return result, ((rows["y"] - rows["prediction"]) ** 2 / 2).reshape(-1, 200).mean(1)
+
+    return run
+
+
+def terms(result):
+    return {term["name"] for term in result.model["terms"]}
+
+
+def test_terms_come_and_go_and_the_cost_does_not_jump(sell):
+    plain, before = sell("-x", "price", "-x", "ads")
+    bent, curved = sell("--migrate", "--curve", "price", "-c", "item")
+    assert "starting at 0: 'item', 'curve(price)'" in bent.stderr
+    assert curved[0] < 1.2 * before[5:].mean() and curved[-3:].mean() < 0.7 * before[5:].mean()
+    full, best = sell("--migrate", "--season", "day", "--cross", "price:ads", "--lag", "y:24")
+    assert best[0] < 1.2 * curved[-3:].mean() and best[-3:].mean() < 0.25
+    assert terms(full) >= {"curve(price)", "item", "cross(price,ads)"} and not full.model["alarms"]
+
+    unset = (f"--unset={name}" for name in ("curve", "cross", "season", "lag", "categorical"))
+    again, after = sell("--migrate", *unset)
+    assert terms(again) == terms(plain)
+    assert after[0] < 1.3 * before[5:].mean() and not again.model["alarms"]
+
+
+def test_terms_are_kept_through_a_rename_and_a_new_feature(sell):
+    options = "-x", "price", "-c", "item", "--curve", "price", "--cross", "price:ads", "-x", "ads"
+    _, before = sell(*options, "--season", "day", count=6000)
+    names = {"price": "a_price", "item": "product"}
+    renamed, after = sell(*(f"--rename={old}={new}" for old, new in names.items()), **names)
+    assert terms(renamed) >= {"curve(a_price)", "product", "cross(a_price,ads)"}
+    assert after[0] < 1.3 * before[-5:].mean() and renamed.model["window"]["events"] == 5000
+    wider, last = sell(
+        "--migrate", "--derive", "big=ads>1", "-x", "price", "-x", "ads", "-x", "big"
+    )
+    assert last[0] < 1.3 * before[-5:].mean()
+    assert all(alarm["event"] <= 6000 for alarm in wider.model["alarms"])
+    assert not {"curve(a_price)", "cross(a_price,ads)"} & terms(sell("--migrate", "-x", "ads")[0])
+
+
+def test_automatic_terms_are_turned_on_and_off(sell):
+    plain, before = sell("-x", "price", "-x", "ads", count=2000)
+    found, after = sell("--migrate", "--auto-terms")
+    assert after[0] < 1.2 * before[3:].mean() and after[-3:].mean() < 0.45 * before[3:].mean()
+    assert "curve(price)" in terms(found)
+    off, last = sell("--migrate", "--unset", "auto-terms", count=600)
+    assert terms(off) == terms(plain) and last[0] < 1.3 * before[3:].mean()
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_a_model_under_a_link_gains_a_feature_and_loses_one(replay, loss):
+    def events(count, first):
+        rng = np.random.default_rng(first)
+        a, b, c = rng.normal([[0], [50], [9]], 1, (3, count))
+        mean = np.exp(0.7 * a + 0.5 * (b - 50) + 0.1 * (c - 9))
+        y = rng.poisson(mean) if loss == "poisson" else 1 * (rng.random(count) < mean / (1 + mean))
+        return [dict(zip("abcy", row, strict=True)) for row in np.c_[a, b, c, y].tolist()]
+
+    before = replay("--loss", loss, "-x", "a", "-x", "c", events=events(4000, 0)).model
+    soon = replay("--migrate", "-x", "a", "-x", "b", events=events(300, 1)).model
+    assert soon["cost"]["running"] < 1.05 * before["cost"]["running"]
+    later = replay(events=events(4000, 2)).model
+    for fit in "sgd", "window":
+        assert later[fit]["coefficients"] == pytest.approx({"a": 0.7, "b": 0.5}, abs=0.12)
+    assert not later["alarms"] and "--loss" in replay("--migrate", "--loss", "squared").error

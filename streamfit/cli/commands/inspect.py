@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+import msgspec
+
 from streamfit import forecasting
 from streamfit.cli import terminal
 from streamfit.cli.summary import print_summary
@@ -48,11 +50,14 @@ def main(
 
 
 def _group_states(name: str, kafka: KafkaOptions) -> list[State]:
-    from streamfit.state.topic import read_all
+    from streamfit.runtime.group.definition import Definition
+    from streamfit.state.topic import read_all, read_definition
 
-    saved = read_all(kafka, name)
+    saved, standing = read_all(kafka, name), read_definition(kafka, name)
     release_free_memory(0)  # The models cannot reuse what the reading threads have left behind.
-    return [State.from_parts(parts) for parts in saved]
+    if standing is None:
+        return [State.from_parts(parts) for parts in saved]
+    return list(map(msgspec.json.decode(standing, type=Definition).state_of, saved))
 
 
 def _partition(state: State) -> int:

@@ -10,7 +10,6 @@ from streamfit.events import Floats
 from streamfit.model.categories import OVERFLOW
 from streamfit.model.entry import ModelEntry
 from streamfit.model.terms import levels, review, slopes
-from streamfit.model.terms.kalman import TICK
 from streamfit.model.terms.packing import header_of, pack, unpack
 from streamfit.model.terms.plan import TermPlan
 from streamfit.model.terms.state import (
@@ -110,14 +109,14 @@ class Effects:
                 evicted = table.term.used - model.tables[index].term.used
         return pack(model), evicted
 
-    def with_category(self, entry: ModelEntry, category: int, time: int) -> Floats:
+    def with_category(self, entry: ModelEntry, category: int) -> Floats:
         """With a table in the place of a category's columns, which the caller then drops."""
         model = self.empty() if entry.terms is None else unpack(entry.terms)
         places, effects, shares = slopes.level_effects(entry, self.plan.category_name(category))
         names = [entry.levels[place].name for place in places]
         order = [i for i in np.argsort(shares, kind="stable").tolist() if names[i] != OVERFLOW]
         events = np.maximum(shares * min(entry.model.events, REMEMBERED_EVENTS), 1.0)[order]
-        noise, stamp = entry.model.sgd.error_scale, time + model.header.events * TICK
+        noise, stamp = entry.model.sgd.error_scale, model.header.events
         table = levels.from_effects(
             category, [names[i] for i in order], effects[order], events, noise, stamp
         )
@@ -135,13 +134,21 @@ class Effects:
         review.review(model, self.plan, np.zeros(len(self.plan.names)))
         return pack(model)
 
-    def without_idle_levels(self, buffer: Floats, since: int) -> Floats:
-        """Less the levels that have not been seen since a time. If there are none, the same one."""
+    def without_idle_levels(self, buffer: Floats, events: int) -> tuple[Floats, int]:
+        """Less the levels that came last within the terms' first so many events, and their count.
+
+        If no cell goes, it is the same buffer.
+        """
         model = unpack(buffer)
-        stamp, before = since + model.header.events * TICK, model.tables
-        model.tables = [levels.without_idle(t, stamp) if t.categories else t for t in before]
-        is_same = all(new is old for new, old in zip(model.tables, before, strict=True))
-        return buffer if is_same else pack(model)
+        before = model.tables
+        model.tables = [levels.without_idle(t, events + 1) if t.categories else t for t in before]
+        changed = [(a, b) for a, b in zip(before, model.tables, strict=True) if a is not b]
+        count = sum(
+            old.term.used - new.term.used
+            for old, new in changed
+            if len(old.categories) + len(old.axes) == 1 and not old.term.is_transient
+        )
+        return pack(model) if changed else buffer, count
 
 
 def _bytes(table: EffectTable) -> int:

@@ -41,8 +41,6 @@ LARGEST_GAIN = 0.35
 """Cells that the next event will meet again take at most this share of an error together, since
 θ and the level answer it too."""
 SLOWEST_RECENT = 0.03
-TICK = 1e-3
-"""Each event adds this to a stamp in milliseconds, which orders those of the same time."""
 
 
 @step
@@ -85,7 +83,6 @@ def learn(
     for k in range(lookup.lag_count):
         column = int(lookup.lags[k])
         lookup.lag_errors[k] = _lag_error(model, column, work)
-    stamp = (0.0 if math.isnan(work.time) else work.time) + terms.events * TICK
     for index in range(terms.term_count):
         term, part = term_at(terms, index), contribution_at(lookup, index)
         for number in range(part.visits):
@@ -93,7 +90,7 @@ def learn(
             if term.first_category != NONE:
                 if visit.cell == NONE:
                     visit.cell = hashing.insert(terms, term, visit, job)
-                terms.pool[visit.cell + STAMP] = stamp
+                terms.pool[visit.cell + STAMP] = terms.events
             _update(terms, term, visit, error, spread, lookup)
     variances.learn(terms, issued, error, weight, lookup, work)
     if terms.events % variances.STEP_EVERY == 0:

@@ -16,7 +16,7 @@ PRECISION, EVIDENCE, RECENT, REFERENCE = range(4)
 `RECENT` averages its latest errors, and `REFERENCE` is its effect before a suspected change."""
 CELL = 4
 TAG, STAMP, NAME = range(CELL, CELL + 3)
-"""A cell of a hash table also has its key, or 0; when it was last seen; and where its name is."""
+"""A cell of a hash table also has its key, or 0; the last event that had it; and its name."""
 HASHED_CELL = CELL + 3
 NONE = -1
 

@@ -16,7 +16,7 @@ from streamfit.kafka.publisher import Publisher
 from streamfit.runtime.copying.inputs import Inputs
 from streamfit.runtime.copying.source import FolderSource, GroupSource, catalog_of
 from streamfit.runtime.group.catalog import ENTRY, PAGE, Catalog
-from streamfit.runtime.group.group import Definition
+from streamfit.runtime.group.definition import Definition
 from streamfit.runtime.group.outputs import RequestedOutputs
 from streamfit.runtime.group.stopped import StoppedGroup, stopped_group
 from streamfit.sinks.topics import TopicSink, ensure_topics
@@ -50,6 +50,8 @@ class Destination:
         offsets: Offsets = {}
         if not self.is_source:
             first = states[0].metadata
+            for state in states:
+                state.metadata.restarts = 0  # They count against those of the definition.
             metadata = Metadata(first.model, first.fields, first.schema)
             new = Definition(
                 group.name, self.inputs.topics, len(states), metadata, self.fixes_outputs

@@ -10,7 +10,7 @@ import msgspec
 from streamfit.config.kafka import KafkaOptions
 from streamfit.errors import StreamfitError
 from streamfit.runtime.group.catalog import Catalog, Outputs
-from streamfit.runtime.group.group import Definition
+from streamfit.runtime.group.definition import Definition
 from streamfit.state import folder
 from streamfit.state.checkpoint import Part
 from streamfit.state.state import Metadata, State
@@ -55,7 +55,8 @@ class GroupSource:
         return [StatePartition(self.topic, number).read(owner=False) for number in numbers]
 
     def states(self, saved: list[Iterator[Part] | None]) -> dict[int, State]:
-        states = {n: State.from_parts(parts) for n, parts in enumerate(saved) if parts is not None}
+        found = ((number, parts) for number, parts in enumerate(saved) if parts is not None)
+        states = {number: self.definition.state_of(parts) for number, parts in found}
         if not any(state.metadata.schema for state in states.values()):
             raise _nothing_learned(self.definition.group)
         return states

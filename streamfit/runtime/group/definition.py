@@ -17,6 +17,7 @@ from streamfit.config.lags import renamed
 from streamfit.errors import StreamfitError
 from streamfit.events import Schema
 from streamfit.state import migration
+from streamfit.state.checkpoint import Part
 from streamfit.state.metadata import Metadata
 from streamfit.state.options import ADJUSTABLE, OptionsDifferError
 from streamfit.state.state import RequestedOptions, State
@@ -72,6 +73,11 @@ class Definition(msgspec.Struct, rename={"metadata": "head"}):
         if self.revision:
             return RequestedOptions.following(metadata, requested.given | self.settled)
         return dataclasses.replace(requested, model=metadata.model, fields=metadata.fields)
+
+    def state_of(self, parts: Iterable[Part]) -> State:
+        """A partition as its next owner will have it, which may be yet to migrate it."""
+        following = RequestedOptions.following(self.metadata) if self.revision else None
+        return State.from_parts(parts, following)
 
     def still_asked(self, requested: RequestedOptions, earlier: "Definition") -> RequestedOptions:
         """What is left of a worker's own options, now that this has replaced an earlier one."""

@@ -18,7 +18,7 @@ from streamfit.kafka.membership import GroupQueries
 from streamfit.kafka.publisher import Publisher
 from streamfit.kafka.transactions import Transactions, with_quick_retries
 from streamfit.runtime.group.catalog import Catalog
-from streamfit.runtime.group.definition import Definition as Definition
+from streamfit.runtime.group.definition import Definition
 from streamfit.runtime.group.outputs import RequestedOutputs, spelled
 from streamfit.runtime.group.partitions import Partitions
 from streamfit.runtime.group.snapshots import GroupSnapshots
