@@ -11,8 +11,8 @@ from streamfit.model.terms.effects import Effects
 from streamfit.model.terms.packing import pack, unpack
 from streamfit.model.terms.plan import TermPlan
 from streamfit.model.terms.review import inputs_of
-from streamfit.model.terms.state import CELL
-from streamfit.model.terms.tables import EffectTable
+from streamfit.model.terms.state import CELL, SAMPLED
+from streamfit.model.terms.tables import EffectTable, EffectTables
 
 
 def carried(
@@ -31,16 +31,10 @@ def carried(
             moved[j] = k
 
     new.header, new.tables = old.header, []
-    new.header.next_review = new.header.events
     for j, flag in zip(before.categories, old.has_table, strict=True):
         if j in moved:
             new.has_table[moved[j] - plan.categories.start] = flag
-    sampled = [*plan.features, *plan.dated]
-    sources = {k: j for j, k in moved.items() if j < old.sample.shape[1]}
-    if new.sample.size and sources.keys() >= {*sampled}:
-        new.sample[:, sampled] = old.sample[:, [sources[k] for k in sampled]]
-    else:
-        new.header.sampled = new.header.outsiders = 0
+    _carry_sample(old, new, moved, plan)
 
     for table in old.tables:
         inputs = tuple(moved.get(j, 0) for j in inputs_of(table, before))
@@ -49,6 +43,24 @@ def carried(
             lags = [moved.get(j) for j in before.lags]
             new.tables += filter(None, [_on_inputs(table, inputs, lags, plan)])
     return pack(new) if plan.has_terms or new.has_table.any() else None
+
+
+def _carry_sample(
+    old: EffectTables, new: EffectTables, moved: Mapping[int, int], plan: TermPlan
+) -> None:
+    """Without their rare values, the old inputs would lose their outer knots at the next review.
+
+    A new input is NaN in the old rows. The review waits until new rows have replaced half of them.
+    """
+    header, sources = new.header, {k: j for j, k in moved.items() if j < old.sample.shape[1]}
+    header.next_review = header.events
+    if not (old.sample.size and new.sample.size):
+        header.sampled = header.outsiders = 0
+    for k in (*plan.features, *plan.dated) if new.sample.size else ():
+        new.sample[:, k] = old.sample[:, sources[k]] if k in sources else np.nan
+        if k not in sources:
+            header.sampled = min(header.sampled, SAMPLED)
+            header.next_review = header.events + SAMPLED
 
 
 def _on_inputs(

@@ -103,6 +103,7 @@ class _Axes:
     def _of(self, source: int, is_crossed: bool) -> Knots:
         old, plan = self._old.get((source, is_crossed), np.zeros(0)), self.plan
         sample, events = self._sample[:, source], self.model.header.events
+        sample = sample[~np.isnan(sample)]  # Rows from before a migration lack its new inputs.
         if source in plan.features:
             values = knots.chosen(old, sample, events, is_crossed) if len(sample) >= 12 else old
             axis = Knots(source, values, has_slope=source not in plan.lags)
@@ -140,5 +141,5 @@ def _watch_ranges(model: EffectTables, plan: TermPlan) -> None:
     named = {j for inputs in plan.fixed for j in inputs}
     watched = [j for j in plan.features if plan.is_automatic or j in named]
     if len(sample := model.sampled) and watched:
-        model.ranges[:2, watched] = sample[:, watched].min(0), sample[:, watched].max(0)
+        model.ranges[:2, watched] = [end.reduce(sample[:, watched]) for end in (np.fmin, np.fmax)]
         model.ranges[2] = 0.0
