@@ -1,17 +1,20 @@
 """Stories of a service that changes, on real Kafka: as one process, and as a group."""
 
 import json
-import random
 import time
 
 import numpy as np
 import pytest
 
+from streamfit.errors import StreamfitError
+from streamfit.state import folder
+from streamfit.state.topic import read_all
 from tests.support.commands import Service, saved_models, streamfit
 from tests.support.groups import Group, compile_kernels, settle
 from tests.support.kafka_topics import Record, unused_name, wait_until
 
 KEYS = 4
+LONG_GROUP = pytest.param("group", marks=pytest.mark.long)
 SMOKE = Record({"x": {"test": 1}, "y": 1}, b"m0", 0)
 
 
@@ -28,9 +31,9 @@ def readings(count, first, load="load"):
 class Deployment(Group):
     """The same steps for a group, or for one process with a folder."""
 
-    def __init__(self, broker, folder):
+    def __init__(self, broker, path):
         super().__init__(broker)
-        self.folder = folder
+        self.folder = path
 
     def send(self, count, **names):
         self.broker.fill(self.topic, readings(count, self.sent, **names))
@@ -48,6 +51,16 @@ class Deployment(Group):
 
     def models(self):
         return saved_models(self.folder) if self.folder else super().models()
+
+    def parts(self):
+        if self.folder:
+            return dict(folder.load(self.folder).parts())
+        return dict(part for state in read_all(self.broker.options, self.name) for part in state)
+
+    def features(self):
+        """Those of each saved model."""
+        found = streamfit("inspect", self.folder, "--json") if self.folder else self.inspect()
+        return [[*model["sgd"]["coefficients"]] for model in found.summary["models"]]
 
     def state(self, action, *options):
         place = [self.folder] if self.folder else [self.name, *self.broker.arguments]
@@ -118,6 +131,22 @@ def test_a_smoke_test_event_costs_no_event_and_needs_no_restart(service, broker)
     assert "lost its last commits" not in cured.stderr
 
 
+def test_idle_keys_go_with_their_records(service, broker):
+    def send(keys, hour):
+        events = ({"x": {"a": i % 7}, "y": i, "t": 1_700_000_000 + 3600 * hour} for i in range(400))
+        broker.fill(service.topic, (Record(e, keys[e["y"] % 2], e["y"] % 2) for e in events))
+
+    options = "--time", "t", "--expire-after", "2h", "--models-topic", (models := unused_name())
+    send([b"old0", b"old1"], 0)
+    assert len(service.run(*options).summary["models"]) == 2
+    send([b"new0", b"new1"], 3)
+    assert service.run(*options).summary["dropped_as_idle"] == {"keys": 2, "levels": 0}
+    assert service.parts() and not any("old" in name for name in service.parts())
+    latest = {message.key(): message.value() for message in broker.read(models)}
+    assert {key for key, value in latest.items() if value is None} == {b"old0", b"old1"}
+
+
+@pytest.mark.parametrize("service", ["alone", LONG_GROUP], indirect=True)
 def test_one_restart_cures_an_earlier_releases_smoke_test(service, broker, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("streamfit.runtime.false_start.process", lambda t, b, d, _: t.process(b, d))
@@ -128,6 +157,7 @@ def test_one_restart_cures_an_earlier_releases_smoke_test(service, broker, monke
     assert service.run().summary["events"] == {"learned": 3000, "rejected": 1}
 
 
+@pytest.mark.long
 def test_one_worker_changes_the_options_for_all(broker):
     compile_kernels(broker)
     with Deployment(broker, None) as group:
@@ -148,24 +178,38 @@ def test_one_worker_changes_the_options_for_all(broker):
         assert "features ['kelvins', 'load'], not ['load']" in group.run("-x", "load").error
 
 
-def killed(process, sign, pause):
-    process.wait_for(lambda: sign in process.log)
-    time.sleep(pause)
-    process.kill()
-
-
+@pytest.mark.long
 def test_kill_9_at_any_point_of_a_migration_leaves_the_old_state_or_the_new_one(service):
     service.send(2000)
     service.run("-x", "load")
     old, options, found = service.models(), ("-x", "load", "-x", "kelvins", "--migrate"), []
     # Before it has begun, once it is decided, and in the first commits. Each start goes on with it.
     last = "continuing from" if service.folder else "took partition"
-    for sign, pause in ("dashboard at", 0), ("starting at 0", 0), (last, random.random() / 10):
-        if found and service.folder and found[-1] != old:
-            break
-        killed(service.start(*options), sign, pause)
+    for sign, pause in ("dashboard at", 0), ("starting at 0", 0), (last, 0), (last, 0.1):
+        process = service.start(*options)
+        process.wait_for(lambda process=process, sign=sign: sign in process.log)
+        time.sleep(pause)
+        process.kill()
+        assert service.features() in ([["load"]] * KEYS, [["load", "kelvins"]] * KEYS)
         found.append(service.models())
     assert service.run(*options).summary["events"] == {"learned": 2000, "rejected": 0}
     new = service.models()
     assert all(old[name] != new[name] for name in old)
     assert all(models[name] in (old[name], new[name]) for models in found for name in old)
+
+
+def test_a_group_that_died_in_a_migration_is_read_and_copied_whole(broker, monkeypatch, tmp_path):
+    def die(*_):
+        raise StreamfitError("killed")
+
+    with Deployment(broker, None) as group:
+        group.send(400)
+        group.run("-x", "load")
+        old = group.models()
+        with monkeypatch.context() as dying:
+            dying.setattr("streamfit.runtime.group.group.Group.take_outputs", die)
+            assert "killed" in group.run("-x", "load", "-x", "kelvins", "--migrate").error
+        assert group.models() == old and group.features() == [["load", "kelvins"]] * KEYS
+        assert group.state("copy", "--to-folder", tmp_path / "copy").code == 0
+        group.run()
+        assert group.models() == saved_models(tmp_path / "copy") != old

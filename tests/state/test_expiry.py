@@ -128,12 +128,12 @@ def test_times_from_an_earlier_use_of_the_option_are_not_trusted():
 
 def test_passing_keys_leave_nothing_behind():
     state, blocks = started(), []
-    for first in range(0, 60_000, 10_000):
-        rows = np.arange(first, first + 10_000)
+    for first in range(0, 30_000, 5000):
+        rows = np.arange(first, first + 5000)
         learn(state, events_at(rows * 2000, rows // 2))
         gc.collect()
         blocks.append(sys.getallocatedblocks())
-    assert len(state.models) < 1100 and state.metadata.expired["keys"] > 28_900
+    assert len(state.models) < 1100 and state.metadata.expired["keys"] > 13_900
     assert blocks[-1] - blocks[1] < 2000
 
 

@@ -109,7 +109,8 @@ class _Axes:
             axis = Knots(source, values, has_slope=source not in plan.lags)
         elif period := plan.dated[source].period:
             count = plan.dated[source].knots
-            is_dense = events > 10 * FINER * count and np.mean(sample * count % period > 0) > 0.25
+            between = np.count_nonzero(sample * count % period)
+            is_dense = events > 10 * FINER * count and between > 0.25 * len(sample)
             count *= FINER if is_dense and count <= 60 and period != YEAR and not is_crossed else 1
             axis = Knots(source, knots.evenly_spaced(max(count, len(old)), period), period)
         else:
