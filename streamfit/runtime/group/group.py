@@ -148,7 +148,8 @@ class Group:
             if any(partition.partition == number for partition in saved):
                 raise StreamfitError(
                     f"group {self.name} has read partition {number}, but {self.state_topic.name}"
-                    " holds no state for it: check --state-topic, or start a new --group"
+                    " holds no state for it: check --state-topic, or make a new group from a backup"
+                    " with streamfit state copy"
                 )
             return
         for partition, offset in offsets_in(state.metadata.position).items():
@@ -166,7 +167,7 @@ class Group:
         if topics.pop(self.state_topic.name).id != self._state_topic_id:
             raise StreamfitError(
                 f"topic {self.state_topic.name} was deleted and recreated:"
-                " start again under a new --group"
+                " make a new group from a backup with streamfit state copy"
             )
         return topics
 
