@@ -55,6 +55,7 @@ class KernelContext:
         self.address = ctypes.addressof(self.shared)
         self.loss, self.largest = options.loss, 0
         self.bins = BINS if options.loss == "logistic" else 0
+        self._stops_at_zero = options.auto_terms and options.optimizer == "auto"
         self.make_room(1 + len(schema.features))
 
     def make_room(self, size: int) -> None:
@@ -67,6 +68,7 @@ class KernelContext:
             self.work.unpenalised = self.shared.settings
             self.work.unpenalised.l2 = 0.0
             self.work.link = LOSSES[self.loss].link
+            self.work.stops_at_zero = self._stops_at_zero
             self.scratch("is_field")[: 1 + len(self.features)] = 1.0
             self.shared.work = address(self._buffer)
 

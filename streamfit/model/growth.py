@@ -82,7 +82,10 @@ class GrowingModels(ModelTable):
     def _review_terms_if_due(self, key: Key) -> None:
         entry = self._entry(key)
         if entry.terms is not None and (h := header_of(entry.terms)).events >= h.next_review:
-            self.set_terms(key, self.effects.reviewed(entry, self.may_grow))
+            terms = self.effects.reviewed(entry, self.may_grow)
+            if header_of(terms).moved_at == h.events:  # What is left for θ has changed a little.
+                buffers.forget(entry.buffer, "drift.")
+            self.replace(key, replace(entry, terms=terms))
 
     def _make_room_for_level(self, call: KernelCall, key: Key) -> None:
         terms = self._entry(key).terms

@@ -21,6 +21,8 @@ from streamfit.model.terms.state import NONE
 from streamfit.native.structs import address
 
 Alarms = list[tuple[Key, Alarm]]
+SLOW_CHANGE = 0.25
+"""Terms are learned at the pace of a model's age. A change over this share of it may be theirs."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,8 @@ class Models(GrowingModels):
                 self._lengthen_queue(key)
             elif stop == inputs.YOUNG:
                 job.is_refused = not self._make_ready(key, bool(job.learns))
+            elif stop == inputs.ALARM and self._is_only_learning(key, job.signal):
+                buffers.forget(self._entry(key).buffer, "drift.")
             elif stop == inputs.ALARM:
                 time = call.time_of(row)
                 if alarm := reports.read(self._entry(key), job.signal, self.context.features, time):
@@ -143,6 +147,13 @@ class Models(GrowingModels):
                 self._review_terms_if_due(key)
             stop = learning.run(self.context.address, call.address)
         return Outcome(call.predictions, job.learned, alarms, job.level_overflows, corrections)
+
+    def _is_only_learning(self, key: Key, signal: int) -> bool:
+        """Whether a new alarm tells of no more than terms slowly taking over from θ."""
+        entry = self._entry(key)
+        if entry.terms is None or signal < 0:
+            return False
+        return reports.began(entry, signal) < (1.0 - SLOW_CHANGE) * entry.events
 
     def _term_alarms(self, key: Key, time: int | None) -> Alarms:
         lookup, entry = self.effects.lookup, self._entry(key)

@@ -72,6 +72,8 @@ def _from_deviation(model: Model, record: PredictionRecord, work: Workspace) -> 
     level.predict(model, record)
     if work.link and not model.screen.run.is_label_dead:
         record.value = loss.mean(work.link, believable(model, record.value, work))
+    elif work.stops_at_zero and record.value < 0.0 <= model.screen.ranges.low[0]:
+        record.value = 0.0
     interval.predict(model, record, work)
 
 

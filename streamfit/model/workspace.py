@@ -16,6 +16,8 @@ class Workspace(Struct):
     unpenalised: Settings
     """The settings without a ridge penalty, for alarms."""
     link: FixedInt
+    stops_at_zero: FixedInt
+    """Whether a target that has never been negative is not predicted to be."""
     is_field: Vector
     """1 for the target and each feature, and 0 beyond. This never changes either."""
     time: float

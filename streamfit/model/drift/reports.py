@@ -30,6 +30,12 @@ def add(entry: ModelEntry, alarm: Alarm) -> Alarm:
     return alarm
 
 
+def began(entry: ModelEntry, signal: int) -> int:
+    """The event at which a new alarm's change began, or the present one if that is not known."""
+    since: int = getattr(entry.model.drift.report, KINDS[signal - 1]).since
+    return since or entry.events
+
+
 def read(entry: ModelEntry, signal: int, features: Sequence[str], time: int | None) -> Alarm | None:
     """Add the new alarm that a positive signal stands for, and return it.
 

@@ -11,7 +11,7 @@ from streamfit.model.terms.effects import Effects
 from streamfit.model.terms.packing import pack, unpack
 from streamfit.model.terms.plan import TermPlan
 from streamfit.model.terms.review import inputs_of
-from streamfit.model.terms.state import CELL, SAMPLED
+from streamfit.model.terms.state import GRID_CELL, SAMPLED
 from streamfit.model.terms.tables import EffectTable, EffectTables
 
 
@@ -73,9 +73,11 @@ def _on_inputs(
         for axis, j in zip(table.axes, inputs[count:], strict=True)
     )
     if all(j in plan.dated for j in inputs):
-        cells = np.pad(cells[:, :CELL], [(0, 0), (0, len(plan.lags))])
+        cells = np.pad(cells[:, :GRID_CELL], [(0, 0), (0, len(plan.lags))])
         for k, j in enumerate(plan.lags):
-            cells[:, CELL + k] = table.cells[:, CELL + lags.index(j)] if j in lags else 0.0
+            cells[:, GRID_CELL + k] = (
+                table.cells[:, GRID_CELL + lags.index(j)] if j in lags else 0.0
+            )
     if len(axes) == 2 and axes[0].source < axes[1].source:  # A new name has changed their order.
         grid = cells.reshape(len(axes[0].values), len(axes[1].values), -1)
         axes, cells = axes[::-1], grid.swapaxes(0, 1).reshape(cells.shape)

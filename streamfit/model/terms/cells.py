@@ -53,5 +53,5 @@ def variance_of(cell: Doubles, term: Term) -> float:
 
 
 @inlined_step
-def effect_of(cell: Doubles, term: Term, variance: float) -> float:
-    return (cell[EVIDENCE] - term.shift * cell[PRECISION]) * variance
+def effect_of(cell: Doubles, offset: float, variance: float) -> float:
+    return (cell[EVIDENCE] - offset * cell[PRECISION]) * variance

@@ -8,6 +8,7 @@ import math
 
 from streamfit.model.alarms import ACTIVE_EVENTS
 from streamfit.model.state import Model, Settings
+from streamfit.model.terms import noise
 from streamfit.model.terms.cells import term_at
 from streamfit.model.terms.state import NONE, Lookup, Terms
 from streamfit.model.workspace import Workspace
@@ -25,8 +26,7 @@ USUAL_MEMORY = 500
 @step
 def watch(terms: Terms, model: Model, settings: Settings, lookup: Lookup, work: Workspace) -> None:
     """After each step of the variances. A term that has changed is left in `lookup`."""
-    correlation, largest = max(0.0, min(terms.correlation, 0.99)), CERTAIN
-    independent = math.sqrt((1.0 - correlation) / (1.0 + correlation))
+    independent, largest = math.sqrt(noise.independence(noise.correlation(terms))), CERTAIN
     for index in range(terms.term_count):
         term = term_at(terms, index)
         excess = (term.trend - max(term.usual_trend, 0.0)) * independent - ALLOWANCE

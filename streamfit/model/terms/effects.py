@@ -13,8 +13,8 @@ from streamfit.model.terms import levels, review, slopes
 from streamfit.model.terms.packing import header_of, pack, unpack
 from streamfit.model.terms.plan import TermPlan
 from streamfit.model.terms.state import (
-    CELL,
     CONTRIBUTION,
+    GRID_CELL,
     MOST_VISITS,
     NONE,
     POSITION,
@@ -75,7 +75,10 @@ class Effects:
             and all(
                 all(0 < axis.source < plan.categories.start for axis in table.axes)
                 and all(0 <= number < len(plan.categories) for number in table.categories)
-                and (bool(table.categories) or table.term.width in (CELL, CELL + len(plan.lags)))
+                and (
+                    bool(table.categories)
+                    or table.term.width in (GRID_CELL, GRID_CELL + len(plan.lags))
+                )
                 for table in model.tables
             )
         )
@@ -88,6 +91,7 @@ class Effects:
             buffer = changed if may_grow(changed.nbytes - buffer.nbytes) else buffer
         header, done = header_of(buffer), model.header
         header.last_review, header.reviewed_noise = done.last_review, done.reviewed_noise
+        header.review_wait = done.review_wait
         slowest = done.events + buffer.nbytes // BYTES_PER_EVENT * (done.events > review.YOUNG)
         header.next_review = max(done.next_review, slowest)
         return buffer

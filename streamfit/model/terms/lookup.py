@@ -22,7 +22,7 @@ from streamfit.model.terms.cells import (
     visit_at,
 )
 from streamfit.model.terms.state import (
-    CELL,
+    GRID_CELL,
     HASHED_CELL,
     NONE,
     POSITION,
@@ -122,8 +122,8 @@ def _visit_grid(terms: Terms, index: int, lookup: Lookup, work: Workspace) -> No
         column, share = (right, across) if corner & 2 else (left, 1.0 - across)
         if weight * share:
             cell = term.cells + (row * columns + column) * term.width
-            _visit(terms, index, cell, weight * share, lookup)
-            if term.width > CELL:
+            _visit(terms, index, cell, weight * share, 0.0, lookup)
+            if term.width > GRID_CELL:
                 _take_out_of_lags(terms, index, lookup, work)
 
 
@@ -154,7 +154,8 @@ def _visit_level(
 ) -> None:
     term, part = term_at(terms, index), contribution_at(lookup, index)
     cell, visit = hashing.search(terms, term, tag), visit_at(lookup, index, part.visits)
-    _visit(terms, index, cell, weight, lookup)  # An empty cell is all prior.
+    # An empty cell is all prior.
+    _visit(terms, index, cell, weight, term.shift + term.tilt * knot, lookup)
     if not terms.pool[cell + TAG]:
         visit.cell, visit.tag, visit.knot = NONE, tag, knot
         if not hashing.has_room(term, job, 1 if term.first_axis == NONE else 2):
@@ -162,10 +163,13 @@ def _visit_level(
 
 
 @inlined_step
-def _visit(terms: Terms, index: int, place: int, weight: float, lookup: Lookup) -> None:
+def _visit(
+    terms: Terms, index: int, place: int, weight: float, offset: float, lookup: Lookup
+) -> None:
     term, part, cell = term_at(terms, index), contribution_at(lookup, index), terms.pool + place
     visit, variance = visit_at(lookup, index, part.visits), variance_of(cell, term)
-    effect = effect_of(cell, term, variance)
+    effect = effect_of(cell, offset, variance)
+    visit.offset = offset
     visit.cell, visit.weight, visit.effect, visit.variance = place, weight, effect, variance
     _add(part, weight, effect, variance, cell[RECENT])
 
@@ -185,6 +189,6 @@ def _take_out_of_lags(terms: Terms, index: int, lookup: Lookup, work: Workspace)
     part = contribution_at(lookup, index)
     visit = visit_at(lookup, index, part.visits - 1)
     for k in range(lookup.lag_count):
-        usual = visit.weight * visit.variance * terms.pool[visit.cell + CELL + k]
+        usual = visit.weight * visit.variance * terms.pool[visit.cell + GRID_CELL + k]
         work.row[int(lookup.lags[k])] -= usual
         part.by_prior -= lookup.lag_slopes[k] * usual * visit.variance

@@ -13,7 +13,7 @@ import numpy as np
 from streamfit.events import Floats
 from streamfit.model.terms.hashing import NAME_LENGTHS
 from streamfit.model.terms.state import (
-    CELL,
+    GRID_CELL,
     HASHED_CELL,
     NAME,
     NONE,
@@ -165,7 +165,7 @@ def _is_sound(table: EffectTable) -> bool:
     if min(counts, default=2) < 2:
         return False
     if not table.categories:
-        return bool(counts) and rows == np.prod(counts) and width >= CELL
+        return bool(counts) and rows == np.prod(counts) and width >= GRID_CELL
     if width != HASHED_CELL or not 0 <= term.names_used <= term.names_room:
         return False
     starts, lengths = np.divmod(table.used_cells[:, NAME], NAME_LENGTHS)

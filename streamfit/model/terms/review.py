@@ -5,6 +5,7 @@ lower its cost, and keeps trying a few at a time. When its cost jumps, it tries 
 """
 
 import functools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +14,9 @@ from streamfit.config.terms import YEAR
 from streamfit.events import Floats
 from streamfit.model.terms import knots
 from streamfit.model.terms.plan import MOST_AUTOMATIC, Inputs, TermPlan
-from streamfit.model.terms.state import CELL
+from streamfit.model.terms.state import GRID_CELL
 from streamfit.model.terms.tables import EffectTable, EffectTables, Knots, empty_hash_table
-from streamfit.model.terms.variances import GRADIENTS, TICKETS
+from streamfit.model.terms.variances import FIRST_PRIOR, GRADIENTS, TICKETS
 
 FIRST = 24
 LONGEST_WAIT = 16_000
@@ -25,7 +26,12 @@ SHORTEST_TRIAL = 500
 LEAST_GAIN = 5e-4
 TRIALS = 4
 JUMP = 1.5
+LARGE = 10.0
 MOST_CROSSED_LEVELS = 1000
+SUM_OF_PRIORS = 0.3
+"""New terms share this, so that many useless ones cost no more than a few."""
+LEAST_SAMPLE = 12
+_NO_KNOTS = np.zeros(0)
 FINER = 6
 """A short season gets this many times its knots, once it has events between them to fill those."""
 
@@ -45,25 +51,32 @@ def review(model: EffectTables, plan: TermPlan, linear: Floats) -> bool:
     elif plan.is_automatic:
         wanted += tables
     axes = _Axes(model, plan)
-    made = (_fitted(inputs, tables.get(inputs), axes) for inputs in dict.fromkeys(wanted))
+    prior = min(FIRST_PRIOR, SUM_OF_PRIORS / max(len(wanted), 1))
+    made = (_fitted(inputs, tables.get(inputs), axes, prior) for inputs in dict.fromkeys(wanted))
     model.tables = [table for table in made if table is not None]
 
-    is_same = [id(table.term) for table in model.tables] == [id(table.term) for table in before]
-    if not is_same or (is_late and not len(model.tickets)):
+    kept = set(map(id, before))
+    if any(t.term.mean_square > LARGE * header.noise for t in model.tables if id(t) not in kept):
+        header.moved_at = header.events
+    is_same = list(map(id, model.tables)) == list(map(id, before))
+    has_same_terms = [id(t.term) for t in model.tables] == [id(t.term) for t in before]
+    if not has_same_terms or (is_late and not len(model.tickets)):
         model.tickets = np.zeros((TICKETS * is_late, GRADIENTS + 2 * len(model.tables)))
         is_same = False
     _watch_ranges(model, plan)
     header.last_review, header.reviewed_noise = header.events, header.noise
-    header.next_review = header.events + max(FIRST, min(header.events, LONGEST_WAIT))
-    return not (is_same and all(new is old for new, old in zip(model.tables, before, strict=True)))
+    header.review_wait = max(FIRST, min(2 * header.review_wait, header.events, LONGEST_WAIT))
+    header.next_review = header.events + header.review_wait
+    return not is_same
 
 
 def _selected(
     model: EffectTables, tables: dict[Inputs, EffectTable], plan: TermPlan, linear: Floats
 ) -> list[Inputs]:
-    header, squares = model.header, linear**2
+    header, squares = model.header, (linear**2).tolist()
     for inputs, table in tables.items():
-        squares[list(inputs)] += table.term.mean_square * (table.term.gain > LEAST_GAIN)
+        for j in inputs if table.term.gain > LEAST_GAIN else ():
+            squares[j] += table.term.mean_square
         if len(inputs) == 1 and table.term.used > MOST_CROSSED_LEVELS:
             squares[inputs[0]] = np.nan
     random = np.random.default_rng(header.events)
@@ -79,10 +92,9 @@ def _selected(
         untried = [inputs for inputs in likely if inputs not in tables]
         chosen += [untried[i] for i in random.permutation(len(untried))[: TRIALS - 1]]
         chosen += plan.others(random, 1)
+    allowed = set(np.flatnonzero(np.isfinite(squares)).tolist())
     usable = (
-        i
-        for i in dict.fromkeys(chosen)
-        if not plan.is_always_there(i) and np.isfinite(squares[[*i]]).all()
+        i for i in dict.fromkeys(chosen) if not plan.is_always_there(i) and allowed.issuperset(i)
     )
     kept = list(usable)[:MOST_AUTOMATIC]
     return sorted(kept)
@@ -98,27 +110,32 @@ class _Axes:
             for table in model.tables
             for axis in table.axes
         }
-        self.of = functools.cache(self._of)
+        self.of, self._values = functools.cache(self._of), functools.cache(self._sampled)
+
+    def _sampled(self, source: int) -> tuple[Floats, list[float]]:
+        """An input's values in the sample, and the distinct ones in order."""
+        sample = self._sample[:, source]
+        sample = sample[~np.isnan(sample)]  # Rows from before a migration lack its new inputs.
+        return sample, sorted(set(sample.tolist()))
 
     def _of(self, source: int, is_crossed: bool) -> Knots:
-        old, plan = self._old.get((source, is_crossed), np.zeros(0)), self.plan
-        sample, events = self._sample[:, source], self.model.header.events
-        sample = sample[~np.isnan(sample)]  # Rows from before a migration lack its new inputs.
+        old, plan = self._old.get((source, is_crossed), _NO_KNOTS), self.plan
+        (sample, values), events = self._values(source), self.model.header.events
         if source in plan.features:
-            values = knots.chosen(old, sample, events, is_crossed) if len(sample) >= 12 else old
-            axis = Knots(source, values, has_slope=source not in plan.lags)
-        elif period := plan.dated[source].period:
-            count = plan.dated[source].knots
-            between = np.count_nonzero(sample * count % period)
-            is_dense = events > 10 * FINER * count and between > 0.25 * len(sample)
-            count *= FINER if is_dense and count <= 60 and period != YEAR and not is_crossed else 1
-            axis = Knots(source, knots.evenly_spaced(max(count, len(old)), period), period)
-        else:
-            axis = Knots(source, np.arange(float(plan.dated[source].knots)))
-        return axis._replace(values=old) if np.array_equal(axis.values, old) else axis
+            if len(sample) >= LEAST_SAMPLE:
+                old = knots.chosen(old, values, len(sample), events, is_crossed)
+            return Knots(source, old, has_slope=source not in plan.lags)
+        period, count = plan.dated[source].period, plan.dated[source].knots
+        may_be_finer = period not in (0, YEAR) and count <= 60 and not is_crossed
+        if may_be_finer and events > 10 * FINER * count:
+            count *= FINER if np.count_nonzero(sample * count % period) > len(sample) / 4 else 1
+        even = old if count <= len(old) else np.arange(count) * (period or count) / count
+        return Knots(source, even, period)
 
 
-def _fitted(inputs: Inputs, old: EffectTable | None, axes: _Axes) -> EffectTable | None:
+def _fitted(
+    inputs: Inputs, old: EffectTable | None, axes: _Axes, prior: float
+) -> EffectTable | None:
     """A term on today's axes. There is none for an input that has not varied yet."""
     plan = axes.plan
     categories = tuple(j - plan.categories.start for j in inputs if j in plan.categories)
@@ -127,10 +144,12 @@ def _fitted(inputs: Inputs, old: EffectTable | None, axes: _Axes) -> EffectTable
         return old
     if old is None and categories:
         is_transient = len(inputs) == 1 and not axes.model.has_table[categories[0]]
-        return empty_hash_table(categories, new).changed(is_transient=is_transient)
+        return empty_hash_table(categories, new).changed(is_transient=is_transient, prior=prior)
     if old is None:
-        width = CELL + len(plan.lags) * all(j in plan.dated for j in inputs)
-        return EffectTable((), new, np.zeros((np.prod([len(a.values) for a in new]), width)))
+        width = GRID_CELL + len(plan.lags) * all(j in plan.dated for j in inputs)
+        return EffectTable(
+            (), new, np.zeros((math.prod(len(axis.values) for axis in new), width))
+        ).changed(prior=prior)
     if all(before.values is after.values for before, after in zip(old.axes, new, strict=True)):
         return old
     # A hash table's cells at the knots that are gone fall idle, and make way in time.

@@ -1,5 +1,6 @@
 """A sample of the inputs, from which knots are chosen, and a watch on their ranges."""
 
+from streamfit.model import draws
 from streamfit.model.terms.state import OUTSIDERS, SAMPLED, Lookup, Terms
 from streamfit.native.jit import step
 from streamfit.native.lanes import LANES, any_above, at_least, load, store
@@ -14,9 +15,8 @@ SOONEST_REVIEW, LATEST_WAIT = 32, 2000
 @step
 def observe(terms: Terms, lookup: Lookup) -> None:
     terms.sampled += 1
-    drawn = terms.sampled * 0x5851F42D4C957F2D
-    drawn = (drawn ^ drawn >> 29) * 0x14057B7EF767814F >> 24 & 0xFFFFFFFFF
-    row = terms.sampled - 1 if terms.sampled <= SAMPLED else drawn % min(terms.sampled, MEMORY)
+    drawn = int(draws.fraction(terms.sampled, draws.FOR_KNOTS) * min(terms.sampled, MEMORY))
+    row = terms.sampled - 1 if terms.sampled <= SAMPLED else drawn
     if row < SAMPLED:
         _keep(terms, row, lookup)
     width, lows = terms.sample_width, terms.pool + terms.ranges
@@ -30,8 +30,8 @@ def observe(terms: Terms, lookup: Lookup) -> None:
         for j in range(width):
             counts[j] += lookup.inputs[j] < lows[j] or lookup.inputs[j] > highs[j]
             if counts[j] >= MOVED:
-                wait = max(SOONEST_REVIEW, min(terms.events // 16, LATEST_WAIT))
-                terms.next_review = min(terms.next_review, terms.last_review + wait)
+                terms.review_wait = max(SOONEST_REVIEW, min(terms.events // 16, LATEST_WAIT))
+                terms.next_review = min(terms.next_review, terms.last_review + terms.review_wait)
     if terms.sampled % SPAN == 0:
         for j in range(width):
             counts[j] = 0.0

@@ -18,6 +18,9 @@ CELL = 4
 TAG, STAMP, NAME = range(CELL, CELL + 3)
 """A cell of a hash table also has its key, or 0; the last event that had it; and its name."""
 HASHED_CELL = CELL + 3
+CENTRED = CELL
+"""A cell of a grid also has its effect as `centring` last left it."""
+GRID_CELL = CELL + 1
 NONE = -1
 
 SAMPLED, OUTSIDERS = 112, 16
@@ -56,7 +59,7 @@ class Term(Struct):
     cells: FixedInt
     rows: FixedInt
     width: FixedInt
-    """Beyond `CELL`, a grid's cell has the same weighted sum for each lag of the target."""
+    """Beyond `GRID_CELL`, a grid's cell has the same weighted sum for each lag of the target."""
     used: int
     most_used: FixedInt
     names: FixedInt
@@ -76,7 +79,10 @@ class Term(Struct):
     novelty: float
     """The share of an event's weight that counts, given that errors persist too."""
     shift: float
-    """What has been moved from all cells of a hash table to the intercept."""
+    tilt: float
+    """What has been moved from all cells of a hash table to θ: at knot 0, and for each unit."""
+    lean: float
+    """The recent covariance of its effects with its axis's input, in that one's deviations."""
     mean: float
     mean_square: float
     """Of its recent effects."""
@@ -111,6 +117,9 @@ class Terms(Struct):
     events: int
     last_review: int
     next_review: int
+    review_wait: int
+    moved_at: int
+    """The latest review that moved the knots of a term much larger than the noise."""
     reviewed_noise: float
     next_centred: int
     turn: int
@@ -119,8 +128,11 @@ class Terms(Struct):
     noise: float
     issued_noise: float
     """The mean squares of the errors that cells learn from, and of those of issued predictions."""
-    last_error: float
+    last_residual: float
+    last_issued: float
+    """The latest error of a prediction that was issued, in standard deviations."""
     correlation: float
+    """Of those errors, each with the one before."""
     delay: float
     """The mean number of events that are learned while a label is awaited."""
     pool: Annotated[Doubles, (1, "length")]
@@ -144,6 +156,8 @@ class Visit(Struct):
     weight: float
     effect: float
     variance: float
+    offset: float
+    """Its part of the term's `shift` and `tilt`."""
     tag: float
     knot: float
 

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfit.events import Floats
+from streamfit.model.terms.hashing import NAME_LENGTHS
 from streamfit.model.terms.state import (
     EVIDENCE,
     HASHED_CELL,
+    NAME,
     OUTSIDERS,
     PRECISION,
     SAMPLED,
@@ -61,8 +63,14 @@ class EffectTable:
         return self.term.prior / (1.0 + self.term.prior * cells[:, PRECISION])
 
     def effects(self, cells: Floats) -> Floats:
-        evidence = cells[:, EVIDENCE] - self.term.shift * cells[:, PRECISION]
+        offsets = self.term.shift + self.term.tilt * self._knots(cells)
+        evidence = cells[:, EVIDENCE] - offsets * cells[:, PRECISION]
         return evidence * self.variances(cells)
+
+    def _knots(self, cells: Floats) -> Floats | float:
+        if not (self.categories and self.axes):
+            return 0.0
+        return self.names.take(cells[:, NAME].astype(np.int64) // NAME_LENGTHS)
 
 
 def empty_hash_table(categories: tuple[int, ...], axes: tuple[Knots, ...] = ()) -> EffectTable:

@@ -10,8 +10,8 @@ predictions therefore leave a ticket, and only their labels move the variances.
 
 import math
 
-from streamfit.model import loss
 from streamfit.model.state import PredictionRecord
+from streamfit.model.terms import noise
 from streamfit.model.terms.cells import contribution_at, term_at, visit_at
 from streamfit.model.terms.state import NONE, Gradient, Lookup, Terms
 from streamfit.model.workspace import Workspace
@@ -20,8 +20,10 @@ from streamfit.native.lanes import Doubles
 
 FIRST_PRIOR, LEAST_PRIOR, GREATEST_PRIOR = 0.03, 1e-6, 1e3
 FIRST_WANDER, LEAST_WANDER, GREATEST_WANDER = 2e-3, 1e-8, 0.05
-PRIOR_RATE, WANDER_RATE = 0.1, 0.03
+PRIOR_RATE, WANDER_RATE = 0.07, 0.03
 """Of the logarithms, for each event with a gradient of the usual size."""
+SHRINKAGE = 0.1
+"""A prior above the noise's variance falls unless its gradient is at least this."""
 SETTLING, SLOWEST = 1000, 0.15
 """The rates fall with the root of a term's age in so many events, down to this share."""
 STEP_EVERY = 8
@@ -60,27 +62,26 @@ def learn(
     terms: Terms,
     issued: PredictionRecord,
     error: float,
+    missed: float,
     weight: float,
     lookup: Lookup,
     work: Workspace,
 ) -> None:
-    """Add an event to each term's gradients and averages."""
+    """Add an event to each term's gradients and averages. `missed` is `noise.issued_error`."""
     delay, scale = work.record.model_events - issued.model_events, weight / (terms.noise + 1e-280)
-    is_late, ticket, pull = delay > 0.0, terms.pool, error * scale
-    if is_late:
+    ticket, has_ticket = terms.pool, False
+    if delay > 0.0:
         terms.delay += (delay - terms.delay) / min(terms.events, 100)
-        pull = 0.0
-        if terms.ticket_count:
-            ticket = _ticket(terms, issued)
-            pull = _redeem(terms, ticket, issued, weight, work)
+        ticket = _ticket(terms, issued)
+        has_ticket = terms.ticket_count > 0 and _redeem(ticket, issued)
     for index in range(terms.term_count):
         term, part = term_at(terms, index), contribution_at(lookup, index)
-        if not is_late:
-            _add(term.by_prior, pull * part.by_prior / term.prior)
-            _add(term.by_wander, pull * part.by_wander)
-        elif pull:
-            _add(term.by_prior, pull * ticket[GRADIENTS + 2 * index])
-            _add(term.by_wander, pull * ticket[GRADIENTS + 2 * index + 1])
+        if not delay:
+            _add(term.by_prior, error * scale * part.by_prior / term.prior)
+            _add(term.by_wander, error * scale * part.by_wander)
+        elif has_ticket:
+            _add(term.by_prior, missed * ticket[GRADIENTS + 2 * index])
+            _add(term.by_wander, missed * ticket[GRADIENTS + 2 * index + 1])
         term.events += 1
         young, effect = 4.0 / (term.events + 4), part.effect
         term.mean += (effect - term.mean) * max(young, 1 / GRADIENT_MEMORY)
@@ -93,18 +94,12 @@ def learn(
 
 
 @step
-def _redeem(
-    terms: Terms, ticket: Doubles, issued: PredictionRecord, weight: float, work: Workspace
-) -> float:
-    """The issued prediction's error over its variance, or 0 if it has no ticket."""
+def _redeem(ticket: Doubles, issued: PredictionRecord) -> bool:
+    """Say if a ticket is this prediction's, and if so free it."""
     if ticket[ISSUED_AT] != issued.model_events or ticket[ISSUED_VALUE] != issued.without_level:
-        return 0.0
+        return False
     ticket[ISSUED_AT] = 0.0
-    bound = 4.0 * math.sqrt(terms.issued_noise / weight)
-    error = (work.label - issued.value) / loss.variance(work.link, work.record.value)
-    square = min(error * error, 6.0 * bound * bound) * weight
-    terms.issued_noise += (square - terms.issued_noise) / min(4.0 + terms.events / 4, 200.0)
-    return max(-bound, min(error, bound)) * weight / (terms.issued_noise + 1e-280)
+    return True
 
 
 @inlined_step
@@ -115,18 +110,19 @@ def _add(gradient: Gradient, value: float) -> None:
 
 @step
 def take_steps(terms: Terms) -> None:
-    correlation = max(0.0, min(terms.correlation, 0.99))
+    correlation = noise.correlation(terms)
+    # Errors that persist make one gradient repeat the last, and so overstate the evidence.
+    caution = noise.independence(correlation) ** 0.15
     for index in range(terms.term_count):
         term = term_at(terms, index)
-        rate = max(math.sqrt(SETTLING / (SETTLING + term.events)), SLOWEST)
-        prior = term.prior * _factor(trend(term.by_prior, term.events) * PRIOR_RATE * rate)
+        rate = caution * max(math.sqrt(SETTLING / (SETTLING + term.events)), SLOWEST)
+        rise = trend(term.by_prior, term.events) - SHRINKAGE * term.prior / (term.prior + 1.0)
+        prior = term.prior * _factor(rise * PRIOR_RATE * rate)
         term.prior = max(LEAST_PRIOR, min(prior, GREATEST_PRIOR))
         term.trend = trend(term.by_wander, term.events)
         wander = term.wander * _factor(term.trend * WANDER_RATE * rate)
         term.wander = max(LEAST_WANDER, min(wander, GREATEST_WANDER))
-        # This is how far errors that persist inflate the variance of a least-squares estimate.
-        overlap = correlation * term.persistence
-        term.novelty = (1.0 - overlap) / (1.0 + overlap)
+        term.novelty = noise.independence(correlation * term.persistence)
 
 
 @inlined_step
