@@ -10,13 +10,24 @@ alarm is raised, merely because the inputs have come to lie elsewhere.
 from streamfit.model.state import Model
 from streamfit.model.terms import noise
 from streamfit.model.terms.cells import axis_at, effect_of, term_at, variance_of
-from streamfit.model.terms.state import CENTRED, EVIDENCE, NONE, PRECISION, REFERENCE, Term, Terms
+from streamfit.model.terms.state import (
+    CENTRED,
+    EVIDENCE,
+    MASS,
+    NONE,
+    PRECISION,
+    REFERENCE,
+    Term,
+    Terms,
+)
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import inlined_step, step
 from streamfit.native.lanes import LANES, load, store
 
 ROUND = 512
 """The events in which all terms have had their turn. A young model takes fewer."""
+KEPT = 0.9
+"""Of a cell's mass, from one turn to the next."""
 YOUTH = 1000
 """For this many events a term gives up all of its line, and not only what is new."""
 RIDGE = 0.003
@@ -93,7 +104,7 @@ def _centre_grid(terms: Terms, term: Term, model: Model) -> None:
     is_settled = term.events > YOUTH
     for row in range(term.rows):
         cell, (a, b) = terms.pool + (term.cells + row * term.width), _knots(terms, term, row)
-        weight = cell[PRECISION]
+        weight = cell[MASS]
         effect = effect_of(cell, 0.0, variance_of(cell, term)) - is_settled * cell[CENTRED]
         mass, u, v, z = mass + weight, u + weight * a, v + weight * b, z + weight * effect
         uu, uv, vv = uu + weight * a * a, uv + weight * a * b, vv + weight * b * b
@@ -110,6 +121,7 @@ def _centre_grid(terms: Terms, term: Term, model: Model) -> None:
         moved = cell[PRECISION] * (corner + down * a + across * b)
         cell[EVIDENCE] -= moved
         cell[REFERENCE] -= moved * variance_of(cell, term)
+        cell[MASS] = cell[MASS] * KEPT + 1e-100
         cell[CENTRED] = effect_of(cell, 0.0, variance_of(cell, term))
     model.sgd.intercepts += corner
     _add_slope(terms, term.first_axis, down, model)

@@ -5,7 +5,6 @@ one little. Variances are in units of the noise's, and so nothing depends on the
 After each visit a cell forgets a little, by its term's `wander`.
 """
 
-import math
 
 from streamfit.model import loss
 from streamfit.model.inputs import Job
@@ -15,6 +14,7 @@ from streamfit.model.terms.cells import contribution_at, term_at, visit_at
 from streamfit.model.terms.state import (
     EVIDENCE,
     GRID_CELL,
+    MASS,
     NONE,
     PRECISION,
     RECENT,
@@ -118,6 +118,7 @@ def _update(
     kept = 1.0 / (1.0 + term.wander * term.novelty * weight * weight * precision)
     measured = weight * (visit.effect + visit.offset) + error
     if term.first_category == NONE:
+        cell[MASS] += weight
         for k in range(term.width - GRID_CELL):
             usual, departure = cell[GRID_CELL + k], lookup.lag_errors[k]
             cell[GRID_CELL + k] = (usual + share * (weight * usual * variance + departure)) * kept

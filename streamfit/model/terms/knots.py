@@ -11,7 +11,7 @@ import operator
 import numpy as np
 
 from streamfit.events import Floats
-from streamfit.model.terms.state import CENTRED, PRECISION, RECENT, REFERENCE
+from streamfit.model.terms.state import CENTRED, MASS, PRECISION, RECENT, REFERENCE
 from streamfit.model.terms.tables import Knots
 
 CURVE_KNOTS, CROSS_KNOTS = 16, 12
@@ -49,7 +49,7 @@ def moved(cells: Floats, old: tuple[Knots, ...], new: tuple[Knots, ...], prior: 
     """A grid's cells at other knots, with nearly the same effects everywhere."""
     grid = cells.reshape(*(len(axis.values) for axis in old), -1).copy()
     sums = np.ones(grid.shape[-1], bool)
-    sums[[PRECISION, RECENT, REFERENCE, CENTRED]] = False
+    sums[[PRECISION, RECENT, REFERENCE, CENTRED, MASS]] = False
     grid[..., sums] /= grid[..., [PRECISION]] + 1.0 / prior
     for place, (before, after) in enumerate(zip(old, new, strict=True)):
         if before.values is not after.values:
@@ -68,4 +68,5 @@ def _interpolated(grid: Floats, old: Knots, new: Knots) -> Floats:
     kept[(new.values < ends[0]) | (new.values > ends[-1])] = 0.1
     thinning = math.sqrt(min(count / len(new.values), 1.0))
     result[..., PRECISION] *= thinning * kept.reshape(fraction.shape[:-1])
+    result[..., MASS] *= count / len(new.values)
     return result

@@ -18,9 +18,9 @@ CELL = 4
 TAG, STAMP, NAME = range(CELL, CELL + 3)
 """A cell of a hash table also has its key, or 0; the last event that had it; and its name."""
 HASHED_CELL = CELL + 3
-CENTRED = CELL
-"""A cell of a grid also has its effect as `centring` last left it."""
-GRID_CELL = CELL + 1
+CENTRED, MASS = range(CELL, CELL + 2)
+"""A cell of a grid also has its effect as `centring` last left it, and its recent events."""
+GRID_CELL = CELL + 2
 NONE = -1
 
 SAMPLED, OUTSIDERS = 112, 16
