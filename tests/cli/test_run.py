@@ -101,6 +101,7 @@ def test_twenty_kills_change_no_bit_and_repeat_no_row(broker, tmp_path):
         assert len({file.read_bytes() for file in files}) == 1
 
 
+@pytest.mark.long
 def test_it_rides_out_a_broker_restart_and_saves_on_sigterm(broker, tmp_path):
     topic = broker.topic(2)
     broker.fill(topic, sales(1000))
@@ -187,6 +188,7 @@ def test_predictions_dead_letters_and_models_reach_their_topics(broker, tmp_path
     assert latest == {model["key"]: model for model in summary["models"]}
 
 
+@pytest.mark.long
 def test_late_labels_are_learned_once_across_a_kill(broker, tmp_path):
     orders, labels, predictions = broker.topic(), broker.topic(), unused_name()
     joining = "--id=id", "--label-timeout=1h", f"--labels-topic={labels}", "--checkpoint-every=0"

@@ -83,6 +83,7 @@ def test_only_committed_transactions_are_read(broker):
     assert values(broker, topic) == [b"committed"] * 3
 
 
+@pytest.mark.long
 def test_an_outage_fills_the_queue_and_loses_nothing(broker, publisher, monkeypatch):
     monkeypatch.setattr(publishing, "QUEUE_BYTES", 10_000)
     topic, sent = broker.topic(), [b"%d" % i for i in range(3000)]

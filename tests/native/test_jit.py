@@ -60,6 +60,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.long
 def test_a_damaged_cache_is_not_run_but_mended(tmp_path, run, damage):
     assert run("other() and answer()") == COMPILED
     answer, other = sorted((tmp_path / "cache").glob("*/*"))

@@ -45,7 +45,7 @@ def version_1():
 
 def version_2():
     """Two keys with levels, alarms and a window of time; and each kind of entry in the join."""
-    options = ModelOptions(window="10m", fill="mean", max_levels=3)
+    options = ModelOptions(window="10m", fill="mean", max_levels=5)
     state = State(Metadata(options, FieldOptions(target="y")))
     state.start_models(Schema(("a", "b"), ("zone",)))
     state.models.learn(events_for(state, 8000, ["p", "q"]))

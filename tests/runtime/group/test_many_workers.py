@@ -29,6 +29,7 @@ def test_faults_leave_the_models_and_predictions_of_one_process(broker, tmp_path
     assert published(broker, ours) == published(broker, theirs)
 
 
+@pytest.mark.long
 def test_keys_move_with_their_partitions_and_an_old_owner_overwrites_nothing(broker, tmp_path):
     def ask(worker, key):
         event = {"x": {"a": 1, "b": 1}, "@key": key}
@@ -84,6 +85,7 @@ def test_a_worker_is_not_ready_until_an_open_transaction_has_let_it_restore(brok
         assert 'outcome="learned"} 10' not in heir.get("/metrics").text, "it took the older state"
 
 
+@pytest.mark.long
 def test_a_worker_is_not_ready_while_its_broker_is_frozen(broker):
     with Group(broker, 1, "--checkpoint-every", 0.1) as group:
         worker = group.start()

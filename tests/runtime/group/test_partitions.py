@@ -3,6 +3,7 @@
 from unittest import mock
 
 import kafka
+import pytest
 from kafka import errors
 
 from streamfit.runtime.group.partitions import HEAD_START
@@ -21,6 +22,7 @@ def events_by_key(summary):
     return {model["key"]: model["events"] for model in summary["models"]}
 
 
+@pytest.mark.long
 def test_running_workers_take_up_new_partitions(broker, tmp_path):
     with Group(broker, 2, "--checkpoint-every", 0.2, key="@partition") as group:
         workers = [group.start(), group.start()]

@@ -237,6 +237,7 @@ def test_a_broker_that_is_down_at_the_start_is_named():
     assert threading.active_count() <= threads
 
 
+@pytest.mark.long
 def test_a_killed_broker_is_reported_and_then_ridden_out(broker):
     topic = broker.topic(2)
     broker.fill(topic, numbered(0, 50))
