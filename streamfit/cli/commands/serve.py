@@ -36,7 +36,7 @@ def main(
             raise StreamfitError(f"cannot start ({error}): check that Kafka is up") from None
         stack.callback(follower.close)
         routes = functools.partial(application, replica, web)
-        url = stack.enter_context(listening(routes, web, QuickProtocol, "asyncio"))
+        url = stack.enter_context(listening(routes, web, QuickProtocol, "uvloop"))
         log.info("predictions at %s/predict and metrics at %s/metrics", url, url)
         warm_up(replica.service.health, stop, Transforms(), kafka=True)
         replica.follow(follower, stop)

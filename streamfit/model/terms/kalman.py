@@ -5,7 +5,6 @@ one little. Variances are in units of the noise's, and so nothing depends on the
 After each visit a cell forgets a little, by its term's `wander`.
 """
 
-
 from streamfit.model import loss
 from streamfit.model.inputs import Job
 from streamfit.model.state import AUTO, Model, PredictionRecord, Settings
