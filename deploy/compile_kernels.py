@@ -65,7 +65,7 @@ def exercise(folder: Path) -> None:
         producer.flush()
         del producer  # It would report that the broker has gone.
         with registry(folder / "registry") as url:
-            avro = "--topic=avro", "--schema-registry", url, "--state", folder / "avro"
+            avro = "--topic=avro", "-xa", "--schema-registry", url, "--state", folder / "avro"
             run("run", *topic, *avro, "--until-end", "--listen=127.0.0.1:0")
     run("replay", recording, "--state", folder / "other")
     run("demo", "--seconds=1", "--listen=127.0.0.1:0")
