@@ -32,7 +32,7 @@ class ViewQuery(msgspec.Struct, forbid_unknown_fields=True):
     sort: Literal["worst", "key", "events", "cost", "relative_cost", "gap", "alarms"] = "worst"
     order: Literal["asc", "desc"] = "asc"
     offset: Annotated[int, msgspec.Meta(ge=0)] = 0
-    show: Annotated[str, msgspec.Meta(pattern=r"\A(\d{1,6},?){0,30}\Z")] = ""
+    show: Annotated[str, msgspec.Meta(pattern=r"\A(\d{1,6}(,\d{1,6}){0,29})?\Z")] = ""
     """The indices of the coefficients whose past is wanted."""
     listed: str = "[]"
     """The keys that the page's table has, as JSON. Their rows are sent too, so that it can stay."""

@@ -71,6 +71,13 @@ def test_a_bad_query_names_the_parameter(shops, query):
     assert query.partition("=")[0] in message
 
 
+@pytest.mark.parametrize("show", ["1" * 180 + "x", "1234567", "1,,2", "1," * 30 + "1"])
+def test_a_bad_list_of_coefficients_is_refused_without_a_search(houses, show):
+    """A pattern that can split a run of digits in many ways would hold the GIL for hours."""
+    status, message = error(houses.get("/api/view", params={"show": show}))
+    assert status == 400 and "show" in message
+
+
 def test_a_prediction_is_theta_and_the_level_and_teaches_nothing(houses):
     before = houses.get("/api/models").json()
     answer = houses.post("/predict", json=HOUSE | {"y": 1e6}).json()
