@@ -122,7 +122,8 @@ def _print_model(model: Summary) -> None:
     running = f"running {COST_NAMES[model['loss']]}: {cell(cost['running'])}"
     print(f"{running} ({baselines})" if baselines else running)
     print(f"mean cost: {cell(cost['mean'])}, level: {cell(model['sgd']['level'])}")
-    print_quality("window fit", model["window"], most=3)
+    categories = [term["name"] for term in model["terms"] if term["kind"] == "category"]
+    print_quality("window fit", model["window"], categories, most=3)
     print(f"gap between the fits: {cell(model['gap'])}")
     alarms = model["alarms"]
     if len(alarms) > _ALARMS_SHOWN:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from streamfit.references import reference_levels
+
 INTERCEPT = "(intercept)"
 MEASURES = {
     "rmse": "RMSE",
@@ -99,23 +101,28 @@ def coefficients_by_term(model: Summary) -> list[tuple[Summary, list[str]]]:
     return [(term, [] if term["cells"] else owned[term["name"]]) for term in model["terms"]]
 
 
-def print_fit(fit: Summary) -> None:
+def print_fit(fit: Summary, categories: Iterable[str]) -> None:
     """Print a least-squares fit, in the shape that a summary's `window` has."""
     errors = fit["std_errors"]
     rows = [(name, value, errors.get(name)) for name, value in theta(fit).items()]
     print_table(("coefficient", "value", "std. error"), rows)
-    print_quality("fit", fit)
+    print_quality("fit", fit, categories)
 
 
-def print_quality(title: str, fit: Summary, most: int | None = None) -> None:
+def print_quality(
+    title: str, fit: Summary, categories: Iterable[str], most: int | None = None
+) -> None:
     """Say how well it fits, and which coefficients it cannot tell apart. `most` cuts each list."""
     quality = f", cost {cell(fit['cost'])}, R² {cell(fit['r2'])}" * (fit["cost"] is not None)
     print(f"{title}: {fit['events']:,} events{quality}")
-    if most and len(fit["unidentified"]) > 1:
-        print(f"unidentified: {_listed(fit['unidentified'], most)}; --json says why")
+    if references := reference_levels(fit, categories):
+        print(f"reference level{'s' * (len(references) > 1)}: {_listed(references, most)}")
+    unidentified = [name for name in fit["unidentified"] if name not in references]
+    if most and len(unidentified) > 1:
+        print(f"unidentified: {_listed(unidentified, most)}; --json says why")
         return
-    for name in fit["unidentified"]:
-        others = _listed(fit.get("dependencies", {}).get(name, ()), most)
+    for name in unidentified:
+        others = _listed(fit["dependencies"][name], most)
         print(f"unidentified: {cell(name)}" + (f", which depends on {others}" if others else ""))
 
 

@@ -9,6 +9,7 @@ from streamfit import forecasting
 from streamfit.events import Coded, Events, Floats
 from streamfit.model.alarms import INTERCEPT
 from streamfit.model.models import Models
+from streamfit.references import reference_levels
 from streamfit.runtime.history import LIVE, History
 from streamfit.state.state import State
 from streamfit.web.model_list import ModelList
@@ -69,14 +70,9 @@ def charts(
 def coefficients(
     sgd: Json, window: Json, has_intercept: bool, categories: Collection[str]
 ) -> list[Json]:
-    """Two fits of a summary, side by side. The others of a category are measured from its first
-    level, which is therefore its *reference* and has no estimate of its own."""
+    """Two fits of a summary, side by side."""
     first, second = ({INTERCEPT: fit["intercept"], **fit["coefficients"]} for fit in (sgd, window))
-    unestimated = [name for name in first if second.get(name) is None]
-    references = {
-        next((name for name in first if name.startswith(f"{category}=")), None)
-        for category in categories
-    }
+    references = reference_levels(window, categories)
     return [
         {
             "index": index,
@@ -84,7 +80,7 @@ def coefficients(
             "sgd": first[name],
             "window": second.get(name),
             "error": window["std_errors"].get(name),
-            "reference": name in references and name in unestimated,
+            "reference": name in references,
         }
         for index, name in enumerate(first)
         if index or has_intercept

@@ -41,6 +41,17 @@ def test_the_table_leads_with_the_terms_that_matter_most(rows):
     assert names[-1] == "(intercept)"
 
 
+def test_the_level_that_others_are_measured_from_is_not_called_unidentified(rows):
+    zones = ["gone"] * 50 + ["n", "s"] * 1000
+    rows[: len(zones)].assign(zone=zones).to_csv("rows.csv", index=False)
+    options = "rows.csv", "-xa", "-czone"
+    fitted = streamfit("fit", *options).stdout
+    assert "reference level: zone=gone\n" in fitted and "unidentified" not in fitted
+    replayed = streamfit("replay", *options, "--window=500", "--state=state").stdout
+    for printed in replayed, streamfit("inspect", "state", "--pooled").stdout:
+        assert "reference level: zone=n\nunidentified: zone=gone\n" in printed
+
+
 @pytest.mark.parametrize("options", [(), ("--key=c0",)])
 def test_a_wide_model_and_many_keys_fit_on_a_screen(options):
     random = np.random.default_rng(0)

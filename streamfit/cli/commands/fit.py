@@ -71,9 +71,9 @@ def main(
     if result.descent:
         _print_passes(result.descent.costs)
     if not result.estimate:
-        terminal.print_fit(window)
+        terminal.print_fit(window, fields.categorical)
         return
-    terminal.print_fit(window | {"cost": None})
+    terminal.print_fit(window | {"cost": None}, fields.categorical)
     cost, explained = (terminal.cell(window[name]) for name in ("cost", "deviance_explained"))
     print(f"{COST_NAMES[options.loss]} {cost}, share of the deviance explained {explained}")
 

@@ -43,7 +43,10 @@ def main(
         model_sets = [state.models for state in states if state.models is not None]
         if not model_sets:
             raise StreamfitError(f"{path} has learned nothing yet, so there is nothing to pool")
-        (terminal.print_json if printing.json else terminal.print_fit)(pooled(model_sets))
+        if printing.json:
+            terminal.print_json(pooled(model_sets))
+        else:
+            terminal.print_fit(pooled(model_sets), model_sets[0].schema.categoricals)
     else:
         summary = summarise_ended(summarise(states, models=False), states)
         print_summary(summary, split.summaries(), printing.json)
