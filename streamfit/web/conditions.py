@@ -39,6 +39,7 @@ BACKLOG_SECONDS = 300
 _REJECTING_SECONDS = _FAILED_COMMIT_SECONDS = 300
 _DROPPED_LETTER_SECONDS, _OUTRANKED_SECONDS = 900, 3600
 """How long a condition holds after its last cause."""
+_FINAL = "These are the final figures."
 _BURSTS_ARE_NOT_LEARNED = "A short run of them is not learned. A lasting change would be."
 
 
@@ -61,7 +62,10 @@ def conditions(service: Service, models: ModelList, for_report: bool = False) ->
     if not for_report:
         found += _of_the_process(service)
     found += [*_alarms(models, for_report), *_states(models, for_report)]
-    if not models.column("events").any():
+    if service.tasks.shares_keys and not service.tasks.by_id:
+        detail = "The other workers of its group have them all. It takes over when one leaves."
+        found.append(Condition("standby", "note", "This worker has no partition", detail))
+    elif not models.column("events").any():
         found.append(Condition("waiting", "note", "Waiting for the first event"))
     elif models.young().all():
         detail = f"Alarms begin after a model’s first 1,000 events. {_quality(models)}"
@@ -70,9 +74,8 @@ def conditions(service: Service, models: ModelList, for_report: bool = False) ->
         whose = f": no active alarm in {counted(len(models), 'model')}" * models.keyed
         found.append(Condition("healthy", "good", f"Healthy{whose}", _quality(models)))
     found = _in_order(found)
-    if service.health.ending and not for_report:
-        word = service.health.ending.capitalize()
-        found.insert(0, Condition("ended", "note", word, "These are the final figures."))
+    if service.health.ending == "finished" and not for_report:
+        found.insert(0, Condition("ended", "note", "Finished", _FINAL))
     return found
 
 
@@ -172,6 +175,8 @@ def _of_the_input(service: Service, whole: bool) -> Iterator[Condition]:
 
 
 def _of_the_process(service: Service) -> Iterator[Condition]:
+    if service.health.ending == "stopped":
+        yield Condition("ended", "warning", "Stopped", f"A signal ended the process. {_FINAL}")
     if service.health.ending:
         return
     if problem := service.health.stall() or service.unready():

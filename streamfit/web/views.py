@@ -72,6 +72,7 @@ def overview(service: Service, models: ModelList, alarms: int, for_report: bool 
         "rate": intake.rate(),
         "unsaved_seconds": saved_at and time.time() - saved_at,
         "lag": list(service.tasks.lag().values()),
+        "other_workers": service.tasks.shares_keys,
         "model_count": len(models),
         "in_alarm": int(np.count_nonzero(models.active)),
         "split_keys": models.split_keys,

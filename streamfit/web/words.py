@@ -39,8 +39,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Nearly all is never rounded to all."""
-    return f"{share:.0%}" if share == 1 or share < 0.995 else f"{math.floor(share * 1000) / 10}%"
+    """Nearly all is never rounded to all.
+
+    >>> [percent(share) for share in (0.0532, 0.9, 0.9999, 1.0)]
+    ['5.3%', '90%', '99.9%', '100%']
+    """
+    if 0.99 < share < 1:
+        return f"{math.floor(share * 1000) / 10}%"
+    return f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
 
 
 def duration(seconds: float) -> str:

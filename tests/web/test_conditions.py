@@ -59,6 +59,17 @@ def test_a_healthy_model_is_set_beside_the_best_baseline():
     assert healthy.detail.endswith("against 2 for repeating the last label.")
 
 
+def test_a_process_that_a_signal_has_ended_is_not_healthy(service):
+    service.health.ending = "stopped"
+    assert told(service) == {"ended": "Stopped"}
+
+
+def test_a_worker_without_a_partition_is_not_waiting_for_events(service):
+    service.tasks.replace({})
+    service.tasks.shares_keys = True
+    assert told(service) == {"standby": "This worker has no partition"}
+
+
 def test_every_condition_of_the_metric_is_documented():
     section = (ROOT / "docs/dashboard.md").read_text().partition("## The banner")[2]
     cells = re.findall(r"^\|[^|]*\|([^|]*)\|", section.partition("\n## ")[0], re.MULTILINE)

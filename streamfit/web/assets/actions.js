@@ -13,8 +13,8 @@ async function findOutWhetherAllowed() {
   mayAct = (await ask("api/actions").catch(() => null))?.allowed ?? false;
 }
 
-function showActions(model) {
-  const offered = mayAct && model ? [model.paused ? "resume" : "pause", "reset", "rollback"] : [];
+function showActions(model, areOffered) {
+  const offered = areOffered && model ? [model.paused ? "resume" : "pause", "reset", "rollback"] : [];
   fill(find("#actions"), ...offered.map((action) => element("button", { onclick: () => confirmAction(action, model.key) }, `${ACTIONS[action][0]}…`)));
   const done = model?.actions?.toReversed() ?? [];
   const item = ({ action, time, by, to }) =>
@@ -47,7 +47,8 @@ async function offerSnapshots(key) {
   const { snapshots } = await ask(`api/actions?${new URLSearchParams(key == null ? {} : { key })}`);
   if (!snapshots.length) throw new Error("There is no earlier checkpoint yet.");
   const option = ({ time, before, events }) => {
-    const notes = [moment(Date.parse(time)), events != null && counted(events, "event"), before && `before a ${before}`];
+    // A checkpoint counts the events of all its keys.
+    const notes = [moment(Date.parse(time)), key == null && events != null && counted(events, "event"), before && `before a ${before}`];
     return element("option", { value: time }, notes.filter(Boolean).join(", "));
   };
   find("#snapshot").replaceChildren(...snapshots.map(option));

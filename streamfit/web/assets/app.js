@@ -10,7 +10,7 @@ let [lastView, lastAnswer, drawn] = [null, null, null];
 let latestRequest = 0;
 let timer;
 
-const hasEnded = () => lastView?.conditions[0].name === "ended";
+const hasEnded = () => lastView?.conditions.some(({ name }) => name === "ended") ?? false;
 
 function update(changes) {
   Object.assign(state, changes);
@@ -26,10 +26,13 @@ async function refresh() {
   if (request !== latestRequest) return;
   timer = setTimeout(refresh, POLL_MILLISECONDS);
   document.body.classList.toggle("stale", answer instanceof Error && !hasEnded());
-  if (answer instanceof Error) return hasEnded() ? show(lastView) : showSilence(answer, lastAnswer);
+  if (answer instanceof Error) return hasEnded() ? show(lastViewAt(address())) : showSilence(answer, lastAnswer);
   [lastView, lastAnswer] = [answer, Date.now()];
   show(answer);
 }
+
+/** What is left of a process that has ended: its last view, which has the model of one key only. */
+const lastViewAt = ({ key }) => (key === null || lastView.model?.key === key ? lastView : { ...lastView, model: null });
 
 function show(view) {
   const { kind, table, model, conditions } = view;
@@ -45,10 +48,11 @@ function show(view) {
   showRejects(view);
   if (section("#keys", table)) {
     showModels(view);
+    find("#models").inert = hasEnded();
     if (section("#latest-alarms", isLive || view.alarm_count)) showAlarmList(find("#latest-alarms"), view.alarms, view.alarm_count, null);
   }
-  if (section("#model-heading", table || (mayAct && model))) showModelHeading(view);
-  showActions(model);
+  if (section("#model-heading", table || (mayAct && model))) showModelHeading(view, hasEnded());
+  showActions(model, mayAct && !hasEnded());
   if (section("#model", kind === "fit" || model?.events) && !document.hidden) showModel(view);
 }
 

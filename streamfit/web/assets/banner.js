@@ -9,7 +9,7 @@ function showBanner(conditions, model) {
       element("span", {}, key != null && keyLink(key), key != null && Boolean(own || detail) && ": ", !isInHeadline && own, !isInHeadline && own && ". ", detail),
       alarm && allMoves(alarm));
   };
-  find("#verdict").className = (conditions.find(({ name }) => name !== "ended") ?? conditions[0]).tone;
+  find("#verdict").className = (conditions.find(({ name, tone }) => name !== "ended" || tone !== "note") ?? conditions[0]).tone;
   fill(find("#verdict"), ...conditions.map(line));
   document.title = `${conditions[0].headline} · streamfit`;
 }

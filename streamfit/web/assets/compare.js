@@ -4,7 +4,7 @@ const SCORES = { rmse: "RMSE", mae: "MAE", log_loss: "Log loss", deviance: "Devi
 const VERDICTS = { worse: "more than noise", noise: "may be noise", same: "the same predictions", "too few": "too few events to tell" };
 const TRY_TONES = ["sgd", "window", "good", "last", "period", "alarm", "mean"];
 
-const score = (name, value) => (["accuracy", "coverage"].includes(name) ? percent(value) : number(value, 4));
+const score = (name, value) => (["accuracy", "coverage"].includes(name) && value != null ? `${(value * 100).toFixed(2)}%` : number(value, 4));
 
 function showComparison({ conditions, tries, notes, ranked_by: ranking, curve_events: ends }) {
   showBanner(conditions);

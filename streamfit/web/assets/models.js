@@ -55,11 +55,14 @@ function showModels({ table, model_count: all }) {
   showPager(find("#model-pager"), offset, TABLE_PAGE, table.total, (offset) => amendAddress({ offset }));
 }
 
-function showModelHeading({ model, table, loss }) {
-  const absent = isLive ? "This process has no model for this key." : `This report has ${counted(report.models.length, "key")}, and this is not one of them.`;
+function showModelHeading({ model, table, loss, other_workers: hasOthers }, hasEnded) {
+  const absent = hasEnded ? "The process has ended, and the page has only the model that it showed last."
+    : hasOthers ? "This worker has no model for this key. Another worker of its group may have it."
+    : isLive ? "This process has no model for this key."
+    : `This report has ${counted(report.models.length, "key")}, and this is not one of them.`;
   const figures = model && [
     counted(model.events, "event"), `running cost ${number(model.cost.running)}`, `gap ${percent(model.gap)}`,
-    loss.is_squared && `R²\u00a0${number(model.window.r2)}`, model.classification && `accuracy ${percent(model.classification.accuracy)}`,
+    loss.is_squared && windowR2(model), model.classification && `accuracy ${percent(model.classification.accuracy)}`,
     model.classification && `AUC ${number(model.classification.auc)}`, !model.history && "the report had no room for its charts",
   ];
   fill(find("#model-key"), table ? address().key : "Model");

@@ -27,8 +27,9 @@ function showLabels({ latest, forecast, events }, target) {
   draw(plot, traces, { xaxis: axis({ ...format, ...fewTicks(plot), range: extent(places, 0.01).map(written) }), yaxis: axis({ hoverformat: ".5~g" }, target), hovermode: "x unified" });
 }
 
-function showPairs({ latest: { actual, predicted } }, isFit) {
-  fill(find("#pairs small"), isFit ? counted(actual.length, "row") : `the latest ${count(actual.length)}`);
+function showPairs({ latest: { actual, predicted }, window }, isFit) {
+  const rows = counted(window.events, "row");
+  fill(find("#pairs small"), isFit ? (actual.length < window.events ? `${count(actual.length)} of ${rows}` : rows) : `the latest ${count(actual.length)}`);
   const range = extent([...actual, ...predicted], 0.05);
   draw(find("#pairs .plot"), [diagonal(range), cloud(actual, predicted)], {
     xaxis: axis({ range: [...range] }, "actual"), yaxis: axis({ range: [...range] }, "predicted"),

@@ -29,10 +29,11 @@ function number(value, digits = 3) {
   return size >= 10 ** digits ? count(Math.round(value)) : value.toPrecision(digits);
 }
 
+/** Nearly all is never rounded to all. */
 function percent(share) {
   if (share == null) return "–";
-  const isFine = Math.abs(share) < 0.1 || (share > 0.99 && share < 1);
-  return `${isFine ? (share * 100).toFixed(1).replace("-0.0", "0.0") : number(share * 100, 2)}%`;
+  if (share > 0.99 && share < 1) return `${(Math.floor(share * 1000) / 10).toFixed(1)}%`;
+  return `${Math.abs(share) < 0.1 ? (share * 100).toFixed(1).replace("-0.0", "0.0") : number(share * 100, 2)}%`;
 }
 
 function duration(seconds) {

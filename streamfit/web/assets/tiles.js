@@ -18,11 +18,11 @@ function serviceTiles(view) {
   const baselines = (costs) => Object.entries(costs).filter(([, cost]) => cost != null).map(([name, cost]) => `${BASELINES[name].short} ${number(cost)}`).join(", ");
   const yesNo = single && model.classification;
   return [
-    table && ["Models", count(view.model_count), `${count(view.in_alarm)} in alarm${split}`],
+    table && [view.other_workers ? "Models on this worker" : "Models", count(view.model_count), `${count(view.in_alarm)} in alarm${split}`],
     single && ["Running cost", number(model.cost.running), loss.cost],
     !isLive && ["Cost over all events", number(overall.cost), baselines(overall.baselines)],
     yesNo && ["Accuracy", percent(yesNo.accuracy), `AUC ${number(yesNo.auc)}`],
-    single && ["Gap", percent(model.gap), loss.is_squared ? `window fit ${number(model.window.cost)}, R²\u00a0${number(model.window.r2)}` : "to the window fit"],
+    single && ["Gap", percent(model.gap), loss.is_squared ? `window fit ${number(model.window.cost)}, ${windowR2(model)}` : "to the window fit"],
     challenger && ["Challenger’s cost", number(challenger.cost.running), challenger.name],
     isLive ? ["Events a second", number(view.rate, 2), `${count(events.learned)} learned`] : ["Events learned", count(events.learned), `to predict ${view.target}`],
     isLive && lag.length > 0 && ["Lag", count(sum(lag)), `offsets, in ${counted(lag.length, "partition")}`, "lagging"],
@@ -31,6 +31,9 @@ function serviceTiles(view) {
     rejectsTile(view),
   ];
 }
+
+/** The window fit explains only what the terms with cells leave of the labels. */
+const windowR2 = ({ window, terms }) => `R²\u00a0${number(window.r2)}${terms.some(({ cells }) => cells) ? " after curves, seasons and levels" : ""}`;
 
 function rejectsTile({ summary, rejects }) {
   const total = sum(Object.values(summary.rejects));

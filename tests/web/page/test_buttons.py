@@ -23,6 +23,7 @@ def test_each_action_is_confirmed_and_changes_only_the_key_that_is_shown(page, t
         page.click("#actions button", action)
         assert page.text("#confirm h2") == f"{action} the model of a?"
         page.wait(page.find(answer).is_enabled)
+        assert "2,400 events" not in page.text("#snapshot"), "those of both keys"
         page.find(answer).click()
         page.wait(lambda: not page.texts("#confirm"))
 

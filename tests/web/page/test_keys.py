@@ -88,11 +88,13 @@ def test_rows_and_focus_stay_while_their_figures_and_ranks_change(page):
 def test_split_keys_are_counted_and_show_the_model_that_answers(page):
     service, other = (FedService(keyed=True).learn(count, keys=["a", "b"]) for count in (20, 60))
     service.tasks.replace({0: service.task, 1: other.task})
-    service.tasks.outranked_at = time.time()
+    service.tasks.outranked_at, service.tasks.shares_keys = time.time(), True
     with service.serving() as http:
         page.open(f"{http.base_url}/#key=a", "Events are being split: 2 keys")
-        assert page.tile("Models")[:2] == ["2", "0 in alarm, 2 split keys"]
+        assert page.tile("Models on this worker")[:2] == ["2", "0 in alarm, 2 split keys"]
         page.agrees_with(other.model("a"))
+        page.run("location.hash = 'key=c'")
+        page.shows("#model-figures", "Another worker of its group may have it")
 
 
 def test_on_a_phone_nothing_overflows_and_a_tapped_key_shows_with_its_alarms(page):

@@ -42,6 +42,7 @@ def test_terms_are_ranked_and_each_has_its_shape(page, report_of):
     assert np.corrcoef(np.square(curve["x"]), curve["y"])[0, 1] > 0.9
     assert (names[-1], len(shops["x"])) == ("7", 12)
     assert "the 12 largest of 150" in page.text("#shapes")
+    assert page.tile("Gap")[1].endswith("after curves, seasons and levels")
     assert shapes["cross(a,b)"][0]["type"] == "heatmap"
 
 

@@ -50,6 +50,7 @@ def test_rejects_are_told_with_their_present_share_until_they_are_cured(page):
 
         service.let_rejects_pass().send(renamed(sales(990), 10) + sales(10))
         page.comes_to_show("#verdict", "rejected: 99% just now")
+        assert page.run("return [0.0532, 0.9999].map(percent)") == ["5.3%", "99.9%"]
         service.let_rejects_pass().send(sales(1000))
         page.comes_to_show("#verdict", "Healthy")
         total = service.summary()["events"]["rejected"]
@@ -131,17 +132,24 @@ def test_the_token_is_the_password_and_a_changed_one_asks_to_sign_in_again(page,
         page.comes_to_show("#verdict", "Sign in again")
 
 
-def test_a_replay_that_ends_is_finished_and_shows_its_last_figures(page):
-    lines = [json.dumps(event).encode() + b"\n" for event in sales(1500)]
-    with Service("replay", "-", ANY_PORT, "--json", stdin=subprocess.PIPE) as replay:
+def test_a_replay_that_ends_is_finished_and_shows_the_last_figures_of_its_key_only(page):
+    events = (event | {"k": "ab"[i % 2], "t": i} for i, event in enumerate(sales(3000)))
+    lines = [json.dumps(event).encode() + b"\n" for event in events]
+    options = "--key=k", "--time=t", "--speed=5000", ANY_PORT, "--json"
+    with Service("replay", "-", *options, stdin=subprocess.PIPE) as replay:
         replay.process.stdin.writelines(lines[:1000])
         replay.process.stdin.flush()
-        page.open(replay.url)
+        page.open(f"{replay.url}/#key=a")
         page.shows("#tiles", "learned")
         replay.process.stdin.writelines(lines[1000:])
         replay.process.stdin.close()
-        model = replay.wait().model
+        a, _ = replay.wait().summary["models"]
     page.poll()
-    assert page.conditions() == ["Finished", "Healthy"]
+    assert page.conditions() == ["Finished", "Healthy: no active alarm in 2 models"]
     assert not page.texts(".stale")
-    page.agrees_with(model)
+    page.run("location.hash = 'key=b'")
+    page.shows("#model-figures", "The process has ended")
+    assert not page.estimates()
+    page.browser.back()
+    page.shows("#model-figures", "1,500 events")
+    page.agrees_with(a)
