@@ -1,8 +1,9 @@
 PYTHON ?= python3
 PEERS_PYTHON ?= python3.12
 BIN := .venv/bin
-# A file's tests share their fixtures, so they stay in one process.
-PYTEST := $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
+# A file's tests share their fixtures, so they stay in one process. Many wait for a broker, so three
+# processes suit two cores.
+PYTEST := $(BIN)/python -m pytest --numprocesses=3 --dist=loadfile
 
 .PHONY: demo test test-long lint kafka bench
 

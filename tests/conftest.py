@@ -26,6 +26,11 @@ def pytest_xdist_setupnodes():
         kafka.fetch_jars()
 
 
+def pytest_itemcollected(item):
+    if "browser" in item.fixturenames:
+        item.add_marker("long")
+
+
 @pytest.fixture(scope="session")
 def broker():
     """Real Apache Kafka. A test that stops it must start it again."""
