@@ -3,19 +3,20 @@
 from dataclasses import replace
 
 from streamfit.config.model import ModelOptions
-from streamfit.events import Schema
+from streamfit.events import Floats, Schema
 from streamfit.model import buffers, carrying, inputs, unseen
 from streamfit.model.categories import MOST_COLUMNS, CategoryLevel, level_id
 from streamfit.model.entry import ModelEntry
 from streamfit.model.jobs import KernelCall
 from streamfit.model.screen import restart
-from streamfit.model.table import Key, ModelTable
-from streamfit.model.terms.effects import Effects
+from streamfit.model.table import MEGABYTE, Key, ModelTable
+from streamfit.model.terms.effects import Effects, MayGrow
 from streamfit.model.terms.packing import header_of
 from streamfit.model.terms.plan import TermPlan
 from streamfit.native.structs import address
 
 QUEUE_GROWTH = 4
+UNCOUNTED_COPY = 100 * MEGABYTE
 
 
 class GrowingModels(ModelTable):
@@ -82,7 +83,7 @@ class GrowingModels(ModelTable):
     def _review_terms_if_due(self, key: Key) -> None:
         entry = self._entry(key)
         if entry.terms is not None and (h := header_of(entry.terms)).events >= h.next_review:
-            terms = self.effects.reviewed(entry, self.may_grow)
+            terms = self.effects.reviewed(entry, self._room_for(entry.terms))
             if header_of(terms).moved_at == h.events:  # What is left for θ has changed a little.
                 buffers.forget(entry.buffer, "drift.")
             self.replace(key, replace(entry, terms=terms))
@@ -90,9 +91,13 @@ class GrowingModels(ModelTable):
     def _make_room_for_level(self, call: KernelCall, key: Key) -> None:
         terms = self._entry(key).terms
         assert terms is not None
-        terms, evicted = self.effects.with_room(terms, self.may_grow)
+        terms, evicted = self.effects.with_room(terms, self._room_for(terms))
         call.job.level_overflows += evicted
         self.set_terms(key, terms)
+
+    def _room_for(self, terms: Floats) -> MayGrow:
+        """Terms are copied when they change shape, so a large buffer needs room for its copy."""
+        return lambda more: self.may_grow(more + max(terms.nbytes + more - UNCOUNTED_COPY, 0))
 
     def _restart(self, key: Key) -> None:
         entry = self._entry(key)

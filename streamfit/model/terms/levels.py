@@ -25,8 +25,8 @@ FULLEST = 0.8
 GROWTH = 1.3
 """With these a cell takes 70 to 91 bytes. Small tables grow faster."""
 SMALL = 20_000
-EVICTED = 16
-"""A full table drops one level in so many at once."""
+EVICTED, LEAST_EVICTED = 16, 256
+"""A full table drops one level in so many at once. A small one drops more, up to a quarter."""
 
 
 def names_of(table: EffectTable, cells: Floats) -> list[tuple[str | float, ...]]:
@@ -66,7 +66,8 @@ def grown(table: EffectTable, most_levels: int, name_words: int) -> EffectTable 
 
 
 def without_idlest(table: EffectTable) -> EffectTable:
-    cells, count = table.used_cells, max(1 + len(table.axes), table.term.used // EVICTED)
+    cells, used = table.used_cells, table.term.used
+    count = max(1 + len(table.axes), used // EVICTED, min(used // 4, LEAST_EVICTED))
     kept = np.sort(np.argsort(cells[:, STAMP], kind="stable")[count:])
     return with_cells(table, cells[kept], table.term.most_used, len(table.names))
 

@@ -136,7 +136,9 @@ def _visit_levels(terms: Terms, index: int, job: Job, settings: Settings, lookup
     if term.first_axis == NONE:
         if job.next + AHEAD < job.count:
             later = ids[AHEAD * settings.categories + term.first_category]
-            prefetch(terms.pool, term.cells + hashing.home(later, term.rows) * HASHED_CELL)
+            home = term.cells + hashing.home(later, term.rows) * HASHED_CELL
+            for line in range(3):  # The search often goes on for a cell or two.
+                prefetch(terms.pool, min(home + line * LANES, terms.length - LANES))
         _visit_level(terms, index, tag, 0.0, 1.0, job, lookup)
         return
     position = _position(lookup, term.first_axis)
