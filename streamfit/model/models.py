@@ -17,6 +17,7 @@ from streamfit.model.jobs import KernelCall
 from streamfit.model.screen import bursts
 from streamfit.model.table import Key
 from streamfit.model.terms import reading
+from streamfit.model.terms.slopes import Usual
 from streamfit.model.terms.state import NONE
 from streamfit.native.structs import address
 
@@ -177,7 +178,11 @@ class Models(GrowingModels):
 
     def terms(self, key: Key) -> list[dict[str, Any]]:
         """A model's features, categories and tables, the most important first."""
-        return reading.terms(self._entry(key), self.effects.plan)
+        entry = self._entry(key)
+        usual = Usual.of(entry)
+        if self.options.optimizer == "plain":  # It measures nothing, but its window does.
+            usual = Usual(*summary.means_and_deviations(self.context, self.gather(key)))
+        return reading.terms(entry, usual, self.effects.plan)
 
     def cells(self, key: Key, term: str, most: int | None = None) -> list[dict[str, Any]]:
         """The effects in one of a model's tables, or only the largest."""

@@ -56,6 +56,13 @@ def surface(context: KernelContext, size: int) -> Surface:
     return Surface(moments[column_starts(columns)], covariance)
 
 
+def means_and_deviations(context: KernelContext, size: int) -> tuple[Floats, Floats]:
+    """Those of the moments in the scratch space, in the model's own order."""
+    moments, columns = context.scratch("moments"), np.arange(size)
+    starts = column_starts(columns)
+    return moments[starts], np.sqrt(moments[starts + 2 + columns] / (moments[WEIGHT] or 1.0))
+
+
 def figures(addresses: Ints) -> NDArray[Any]:
     rows = np.zeros(len(addresses), _FIGURES)
     queries.figures(addresses, rows)
@@ -92,8 +99,8 @@ def describe(context: KernelContext, entry: ModelEntry, names: list[str], final:
             "rmse": number(own.rmse),
             "mae": number(own.mae),
             "coverage": number(own.coverage),
-            "weight": own.weight,
-            "weight_with_interval": own.weight_with_interval,
+            "weight": number(own.weight),
+            "weight_with_interval": number(own.weight_with_interval),
             "baselines": {
                 "mean": number(own.mean_baseline_cost),
                 "last_label": number(own.last_label_baseline_cost),

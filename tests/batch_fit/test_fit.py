@@ -86,7 +86,6 @@ def test_descents_reach_least_squares_on_the_course_data(name, method):
         ["--l2=0.1"],
         ["--no-intercept"],
         ["--no-intercept", "--l2=3", "--weight=weight"],
-        ["--max-levels=1"],
         ["--fill=0.25"],
     ],
     ids=" ".join,
@@ -101,6 +100,15 @@ def test_options_mean_what_they_mean_for_the_window_fit(save, options):
         assert result[part] == window[part]
     assert list(result["coefficients"]) == list(window["coefficients"])
     np.testing.assert_allclose(figures(result), figures(window), rtol=1e-7)
+
+
+def test_levels_past_the_limit_share_a_coefficient(save):
+    frame = houses()
+    first = frame["zone"][0]
+    merged = frame.with_columns(zone=pl.when(zone=first).then("zone").otherwise(pl.lit("(other)")))
+    limited, expected = fit(save(frame), "-czone", "--max-levels=1"), fit(save(merged), "-czone")
+    assert "zone=(other)" in limited["coefficients"]
+    assert limited["coefficients"] == expected["coefficients"]
 
 
 @pytest.mark.parametrize("method", ["normal", *DESCENTS])

@@ -86,7 +86,9 @@ class Effects:
     def reviewed(self, entry: ModelEntry, may_grow: MayGrow) -> Floats:
         assert entry.terms is not None
         model, buffer = unpack(entry.terms), entry.terms
-        if review.review(model, self.plan, slopes.importance(entry, self.plan)):
+        if review.review(
+            model, self.plan, slopes.importance(entry, slopes.Usual.of(entry), self.plan)
+        ):
             changed = pack(model)
             buffer = changed if may_grow(changed.nbytes - buffer.nbytes) else buffer
         header, done = header_of(buffer), model.header
@@ -116,7 +118,9 @@ class Effects:
     def with_category(self, entry: ModelEntry, category: int) -> Floats:
         """With a table in the place of a category's columns, which the caller then drops."""
         model = self.empty() if entry.terms is None else unpack(entry.terms)
-        places, effects, shares = slopes.level_effects(entry, self.plan.category_name(category))
+        places, effects, shares = slopes.level_effects(
+            entry, slopes.Usual.of(entry), self.plan.category_name(category)
+        )
         names = [entry.levels[place].name for place in places]
         order = [i for i in np.argsort(shares, kind="stable").tolist() if names[i] != OVERFLOW]
         events = np.maximum(shares * min(entry.model.events, REMEMBERED_EVENTS), 1.0)[order]

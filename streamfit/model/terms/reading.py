@@ -30,9 +30,12 @@ def names(entry: ModelEntry, plan: TermPlan) -> list[str]:
     return [] if entry.terms is None else [name_of(t, plan) for t in unpack(entry.terms).tables]
 
 
-def terms(entry: ModelEntry, plan: TermPlan) -> list[dict[str, Any]]:
+def terms(entry: ModelEntry, usual: slopes.Usual, plan: TermPlan) -> list[dict[str, Any]]:
     """The features, categories and tables, the most important first."""
-    linear, small = slopes.importance(entry, plan), {level.category for level in entry.levels}
+    linear, small = (
+        slopes.importance(entry, usual, plan),
+        {level.category for level in entry.levels},
+    )
     found = []
     for j, name in enumerate(plan.names):
         if j in plan.features or (j in plan.categories and name in small):

@@ -1,5 +1,7 @@
 """What the rest of this package needs to know of θ, seen from Python."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamfit.events import Floats
@@ -8,21 +10,36 @@ from streamfit.model.entry import ModelEntry
 from streamfit.model.terms.plan import TermPlan
 
 
-def level_effects(entry: ModelEntry, category: str) -> tuple[list[int], Floats, Floats]:
+class Usual(NamedTuple):
+    """The recent mean and standard deviation of each of a model's columns."""
+
+    means: Floats
+    deviations: Floats
+
+    @classmethod
+    def of(cls, entry: ModelEntry) -> "Usual":
+        """As the default optimizer has measured them."""
+        precision = _row(entry, "preconditioner.precision")
+        deviations = np.divide(1.0, precision, out=np.zeros_like(precision), where=precision > 0)
+        return cls(_row(entry, "preconditioner.centre"), deviations)
+
+
+def level_effects(
+    entry: ModelEntry, usual: Usual, category: str
+) -> tuple[list[int], Floats, Floats]:
     """A small category's places in `entry.levels`, their centred effects, and their shares."""
     places = [place for place, level in enumerate(entry.levels) if level.category == category]
     columns = np.array(places, int) + (entry.model.size - len(entry.levels))
-    slopes, shares = _slopes(entry)[columns], _row(entry, "preconditioner.centre")[columns]
+    slopes, shares = _slopes(entry)[columns], usual.means[columns]
     return places, slopes - np.sum(slopes * shares), shares
 
 
-def importance(entry: ModelEntry, plan: TermPlan) -> Floats:
+def importance(entry: ModelEntry, usual: Usual, plan: TermPlan) -> Floats:
     """For each input, the standard deviation of its part in θ·x."""
     found, count = np.zeros(len(plan.names)), plan.features.stop
-    precision = _row(entry, "preconditioner.precision")[:count]
-    np.divide(abs(_slopes(entry)[:count]), precision, out=found[:count], where=precision > 0)
+    found[:count] = abs(_slopes(entry)[:count]) * usual.deviations[:count]
     for j in plan.categories if entry.levels else ():
-        _, effects, shares = level_effects(entry, plan.names[j])
+        _, effects, shares = level_effects(entry, usual, plan.names[j])
         found[j] = np.sqrt(np.sum(shares * effects**2))
     return found
 

@@ -31,6 +31,14 @@ def test_a_curve_has_the_bend_and_theta_keeps_the_slope():
     assert [term["name"] for term in summary["terms"]] == ["x1", "curve(x1)", "x2"]
 
 
+@pytest.mark.parametrize("options", [{}, {"optimizer": "plain", "learning_rate": 1e-3}])
+def test_importance_is_the_spread_of_a_features_part(options):
+    x, noise = inputs()
+    terms = trained(x * [1, 5], x @ [6, 2] + noise, **options)[0].terms(None)
+    assert [term["name"] for term in terms] == ["x1", "x2"]
+    assert_allclose([term["importance"] for term in terms], [6, 2] * x.std(0), rtol=0.1)
+
+
 def test_knots_follow_a_range_that_moves():
     x, noise = inputs()
     x[8000:, 0] += 20
