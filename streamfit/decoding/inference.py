@@ -74,7 +74,7 @@ def _from_events(
             if event.get("x") not in (None, {}, []):
                 _check_target(plan, event)
                 return _prevailing(plan, _from_x(plan, event), events), faults
-            if _has_named_terms(plan) and _has_named_field(named, event):
+            if _needs_no_feature(plan, event) and _has_named_field(named, event):
                 return [], faults
             is_label = plan.fields.id is not None and plan.fields.target not in plan.absent(event)
             if not is_label:
@@ -131,10 +131,25 @@ def _are_flat_rows(plan: Plan, sample: list[Document]) -> bool:
 
 def _has_named_terms(plan: Plan) -> bool:
     """Whether the options give a model something to predict from, without any other feature."""
+    needs = plan.needs
+    return (
+        _has_named_inputs(plan)
+        or needs.has_seasons
+        or (needs.auto_terms and bool(plan.fields.time))
+    )
+
+
+def _has_named_inputs(plan: Plan) -> bool:
     fields, needs = plan.fields, plan.needs
     derived = fields.formulas.keys() - {fields.target, *fields.context}
-    timed = needs.has_seasons or (needs.auto_terms and fields.time)
-    return bool(fields.categorical or derived or needs.features or needs.lagged or timed)
+    return bool(fields.categorical or derived or needs.features or needs.lagged)
+
+
+def _needs_no_feature(plan: Plan, event: Document) -> bool:
+    """For a flat event of a topic. `--auto-terms` alone must not seem to have tried its numbers."""
+    if plan.needs.auto_terms and not _has_named_inputs(plan) and _numeric_fields(plan, [event]):
+        return False
+    return _has_named_terms(plan)
 
 
 def _has_named_field(plan: Plan, event: Document) -> bool:
@@ -231,4 +246,6 @@ def _needs_features(plan: Plan, document: Document) -> Fault:
     if not candidates:
         return field_fault("missing_feature", "x")
     cure = f"name its features with --feature, from {paths.listed(candidates)}"
+    if _has_named_terms(plan):
+        cure += f", or learn from its past alone with --lag {plan.fields.target}:1"
     return Fault("missing_feature", f"the event has no 'x': {cure}", Cause.OPTIONS)

@@ -63,6 +63,13 @@ def test_a_forecast_needs_no_more_than_the_target_and_the_timestamp():
     assert decoded.schema == Schema(()) and len(decoded.events) == 1
 
 
+def test_automatic_terms_do_not_pass_over_a_flat_events_numbers_in_silence():
+    event, options = {"y": 9, "temperature": 20}, {"auto_terms": True, "horizon": "1h"}
+    [reject] = decode([event], **options).rejects
+    assert "--feature, from 'temperature', or learn from its past alone" in reject.detail
+    assert decode([event], lag=("y:1",), **options).schema == Schema(())
+
+
 def test_a_late_label_does_not_fix_the_features_at_none():
     events = [{"id": 1, "y": 2}, {"id": 2, "x": {"a": 1}}]
     assert decode(events, id="id", season=("day",)).schema == Schema(("a",))
