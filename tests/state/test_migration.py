@@ -223,7 +223,7 @@ def test_terms_come_and_go_and_the_cost_does_not_jump(sell):
     assert "starting at 0: 'item', 'curve(price)'" in bent.stderr
     assert curved[0] < 1.2 * before[5:].mean() and curved[-3:].mean() < 0.7 * before[5:].mean()
     full, best = sell("--migrate", "--season", "day", "--cross", "price:ads", "--lag", "y:24")
-    assert best[0] < 1.2 * curved[-3:].mean() and best[-3:].mean() < 0.25
+    assert best[0] < 1.2 * curved[-3:].mean() and best[-5:].mean() < 0.65 * curved[-5:].mean()
     assert terms(full) >= {"curve(price)", "item", "cross(price,ads)"}
 
     unset = (f"--unset={name}" for name in ("curve", "cross", "season", "lag", "categorical"))
