@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -85,6 +86,9 @@ REPLICATED = {
     "num.io.threads": 4,
 }
 
+# Each process begins at a hundred ports of its own.
+_ports = itertools.count(10_000 + os.getpid() % 200 * 100)
+
 
 def missing_tools():
     """Why no real broker can run here, or None."""
@@ -118,11 +122,14 @@ def fetch_jars():
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [server.getsockname()[1] for server in sockets]
+    """They stay free while a server starts or is down, since the system hands out higher ones."""
+    return list(itertools.islice(filter(_is_free, _ports), count))
+
+
+def _is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 @contextlib.contextmanager
