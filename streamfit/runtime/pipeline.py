@@ -31,6 +31,10 @@ _NO_MODEL = (
     "there is no room for this key's model: raise --max-models or --max-memory, or drop idle keys"
     " with --expire-after",
 )
+_NO_LEVEL = (
+    "a category is full, so its longest idle levels are forgotten: to keep them, raise --max-levels"
+    " or --max-memory"
+)
 _NO_SLOT = "too_many_waiting", "there is no room to wait: raise --max-waiting"
 _NO_HOLD = "there is no room for all within --horizon: raise --max-waiting, or --max-memory"
 
@@ -209,6 +213,8 @@ class Pipeline:
         return np.concatenate(refused)
 
     def _note(self, outcome: Outcome) -> None:
+        if outcome.level_overflows and not self.counters.level_overflows:
+            log.warning(_NO_LEVEL)
         if outcome.level_overflows or outcome.alarms:
             with self.lock:
                 self.counters.level_overflows += outcome.level_overflows

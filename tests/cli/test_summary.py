@@ -41,6 +41,12 @@ def test_the_table_leads_with_the_terms_that_matter_most(rows):
     assert names[-1] == "(intercept)"
 
 
+@pytest.mark.parametrize(("most", "warnings"), [(200, 1), (300, 0)])
+def test_levels_are_not_forgotten_in_silence(rows, most, warnings):
+    result = streamfit("replay", "rows.csv", *TERMS, f"--max-levels={most}")
+    assert result.code == 0 and result.stderr.count("levels are forgotten") == warnings
+
+
 def test_the_level_that_others_are_measured_from_is_not_called_unidentified(rows):
     zones = ["gone"] * 50 + ["n", "s"] * 1000
     rows[: len(zones)].assign(zone=zones).to_csv("rows.csv", index=False)
