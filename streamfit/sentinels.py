@@ -36,15 +36,18 @@ class _Suspect:
     column: int
     value: float
     repeats: int
+    labels: int = 0
+    """How many of the watched events had it as their target."""
     patience: int = _PATIENCE
     own: list[Floats] = field(default_factory=list)
     others: list[Floats] = field(default_factory=list)
     is_a_name: bool = False
     """Whether some key or level is spelled like it."""
 
-    @property
-    def is_ready(self) -> bool:
-        return self.repeats >= _REPEATS and len(self.others) >= _SAMPLE
+    def is_ready(self, is_lag: bool) -> bool:
+        """Many events may get one past value as their lag, so there only the labels count."""
+        repeats = min(self.repeats, self.labels) if is_lag else self.repeats
+        return repeats >= _REPEATS and len(self.others) >= _SAMPLE
 
     def watch(self, events: Events, predictions: Predictions, start: int) -> None:
         rows = slice(start, start + self.patience)
@@ -53,6 +56,7 @@ class _Suspect:
         self.patience -= len(y)
         is_known, is_own = ~np.isnan(y + values), values == self.value
         self.repeats += int(np.count_nonzero(is_own & is_known))
+        self.labels += int(np.count_nonzero(y == self.value))
         for kept, chosen in (self.own, is_own), (self.others, ~is_own):
             if len(found := np.flatnonzero(chosen & is_known)[: _SAMPLE - len(kept)]):
                 kept.extend(np.column_stack([y[found], x[found], predicted[found]]))
@@ -157,12 +161,14 @@ class Sentinels:
         column, end = suspect.column, start + suspect.patience
         suspect.watch(batch.events, batch.predictions, start)
         self.suspects.pop(column, None)
-        if suspect.is_ready:
-            name = (batch.fields.target, *batch.schema.features)[column]
+        name = batch.schema.features[column - 1] if column else batch.fields.target
+        if suspect.is_ready(is_lag := bool(column and lagged_field(name))):
             self._judge(suspect, batch.fields, name)
             self._last_judged[column : column + 1] = suspect.value
         elif suspect.patience > 0:
             self.suspects[column] = suspect
+        elif is_lag:
+            self._cleared[column] += 1
         return end
 
     def _judge(self, suspect: _Suspect, fields: FieldOptions, name: str) -> None:

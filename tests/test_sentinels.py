@@ -172,3 +172,8 @@ def test_a_sentinel_in_a_lag_is_named_by_its_field(caplog, horizon):
     options = {"lag": "y:1", "rolling": "y:3", "time": "t", "time_format": "s", "horizon": horizon}
     [warning] = warnings(caplog, columns, **options)
     assert warning.startswith("'y' is exactly -999") and "add na=-999 " in warning
+
+
+def test_one_large_label_that_is_the_lag_of_many_events_is_not_named(caplog):
+    columns = spoiled(stream(), "y", 371, [5019]) | {"t": 3600 * (np.arange(COUNT) // 20)}
+    assert warnings(caplog, columns, lag="y:1", time="t", time_format="s", horizon="2h") == []
