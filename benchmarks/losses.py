@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 from benchmarks.measure import heading, row
+from streamfit.model.loss import costs
 from tests.support.outcomes import KINDS, stream
 
 STEADY_EVENTS, QUIET_EVENTS = 200_000, 2_000_000
@@ -17,23 +18,26 @@ SEEDS = range(10)
 def steady():
     """Every event is scored, against a fit that has seen them all. The worst of three seeds."""
     heading(
-        *(f"{STEADY_EVENTS:,} events", "cost / maximum likelihood's", "window, in std. errors"),
-        *("calibration", "coverage"),
+        *(f"{STEADY_EVENTS:,} events", "cost / maximum likelihood's", "without the first 1%"),
+        *("window, in standard errors", "calibration", "coverage"),
     )
     for name, kind in KINDS.items():
-        ratio, distance, off, coverage = np.transpose([_figures(name, seed) for seed in range(3)])
+        figures = [_figures(name, seed) for seed in range(3)]
+        ratio, later, distance, off, coverage = np.transpose(figures)
         last = (
             (f"{off.max():.4f}", "") if kind.loss == "logistic" else ("", f"{coverage.min():.1%}")
         )
-        row(name, f"{ratio.max():.4f}", f"{distance.max():.2f}", *last)
+        row(name, f"{ratio.max():.4f}", f"{later.max():.4f}", f"{distance.max():.2f}", *last)
 
 
 def _figures(name, seed):
     made = stream(name, STEADY_EVENTS, seed)
     models, outcome = made.learned()
     summary, predictions = models.summary(None), outcome.predictions.value
+    ours, theirs = (costs(made.loss, made.y, p) for p in (predictions, made.best()[1]))
     return (
-        made.cost(predictions) / made.cost(made.best()[1]),
+        ours.sum() / theirs.sum(),
+        ours[STEADY_EVENTS // 100 :].sum() / theirs[STEADY_EVENTS // 100 :].sum(),
         made.window_distance(summary["window"]),
         made.miscalibration(predictions),
         summary["cost"]["coverage"] or np.nan,
