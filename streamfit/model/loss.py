@@ -68,7 +68,9 @@ def variance(link: int, mu: float) -> float:
 def cost(link: int, label: float, mu: float) -> float:
     """The log loss, the Poisson deviance, or half the squared error."""
     if link == LOGIT:
-        return -math.log(mu if label else 1.0 - mu)
+        return -math.log(
+            abs(1.0 - label - mu)
+        )  # A branch on the label would often be mispredicted.
     if link == LOG:
         return 2.0 * (mu - label + (label * math.log(label / variance(LOG, mu)) if label else 0.0))
     return (label - mu) ** 2 / 2

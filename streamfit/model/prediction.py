@@ -70,11 +70,23 @@ def _from_deviation(model: Model, record: PredictionRecord, work: Workspace) -> 
     record.lanes = sgd.predict(model, work) + work.effects
     record.without_level = total(record.lanes * model.sgd.shares) + work.transient_effects
     level.predict(model, record)
-    if work.link and not model.screen.run.is_label_dead:
-        record.value = loss.mean(work.link, believable(model, record.value, work))
+    if work.link:
+        _through_link(model, record, work)
     elif work.stops_at_zero and record.value < 0.0 <= model.screen.ranges.low[0]:
         record.value = 0.0
     interval.predict(model, record, work)
+
+
+@step
+def _through_link(model: Model, record: PredictionRecord, work: Workspace) -> None:
+    """An exponential is slow, so `work.mean` is kept, and serves wherever the level is 0."""
+    work.mean = loss.mean(work.link, believable(model, record.without_level, work))
+    if model.screen.run.is_label_dead:
+        return
+    if record.value == record.without_level:
+        record.value = work.mean
+    else:
+        record.value = loss.mean(work.link, believable(model, record.value, work))
 
 
 @step
@@ -99,9 +111,9 @@ def _rule_nothing_out(model: Model, record: PredictionRecord, work: Workspace) -
 @inlined_step
 def _with_and_without_level(record: PredictionRecord, work: Workspace) -> tuple[float, float]:
     """Both are in the target's units, in which the screen works."""
-    if work.link:
-        return record.value, loss.mean(work.link, record.without_level)
-    return record.value, record.without_level
+    if work.link == loss.LOG:
+        return record.value, loss.mean(work.link, record.without_level)  # Even beyond belief.
+    return record.value, work.mean if work.link else record.without_level
 
 
 @step

@@ -94,12 +94,15 @@ def _squares(label: float, issued: PredictionRecord) -> Lanes:
 
 @step
 def _linked_losses(issued: PredictionRecord, work: Workspace) -> Lanes:
-    without_level = loss.mean(work.link, issued.without_level)
-    guesses = issued.value, without_level, issued.mean_label, issued.last_label
-    losses = replaced(repeat(0.0), MASS, 1.0)
-    for i, guess in enumerate(guesses):
-        losses = replaced(losses, PREDICTION + i, 2.0 * loss.cost(work.link, work.label, guess))
-    return losses
+    link, label, without_level = work.link, work.label, work.mean
+    if link != loss.LOGIT or issued.without_level != work.record.without_level:
+        without_level = loss.mean(link, issued.without_level)
+    own, mean = loss.cost(link, label, issued.value), loss.cost(link, label, issued.mean_label)
+    # A logarithm is slow, and where errors do not persist these guesses come in equal pairs.
+    bare = own if without_level == issued.value else loss.cost(link, label, without_level)
+    is_mean = issued.last_label == issued.mean_label
+    last = mean if is_mean else loss.cost(link, label, issued.last_label)
+    return from_tuple((0.5, own, bare, mean, last, 0.0, 0.0, 0.0)) * 2.0
 
 
 @step

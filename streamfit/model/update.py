@@ -96,7 +96,8 @@ def _linearise(model: Model, work: Workspace) -> float:
     """Put the working response in the label's place, and give its weight."""
     eta = work.record.without_level
     bounded = prediction.believable(model, eta, work)
-    work.mean = loss.mean(work.link, bounded)
+    if work.link == loss.LOG:  # Its bound has just learned this label.
+        work.mean = loss.mean(work.link, bounded)
     least = LEAST_CURVATURE * min(model.sgd.curvature, 1.0)
     residual, curvature = loss.linearise(work.link, work.label, work.mean, least)
     # An η that is beyond belief, and wrong, must come all the way back.
