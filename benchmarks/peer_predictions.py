@@ -97,7 +97,6 @@ UNTUNED = {
     "ChickWeights": (lambda: datasets.from_river("ChickWeights"), "squared"),
     "TrumpApproval": (lambda: datasets.from_river("TrumpApproval"), "squared"),
     "breast cancer": (lambda: datasets.from_sklearn("breast_cancer"), "logistic"),
-    "Shuttle": (lambda: datasets.from_river("Shuttle"), "logistic"),
 }
 """Sets that played no part in choosing the terms' constants."""
 

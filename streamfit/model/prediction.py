@@ -95,7 +95,9 @@ def believable(model: Model, eta: float, work: Workspace) -> float:
     known = model.screen.ranges
     highest = loss.SUREST if work.link == loss.LOGIT else loss.LARGEST_LOG
     if work.link == loss.LOG and known.events:
-        highest = math.log((known.high[0] + 1.0) * min(1.0 + known.events / 100, LARGEST_GROWTH))
+        # Terms bring many more unknowns, which take longer to settle.
+        growth = 1.0 + known.events / (2000 if work.effects_variance else 100)
+        highest = math.log((known.high[0] + 1.0) * min(growth, LARGEST_GROWTH))
     return max(-loss.SUREST, min(eta, highest))
 
 

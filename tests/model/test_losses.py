@@ -104,6 +104,16 @@ def test_a_wild_feature_is_not_believed_or_learned(name):
     assert made.cost(dirty) < 1.002 * made.cost(clean)
 
 
+def test_terms_do_little_harm_where_positives_are_rare():
+    made, later = stream(RARE, 150_000), slice(50_000, None)
+    plain, with_terms = (made.learned(auto_terms=is_on)[1] for is_on in (False, True))
+    usual, found = (
+        loss.costs("logistic", made.y, outcome.predictions.value)[later].mean()
+        for outcome in (plain, with_terms)
+    )
+    assert found < 1.1 * usual and not with_terms.alarms
+
+
 def test_a_young_model_rules_no_outcome_out():
     x = np.random.default_rng(0).normal(size=(1000, 1))
     models, _ = trained(x, 1.0 * (x[:, 0] > 0), loss="logistic")

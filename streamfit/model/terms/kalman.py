@@ -59,7 +59,7 @@ def learn(
     missed = noise.issued_error(terms, issued, weight, work)
     error = noise.innovation(terms, weight, is_young, work)
     weight = min(weight, 1e-9) if is_young else weight
-    spread = _spread(terms, model, error, weight, lookup, work)
+    spread, pace = _spread(terms, model, error, weight, lookup, work), noise.pace(model)
     for k in range(lookup.lag_count):
         column = int(lookup.lags[k])
         lookup.lag_errors[k] = _lag_error(model, column, work)
@@ -71,13 +71,16 @@ def learn(
                 if visit.cell == NONE:
                     visit.cell = hashing.insert(terms, term, visit, job)
                 terms.pool[visit.cell + STAMP] = terms.events
-            _update(terms, term, visit, error, spread, lookup)
+            _update(terms, term, visit, error, spread, pace, lookup)
         if term.first_category != NONE and term.first_axis != NONE:
             centring.note_lean(terms, term, part.effect, model, work)
-    variances.learn(terms, issued, error, missed, weight, lookup, work)
-    if terms.events % variances.STEP_EVERY == 0:
-        variances.take_steps(terms)
-        changes.watch(terms, model, settings, lookup, work)
+    times = noise.times_counted(model, work) if pace < 1.0 else 1.0
+    if times:
+        terms.counted += 1
+        variances.learn(terms, issued, error, missed * times, weight * times, lookup, work)
+        if terms.counted % variances.STEP_EVERY == 0:
+            variances.take_steps(terms)
+            changes.watch(terms, model, settings, lookup, work)
     if settings.intercept and terms.events >= terms.next_centred:
         centring.centre_next(terms, model)
     return terms.events >= terms.next_review or lookup.changed_term != NONE
@@ -108,13 +111,13 @@ def _lag_error(model: Model, column: int, work: Workspace) -> float:
 
 @inlined_step
 def _update(
-    terms: Terms, term: Term, visit: Visit, error: float, spread: float, lookup: Lookup
+    terms: Terms, term: Term, visit: Visit, error: float, spread: float, pace: float, lookup: Lookup
 ) -> None:
     cell, weight, variance = terms.pool + visit.cell, visit.weight, visit.variance
     # The event as a measurement of this cell alone, with all the others as noise.
     share = term.novelty * weight / max(spread - weight * weight * variance, 1e-6 * spread)
     precision = cell[PRECISION] + share * weight
-    kept = 1.0 / (1.0 + term.wander * term.novelty * weight * weight * precision)
+    kept = 1.0 / (1.0 + pace * term.wander * term.novelty * weight * weight * precision)
     measured = weight * (visit.effect + visit.offset) + error
     if term.first_category == NONE:
         cell[MASS] += weight
@@ -123,7 +126,7 @@ def _update(
             cell[GRID_CELL + k] = (usual + share * (weight * usual * variance + departure)) * kept
             measured += lookup.lag_slopes[k] * departure
     cell[PRECISION], cell[EVIDENCE] = precision * kept, (cell[EVIDENCE] + share * measured) * kept
-    gain = min(max(share * variance, SLOWEST_RECENT * weight), 0.5)
+    gain = min(max(share * variance, SLOWEST_RECENT * pace * weight), 0.5)
     cell[RECENT] += (error - cell[RECENT]) * gain
     if term.change < changes.SUSPECTED:
         cell[REFERENCE] += (visit.effect - cell[REFERENCE]) * (2.0 * gain)

@@ -7,8 +7,8 @@ later ones have followed the errors, and would hide it.
 
 import math
 
-from streamfit.model import loss
-from streamfit.model.state import PredictionRecord
+from streamfit.model import draws, loss
+from streamfit.model.state import Model, PredictionRecord
 from streamfit.model.terms.state import Terms
 from streamfit.model.workspace import Workspace
 from streamfit.native.jit import inlined_step, step
@@ -22,6 +22,8 @@ what really lasts."""
 LARGEST_CORRELATION = 0.97
 LEAST_WEIGHT = 0.25
 """A probability's weight is at most this, and priors should not widen as positives get rare."""
+COMMON_PER_RARE = 8.0
+"""Where an outcome is rare, the variances learn from about this many others for each."""
 _TINY = 1e-280
 
 
@@ -46,6 +48,24 @@ def weight_of(terms: Terms, work: Workspace) -> float:
     """The event's weight, as a multiple of the usual one."""
     terms.mean_weight += (work.working_weight - terms.mean_weight) * _averaging(terms)
     return work.working_weight / max(terms.mean_weight, LEAST_WEIGHT)
+
+
+@inlined_step
+def pace(model: Model) -> float:
+    """How much an event tells, as a share of what the cells' rates were made for."""
+    return min(model.sgd.curvature * COMMON_PER_RARE, 1.0) if model.sgd.curvature else 1.0
+
+
+@step
+def times_counted(model: Model, work: Workspace) -> float:
+    """Where an outcome is rare, the variances learn from it and from a sample of the others.
+
+    Their gradients are scaled by their recent sizes. Between two rare outcomes those are tiny and
+    all of one sign, and would drive every variance to its limit.
+    """
+    is_common = (work.label > 0.0) == (work.link == loss.LOGIT and work.mean > 0.5)
+    kept = max(pace(model), min(COMMON_PER_RARE * loss.variance(work.link, work.mean), 1.0))
+    return draws.is_drawn(model.events, draws.FOR_TERMS, kept) / kept if is_common else 1.0
 
 
 @step

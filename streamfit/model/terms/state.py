@@ -121,6 +121,8 @@ class Terms(Struct):
     moved_at: int
     """The latest review that moved the knots of a term much larger than the noise."""
     reviewed_noise: float
+    counted: int
+    """The events from which the variances have learned."""
     next_centred: int
     turn: int
     quiet_until: int
