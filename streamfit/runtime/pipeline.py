@@ -67,9 +67,19 @@ class Pipeline:
     """Changed keys are kept until every sink has had them, since a commit may be tried again."""
 
     def process(self, payload: Payload, decoded: Decoded) -> None:
-        payload = decoded.split or payload
-        refused = self.transform(payload, decoded) if len(decoded.events) else []
-        rejects, counters, metadata = decoded.rejects + refused, self.counters, self.state.metadata
+        payload, pacer, refused = decoded.split or payload, self.transforms.pacer, 0
+        for part in pacer.parts(decoded) if pacer else [decoded]:
+            no_room = self.transform(payload, part) if len(part.events) else []
+            self._account_for(part, part.rejects + no_room)
+            refused += len(no_room)
+        rejected, counters = len(decoded.rejects) + refused, self.counters
+        if len(decoded.events) <= refused:
+            counters.rejects_in_a_row += rejected
+        else:
+            counters.rejects_in_a_row = min(rejected, len(payload) - 1 - int(decoded.rows[-1]))
+
+    def _account_for(self, decoded: Decoded, rejects: list[Reject]) -> None:
+        counters, metadata = self.counters, self.state.metadata
         self._count({"rejected": len(rejects), **decoded.skipped})
         if self.history:
             with self.lock:
@@ -82,10 +92,6 @@ class Pipeline:
                 counters.dead_letters_dropped += dropped
                 metadata.dead_letters_dropped += dropped
                 counters.letter_dropped_at = time.time()
-        if len(decoded.events) <= len(refused):
-            counters.rejects_in_a_row += len(rejects)
-        else:
-            counters.rejects_in_a_row = min(len(rejects), len(payload) - 1 - int(decoded.rows[-1]))
 
     def finish(self) -> None:
         """The input has ended, so let out the labels that were held back."""
@@ -146,15 +152,15 @@ class Pipeline:
                 self.state.start_models(decoded.schema)
         monitor = self.counters.labels
         monitor.target, monitor.ignored = self.state.metadata.fields.target, decoded.ignored
-        pacer, times, rejects = self.transforms.pacer, decoded.events.time, []
-        for piece in pacer.pieces(times) if pacer and times is not None else [slice(None)]:
-            events, rows = decoded.events[piece], decoded.rows[piece]
-            if self.transforms.delay:
-                events, causes = self.transforms.delay.split(events)
-                rows = rows[causes]
-            for cause, refused in self._join_and_learn(events, payload, rows).items():
-                rejects += [reject(payload, row, *cause) for row in rows[refused].tolist()]
-        return rejects
+        events, rows = decoded.events, decoded.rows
+        if self.transforms.delay:
+            events, causes = self.transforms.delay.split(events)
+            rows = rows[causes]
+        return [
+            reject(payload, row, *cause)
+            for cause, refused in self._join_and_learn(events, payload, rows).items()
+            for row in rows[refused].tolist()
+        ]
 
     def _join_and_learn(
         self, events: Events, payload: Payload | None = None, rows: Ints | None = None

@@ -3,9 +3,11 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from streamfit.batches import Decoded
 from streamfit.events import NO_TIME, Ints
 
 _STEP_SECONDS = 0.25
@@ -17,6 +19,25 @@ class Pacer:
     ) -> None:
         self._speed, self._stop, self._on_wait = speed, stop, on_wait
         self._origin: tuple[float, int] | None = None
+
+    def parts(self, decoded: Decoded) -> Iterator[Decoded]:
+        """A batch as smaller ones, each when its time has come.
+
+        A batch may last for hours, so the rejects are dealt out too: each part has as many as there
+        are rows without an event up to its end, and the last has all that is left.
+        """
+        times, dealt = decoded.events.time, 0
+        if times is None or not len(times):
+            yield decoded
+            return
+        for piece in self.pieces(times):
+            part = replace(decoded, events=decoded.events[piece], rows=decoded.rows[piece])
+            if piece.stop == len(times):
+                yield replace(part, rejects=decoded.rejects[dealt:])
+            else:
+                due = max(dealt, int(part.rows[-1]) + 1 - piece.stop)
+                yield replace(part, rejects=decoded.rejects[dealt:due], skipped={})
+                dealt = due
 
     def pieces(self, times: Ints) -> Iterator[slice]:
         """Cut a batch into consecutive pieces, and yield each when its time has come.

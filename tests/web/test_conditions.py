@@ -1,12 +1,16 @@
 """The conditions of a process, which the browser's tests do not reach."""
 
 import re
+import threading
 import time
 
 import pytest
 
+from streamfit.runtime.pipeline import Transforms
+from streamfit.transforms.pacing import Pacer
 from streamfit.web.conditions import NAMES, conditions
 from streamfit.web.model_list import ModelList
+from tests.support.commands import sales
 from tests.support.shared import ROOT
 from tests.support.web import FedService
 
@@ -68,6 +72,23 @@ def test_a_worker_without_a_partition_is_not_waiting_for_events(service):
     service.tasks.replace({})
     service.tasks.shares_keys = True
     assert told(service) == {"standby": "This worker has no partition"}
+
+
+def test_a_paced_batch_is_no_silence_and_its_rejects_are_told_as_they_come():
+    service, seen = FedService(fields={"time": "t"}).send([sales(1)[0] | {"t": 0}]), []
+
+    class Halves(Pacer):
+        def pieces(self, times):
+            service.let_pass(90)
+            yield slice(0, 50)
+            seen.append((told(service), service.history.intake.all_rejects()[:2]))
+            yield slice(50, 100)
+
+    service.task.pipeline.transforms = Transforms(Halves(1, threading.Event()))
+    service.send([b"{" if i % 2 == 0 else e | {"t": i} for i, e in enumerate(sales(201))])
+    [(halfway, counts)] = seen
+    assert halfway.keys() == {"rejecting", "young"} and counts == (50, 101)
+    assert service.summary()["events"] == {"learned": 101, "rejected": 101}
 
 
 def test_every_condition_of_the_metric_is_documented():

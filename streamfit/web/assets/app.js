@@ -44,7 +44,7 @@ function show(view) {
   // Stay with this model when another becomes the worst.
   if (table && model && address().key === null) amendAddress({ key: model.key });
   showBanner(conditions, model);
-  showTiles(kind === "fit" ? fitTiles(view) : serviceTiles(view), conditions);
+  showTiles(kind === "fit" ? fitTiles(view) : serviceTiles(view, isLive && !hasEnded()), conditions);
   showRejects(view);
   if (section("#keys", table)) {
     showModels(view);

@@ -9,7 +9,7 @@ function showTiles(tiles, conditions = []) {
   fill(find("#tiles"), ...tiles.filter(Boolean).map(tile));
 }
 
-function serviceTiles(view) {
+function serviceTiles(view, isRunning) {
   const { summary, table, model, lag, loss, overall, unsaved_seconds: unsaved } = view;
   const { events, challenger } = summary;
   const single = !table && model?.events > 0;
@@ -24,9 +24,9 @@ function serviceTiles(view) {
     yesNo && ["Accuracy", percent(yesNo.accuracy), `AUC ${number(yesNo.auc)}`],
     single && ["Gap", percent(model.gap), loss.is_squared ? `window fit ${number(model.window.cost)}, ${windowR2(model)}` : "to the window fit"],
     challenger && ["Challenger’s cost", number(challenger.cost.running), challenger.name],
-    isLive ? ["Events a second", number(view.rate, 2), `${count(events.learned)} learned`] : ["Events learned", count(events.learned), `to predict ${view.target}`],
+    isRunning ? ["Events a second", number(view.rate, 2), `${count(events.learned)} learned`] : ["Events learned", count(events.learned), `to predict ${view.target}`],
     isLive && lag.length > 0 && ["Lag", count(sum(lag)), `offsets, in ${counted(lag.length, "partition")}`, "lagging"],
-    isLive && unsaved != null && ["Checkpoint", `${duration(unsaved)} ago`, "", "unsaved"],
+    isRunning && unsaved != null && ["Checkpoint", `${duration(unsaved)} ago`, "", "unsaved"],
     events.waiting != null && ["Waiting for their pair", count(events.waiting), late.join(", ") || "none was lost", "labels_not_learned"],
     rejectsTile(view),
   ];

@@ -137,16 +137,17 @@ def test_a_replay_that_ends_is_finished_and_shows_the_last_figures_of_its_key_on
     lines = [json.dumps(event).encode() + b"\n" for event in events]
     options = "--key=k", "--time=t", "--speed=5000", ANY_PORT, "--json"
     with Service("replay", "-", *options, stdin=subprocess.PIPE) as replay:
-        replay.process.stdin.writelines(lines[:1000])
+        replay.process.stdin.writelines(lines[:-10])
         replay.process.stdin.flush()
         page.open(f"{replay.url}/#key=a")
-        page.shows("#tiles", "learned")
-        replay.process.stdin.writelines(lines[1000:])
+        page.shows("#model-figures", "1,495 events")
+        page.poll()  # The charts are drawn, so the page asks in time even on a busy machine.
+        replay.process.stdin.writelines(lines[-10:])
         replay.process.stdin.close()
         a, _ = replay.wait().summary["models"]
     page.poll()
     assert page.conditions() == ["Finished", "Healthy: no active alarm in 2 models"]
-    assert not page.texts(".stale")
+    assert not page.texts(".stale") and page.tile("Events learned")[0] == "3,000"
     page.run("location.hash = 'key=b'")
     page.shows("#model-figures", "The process has ended")
     assert not page.estimates()
