@@ -32,8 +32,11 @@ class Health:
         """A dashboard is being answered. It names itself at random."""
         now = time.monotonic()
         others = {name: at for name, at in self._pages.items() if now - at < _PAGE_SECONDS}
-        others.pop(page, None)
-        self._pages = others if self.ending else others | {page: now}
+        self._pages = others | {page: now} if page in others or not self.ending else others
+
+    def forget_page(self, page: str) -> None:
+        """It has been sent the ending."""
+        self._pages = {name: at for name, at in self._pages.items() if name != page}
 
     def end(self, stopped: bool) -> None:
         """Let open dashboards ask once more, or they would take the end for a failure."""

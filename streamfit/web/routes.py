@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.applications import Starlette
+from starlette.background import BackgroundTask
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -115,10 +116,16 @@ class _Routes:
         return _json(summary | {"total": len(rows), "offset": query.offset, "limit": query.limit})
 
     def view(self, request: Request) -> Response:
-        query = _query(request, views.ViewQuery)
+        query, health = _query(request, views.ViewQuery), self._service.health
+        if query.page:
+            health.note_page(query.page)
+        has_ended = health.ending
         with self._service.tasks.lock:
             view = views.view(self._service, query)
-        return _json(view)
+        response = _json(view)
+        if has_ended:  # Not before it is sent, or the process could exit in mid-answer.
+            response.background = BackgroundTask(health.forget_page, query.page)
+        return response
 
     async def actions(self, request: Request) -> Response:
         if request.method != "POST":

@@ -42,8 +42,6 @@ class ViewQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 def view(service: Service, query: ViewQuery) -> Json:
     """The service, a page of its keys, and one model: that of the query, or else the worst."""
-    if query.page:
-        service.health.note_page(query.page)
     models = ModelList(service)
     row = models.row(query.key)
     if query.key is None and len(models):

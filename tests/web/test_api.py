@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from streamfit.web import routes
+from streamfit.web import routes, views
 from streamfit.web.model_list import ORDERS
 from streamfit.web.predict import MAX_BODY
+from tests.support.kafka_topics import wait_until
 from tests.support.web import FedService
 
 HOUSE = {"x": {"size": 6, "rooms": 4}}
@@ -69,6 +70,22 @@ def test_a_bad_query_names_the_parameter(shops, query):
     status, message = error(shops.get(f"/api/models?{query}"))
     assert status == 400
     assert query.partition("=")[0] in message
+
+
+def test_a_process_waits_for_an_open_page_until_its_last_view_is_made(monkeypatch):
+    service, view, awaited = FedService().learn(10), views.view, []
+
+    def watched(*arguments):
+        awaited.append([*service.health._pages])
+        return view(*arguments)
+
+    monkeypatch.setattr(views, "view", watched)
+    with service.serving() as http:
+        http.get("/api/view?page=open")
+        service.health.ending = "finished"
+        assert http.get("/api/view?page=open").json()["conditions"][0]["name"] == "ended"
+        wait_until(lambda: not service.health._pages)
+    assert awaited == [["open"], ["open"]]
 
 
 @pytest.mark.parametrize("show", ["1" * 180 + "x", "1234567", "1,,2", "1," * 30 + "1"])
