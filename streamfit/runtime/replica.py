@@ -75,4 +75,5 @@ class Replica:
 
 
 def _inputs(state: State) -> object:
-    return state.metadata.schema, state.models and state.models.schema
+    metadata = state.metadata
+    return metadata.schema, frozenset(metadata.fields.derive), state.models and state.models.schema

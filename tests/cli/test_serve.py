@@ -9,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from streamfit.cli.session import decoder_for
+from streamfit.runtime.replica import Replica
 from streamfit.state import folder
+from streamfit.state.following import Commit
 from tests.support.commands import ANY_PORT, sales, streamfit, write_lines
 from tests.support.groups import Group, readings
 from tests.support.kafka_topics import WAIT
@@ -161,3 +164,15 @@ def test_a_state_that_cannot_be_read_at_the_start_is_an_error(tmp_path, content)
         (tmp_path / "state").write_bytes(content)
     error = streamfit("serve", tmp_path / "state", ANY_PORT).error
     assert ("damaged" if content else "there is no state") in error
+
+
+def test_a_changed_formula_shows_once_all_partitions_have_it(tmp_path):
+    def commit(formula):
+        state, rows = tmp_path / formula, write_lines(tmp_path / "rows.jsonl", sales(50))
+        assert streamfit("replay", rows, "--state", state, "--derive", formula, "-xs").code == 0
+        return Commit(folder.load(state), 1.0)
+
+    old, new, replica = commit("s=size"), commit("s=rooms"), Replica("group", decoder_for)
+    for first, second, shown in (old, old, old), (new, old, old), (new, new, new):
+        replica._show({0: first, 1: second})
+        assert [task.state for task in replica.service.tasks] == [shown.state] * 2
