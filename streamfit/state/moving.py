@@ -58,6 +58,9 @@ def merged(states: Sequence[State]) -> State:
         for key, name, data in key_parts(state):
             if owners.setdefault(key, state) is state:
                 whole.put(name, data)
+    # All models may have been paused in some partitions only, as by an action on one worker.
+    for owned, state in owners.items() if any(each.repairs.paused.all for each in every) else ():
+        whole.metadata.repairs.paused.put(owned, owned in state.metadata.repairs.paused)
     journals = [state.history.journal for state in states]
     whole.history.journal = Journal(
         sorted((alarm for each in journals for alarm in each.alarms), key=lambda alarm: alarm.at),

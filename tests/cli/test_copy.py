@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from streamfit.state.folder import load
+from streamfit.state.moving import merged
 from streamfit.state.topic import read_all
 from tests.support.commands import saved_models, streamfit, write_lines
 from tests.support.groups import Group, published, readings
@@ -61,6 +63,17 @@ def test_a_topic_goes_from_4_to_6_partitions_and_every_model_and_event_is_kept(b
         assert result.summary["rejects"] == {"malformed": 1} and "split" not in result.stderr
         assert group.models() == group.models_of_one_process(tmp_path)
         assert [len(own) for own in published(broker, predictions).values()] == [40] * KEYS
+
+
+def test_one_process_goes_from_4_to_6_partitions_with_no_copy(broker, tmp_path):
+    with Group(broker, 4) as group:
+        send(group, 480)
+        group.models_of_one_process(tmp_path / "grown")
+        grow(group, 6)
+        send(group, 480)
+        grown = group.models_of_one_process(tmp_path / "grown")
+        assert len(grown) == KEYS and grown == group.models_of_one_process(tmp_path / "at once")
+        assert load(tmp_path / "grown").metadata.outcomes == {"learned": 960}
 
 
 def test_the_command_that_a_worker_prints_mends_the_keys_that_added_partitions_split(
@@ -214,3 +227,12 @@ def test_a_folder_is_copied_to_a_folder_without_kafka(tmp_path):
 def test_a_group_needs_to_know_its_message_key(tmp_path, keys, cure):
     folder = history(tmp_path, 48, "-x", "b", *keys)
     assert cure in streamfit("state", "copy", folder, "--to-group=new", "--topic=any").error
+
+
+def test_models_stay_paused_that_were_paused_in_one_partition(tmp_path):
+    first, second = (load(state) for state in [history(tmp_path, 48, "--key=machine")] * 2)
+    first.delete_models(["m0"])
+    second.delete_models(first.models.keys())
+    second.metadata.repairs.paused.put(None, True)
+    whole = merged([first, second])
+    assert [key for key in whole.models.keys() if key in whole.metadata.repairs.paused] == ["m0"]  # noqa: SIM118
