@@ -65,12 +65,6 @@ class ModelOptions(TermOptions):
         _check(self.optimizer in ("auto", "plain"), "--optimizer must be auto or plain")
         _check(self.loss in LOSSES, "--loss must be squared, huber, logistic or poisson")
         _check(isinstance(self.intercept, bool), "intercept must be True or False")
-        if self.optimizer == "plain":
-            cure = "--optimizer plain needs a --learning-rate above 0, such as 0.01"
-            _check(_is_number(self.learning_rate) and float(self.learning_rate or 0) > 0, cure)
-        else:
-            cure = "--learning-rate is for --optimizer plain: the default picks its own steps"
-            _check(self.learning_rate is None, cure)
         for name in "l2", "min_change":
             value = getattr(self, name)
             _check(_is_number(value) and value >= 0, f"{_flag(name)} must be 0 or more")
@@ -86,6 +80,15 @@ class ModelOptions(TermOptions):
         object.__setattr__(self, "window", events or self.window)
         if self.fill not in (None, "mean"):
             object.__setattr__(self, "fill", repr(_parsed(self.fill)))
+
+    def check_learning_rate(self) -> None:
+        """For when the options are complete, since a saved state may supply either of the two."""
+        if self.optimizer == "plain":
+            cure = "--optimizer plain needs a --learning-rate above 0, such as 0.01"
+            _check(_is_number(self.learning_rate) and float(self.learning_rate or 0) > 0, cure)
+        else:
+            cure = "--learning-rate is for --optimizer plain: the default picks its own steps"
+            _check(self.learning_rate is None, cure)
 
     @property
     def window_ms(self) -> int:

@@ -16,7 +16,7 @@ from streamfit.errors import StreamfitError
 from streamfit.runtime.relearning import stretch_for
 from streamfit.runtime.store import Snapshots, Store
 from streamfit.sources.source import Position, TaskId
-from streamfit.state import rollback
+from streamfit.state import options, rollback
 from streamfit.state.checkpoint import DamagedError
 from streamfit.state.repairs import ActionRecord, Snapshot, now, spelled_time
 from streamfit.state.rollback import has_model, keys_of
@@ -164,6 +164,8 @@ class Planner:
     ) -> "_Change":
         present = self.tasks[name].state.metadata
         is_whole = action.key is None and not self.is_running
+        if earlier.metadata.schema and present.schema:
+            _bring_forward(earlier, present.setup, action.key)
         fits = rollback.is_compatible(earlier.metadata, present)
         if not (fits or is_whole):
             raise StreamfitError(
@@ -177,6 +179,15 @@ class Planner:
         # A state from before its first event can then be given other options.
         takes_options = is_whole and (not fits or (action.rewind and not earlier.metadata.schema))
         return partial(_roll_back, snapshot, earlier, takes_options)
+
+
+def _bring_forward(earlier: State, present: options.Setup, key: str | None) -> None:
+    """Names and limits stay as they are. One key must share all options with the others."""
+    rollback.carry(earlier, then := options.adjusted_like(earlier.metadata.setup, present))
+    if key is not None and not options.obstacles(then, present):
+        account = rollback.carry(earlier, present)
+        if account:
+            log.info("carried the snapshot over to the present options: %s", account)
 
 
 def _candidates(name: TaskId, kept: list[Snapshot], to: int) -> list[Snapshot]:
@@ -201,6 +212,7 @@ def _roll_back(
     if record.rewind and record.key is not None:  # The position has moved since it was planned.
         stretches[record.key] = stretch_for(record.key, earlier.metadata, state.metadata)
     if takes_options:
+        _log_options(state.metadata.setup, earlier.metadata.setup)
         rollback.become(state, earlier, rewinds_all)
     else:
         rollback.put_back(state, earlier, keys, rewinds_all)
@@ -211,6 +223,12 @@ def _roll_back(
     if rewinds_all:
         repairs.letters = then.letters
         repairs.letters.read_again_from(state.metadata.position)
+
+
+def _log_options(present: options.Setup, then: options.Setup) -> None:
+    if present.schema and (names := options.differences(present, then)):
+        back = (f"{name.replace('_', ' ')} {options.spelled(then.options[name])}" for name in names)
+        log.warning("the snapshot was made with other options, and brings back %s", "; ".join(back))
 
 
 def _drop(state: State, record: ActionRecord) -> None:

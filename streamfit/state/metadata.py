@@ -77,6 +77,9 @@ class Metadata:
     """In a group, when the state last took in events or was repaired, in ms since 1970."""
     version: int = VERSION
 
+    def __post_init__(self) -> None:
+        self.model.check_learning_rate()
+
     @classmethod
     def decode(cls, saved: bytes) -> Self:
         metadata = msgspec.json.decode(saved, type=cls)

@@ -89,7 +89,7 @@ def resolve(saved: Setup, asked: Setup, given: Collection[str], migrate: bool) -
     old, options = saved.renamed(names), asked.renamed(names).options
     current = old.options
     changes = {name: options[name] for name in NAMES.intersection(given)}
-    changes["rename"] = tuple(f"{before}={after}" for before, after in names.items())
+    changes["rename"] = _as_option(names)
     if old.schema and not old.fields.features and "features" in changes:
         current["features"] = old.schema.features
         if sorted(changes["features"]) in map(sorted, ([], old.schema.features, _inferred(old))):
@@ -106,6 +106,7 @@ def resolve(saved: Setup, asked: Setup, given: Collection[str], migrate: bool) -
         _refuse_unless_carried(old, new, differences, migrate)
         new = new._replace(schema=old.schema and _schema(old, new))
     _check_renames(names.keys() - saved.fields.new_names.keys(), new)
+    _check_given_up(saved.fields.new_names, new)
     return new
 
 
@@ -118,6 +119,13 @@ def brought_to(saved: Setup, standard: Setup, given: Collection[str]) -> Setup:
         if name in given or name == "rename" or not _is_adjustable(name, old, value)
     }
     return old.with_options(taken)._replace(schema=saved.schema and standard.schema)
+
+
+def adjusted_like(earlier: Setup, present: Setup) -> Setup:
+    """What a rollback goes back to: the names and limits of the present, and all else as it was."""
+    names = _all_names(earlier, present.fields if present.fields.rename else None)
+    old, options = earlier.renamed(names), present.options | {"rename": _as_option(names)}
+    return old.with_options({n: v for n, v in options.items() if _is_adjustable(n, old, v)})
 
 
 def changed_formulas(old: Setup, new: Setup) -> set[str]:
@@ -140,12 +148,16 @@ def differences(old: Setup, new: Setup) -> list[str]:
     ]
 
 
+def obstacles(old: Setup, new: Setup) -> list[str]:
+    """What differs, of all that a model cannot be carried across."""
+    flags = [f"--{name}" for name in sorted(_FIXED.intersection(differences(old, new)))]
+    changed = changed_formulas(old, new) & {new.fields.target, *new.fields.key}
+    return [*flags, *(f"the formula of {name!r}" for name in sorted(changed))]
+
+
 def _refuse_unless_carried(old: Setup, new: Setup, found: dict[str, str], migrate: bool) -> None:
     leave = f"leave the option{'s' * (len(found) > 1)} out"
-    fixed = [f"--{name}" for name in found if name in _FIXED]
-    changed = changed_formulas(old, new) & {old.fields.target, *old.fields.key}
-    fixed += [f"the formula of {name!r}" for name in sorted(changed)]
-    if fixed:
+    if fixed := obstacles(old, new):
         cure = f"--migrate cannot carry a model across a change of {' or '.join(fixed)}, so {leave}"
         cure += ", or begin another state"
         if found.keys() & {"target", "key"}:
@@ -196,6 +208,20 @@ def _check_renames(added: Collection[str], new: Setup) -> None:
             f"--rename {old}={names[old]} names no field that the state reads: check the spelling"
             " against streamfit inspect"
         )
+
+
+def _check_given_up(earlier: Mapping[str, str], new: Setup) -> None:
+    """A formula keeps the name that it was written with, and would then find no such field."""
+    for name, words in _words(new, {}).items() if not new.fields.rename else ():
+        if old := next((word for word in words if word in earlier), None):
+            raise StreamfitError(
+                f"the formula of {name!r} still reads {old!r}: before --unset rename, run once with"
+                f" --migrate and a --derive that reads {earlier[old]!r}"
+            )
+
+
+def _as_option(names: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f"{before}={after}" for before, after in names.items())
 
 
 def _words(setup: Setup, names: Mapping[str, str]) -> dict[str, list[str]]:

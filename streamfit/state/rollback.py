@@ -5,11 +5,13 @@ A key's state is every part that is named `<kind>/<key as JSON>`, whatever it ho
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from streamfit.model.table import Key
 from streamfit.state import migration
 from streamfit.state.checkpoint import Part
 from streamfit.state.expiry import LastSeen
+from streamfit.state.options import Setup
 from streamfit.state.state import METADATA, Metadata, State
 
 _OF_THE_POSITION = (
@@ -42,6 +44,15 @@ def is_compatible(earlier: Metadata, present: Metadata) -> bool:
     return not migration.is_needed(earlier.setup, present.setup)
 
 
+def carry(earlier: State, setup: Setup) -> str | None:
+    """Give a snapshot other options. If that takes a migration, say what was kept."""
+    metadata = replace(earlier.metadata, **setup._asdict())
+    if not is_compatible(earlier.metadata, metadata):
+        return earlier.migrate(metadata)
+    earlier.metadata = metadata
+    return None
+
+
 def put_back(state: State, earlier: State, keys: Iterable[Key], rewind: bool) -> None:
     """Replace these keys by all that a compatible state has. `rewind` takes its position too."""
     state.delete_models(keys)
@@ -59,16 +70,22 @@ def put_back(state: State, earlier: State, keys: Iterable[Key], rewind: bool) ->
 def become(state: State, earlier: State, rewind: bool) -> None:
     """Take over a state with its options. Without `rewind`, the present position stays."""
     if not rewind:
+        state.delete_models(keys_of(state))
         _copy_position(state.metadata, earlier.metadata)
         earlier.last_seen = LastSeen()
-        if state.metadata.schema == earlier.metadata.schema:
-            earlier.join = state.join
+        earlier.take_join(state.join, _new_names(state, earlier))
     repairs, then = state.metadata.repairs, earlier.metadata.repairs
     if not repairs.actions:  # Unless the present state was lost, the earlier one has none either.
         repairs.actions, repairs.paused = then.actions, then.paused
     earlier.metadata.repairs = repairs
     earlier.metadata.changed_at = state.metadata.changed_at
     vars(state).update(vars(earlier))
+
+
+def _new_names(old: State, new: State) -> dict[str, str]:
+    if old.models is None or new.models is None:
+        return {}
+    return migration.Migration(old.metadata.setup, old.models, new.metadata.setup, new.models).names
 
 
 def _keys_parts(state: State) -> Iterator[Part]:

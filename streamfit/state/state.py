@@ -11,7 +11,7 @@ import json
 import logging
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, overload
 
@@ -205,11 +205,15 @@ class State:
             records = layouts.readers(layouts.LAYOUTS).join["record"]
             for key in past.indices:
                 self.past.restore(key, past.export(key), records, move.names)
-        if join is not None:
-            join.carry(metadata.schema, self.past.names if self.past else (), move.names)
-        self.join = join
+        self.take_join(join, move.names)
         self.last_seen.carry(move.names)
         return move.account()
+
+    def take_join(self, join: Join | None, new_names: Mapping[str, str]) -> None:
+        """Go on with events that have waited for their labels under other options."""
+        if join is not None and self.metadata.schema:
+            join.carry(self.metadata.schema, self.past.names if self.past else (), new_names)
+        self.join = join
 
     def put(self, name: str, data: bytes) -> None:
         """Take a part that a state with the same options has given."""
@@ -269,13 +273,12 @@ class RequestedOptions:
         return cls(metadata.model, metadata.fields, given, standard=metadata, is_alone=False)
 
     def fresh(self) -> State:
-        model, fields, _ = Setup(self.model, self.fields).renamed(self.fields.new_names)
         restarts = self.standard.restarts if self.standard else 0
-        return State(Metadata(model, fields, restarts=restarts))
+        return State(Metadata(*self._setup(), restarts=restarts))
 
     def starts_over(self, saved: Metadata) -> bool:
         """A state that took in no event, often for a mistyped name, gives way to new options."""
-        own = self.fresh().metadata
+        own = self._setup()
         fields = dataclasses.replace(own.fields, label_timeout=saved.fields.label_timeout)
         return saved.schema is None and (own.model, fields) != (saved.model, saved.fields)
 
@@ -288,6 +291,9 @@ class RequestedOptions:
             migrate = self.store.migrate or (self.is_alone and is_false_start([saved]))
             new = options.resolve(saved.setup, asked, self.given, migrate)
         return dataclasses.replace(saved, **new._asdict())
+
+    def _setup(self) -> Setup:
+        return Setup(self.model, self.fields).renamed(self.fields.new_names)
 
 
 def summarise(states: Sequence[State], models: bool = True) -> dict[str, Any]:

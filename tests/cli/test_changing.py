@@ -118,6 +118,13 @@ def test_a_field_is_renamed_in_mid_stream_and_no_event_is_lost(service):
     service.send(200, load="load")
     assert service.run().summary["events"] == {"learned": 2800, "rejected": 0}
 
+    # A rollback to before the rename still reads both names.
+    learned, kept = service.models(), service.state("list", "--json").summary["snapshots"]
+    moment = max(snapshot["time"] for snapshot in kept if snapshot["before"] == "migration")
+    assert service.state("rollback", "--to", moment, "--rewind").code == 0
+    assert service.run().summary["events"] == {"learned": 2800, "rejected": 0}
+    assert service.models() == learned
+
 
 def test_a_smoke_test_event_costs_no_event_and_needs_no_restart(service, broker):
     broker.fill(service.topic, [SMOKE])

@@ -349,6 +349,18 @@ def test_a_damaged_partition_names_the_command_that_goes_back(plant):
 
 
 @in_a_group
+def test_a_damaged_partition_takes_no_migration_away_from_the_others(plant):
+    plant.day(80)
+    plant.run("-x", "a")
+    plant.run("-x", "a", "-x", "b", "--migrate")
+    migrated = plant.models()
+    plant.broker.fill(plant.group.state_topic, [Record(None, b'model/"m0"#1', 1)])
+    assert plant.do("rollback", "--rewind").code == 0
+    plant.run("-x", "a", "-x", "b")
+    assert plant.models() == migrated
+
+
+@in_a_group
 def test_a_snapshot_between_two_commits_keeps_no_change_out_of_the_second(plant):
     waiting = (Record({"id": n, "x": {"a": n % 7}}, b"m0", 0) for n in range(3000))
     plant.broker.fill(plant.group.topic, waiting)

@@ -270,3 +270,69 @@ def test_a_model_under_a_link_gains_a_feature_and_loses_one(replay, loss):
     for fit in "sgd", "window":
         assert later[fit]["coefficients"] == pytest.approx({"a": 0.7, "b": 0.5}, abs=0.12)
     assert not later["alarms"] and "--loss" in replay("--migrate", "--loss", "squared").error
+
+
+def roll_back(replay, *options):
+    """To the state before the last migration."""
+    kept = streamfit("state", "list", replay.state, "--json").summary["snapshots"]
+    moment = max(each["time"] for each in kept if each["before"] == "migration")
+    done = streamfit("state", "rollback", replay.state, "--to", moment, *options)
+    assert done.code == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize("change", [["-x", "size", "-x", "rooms"], ["--lag", "size:1"]])
+def test_a_rollback_across_a_migration_keeps_the_events_that_wait(replay, change):
+    events = [*houses(900)]
+    features = [{name: value for name, value in e.items() if name != "y"} for e in events]
+    labels = [{"id": e["id"], "y": e["y"], "t": e["t"] + 900} for e in events]
+    joining = "--id", "id", "--time", "t", "--label-timeout", "1h"
+    replay("-x", "size", *joining, events=features[:600] + labels[:300])
+    replay("--migrate", *change, events=features[600:] + labels[300:600])
+    said, last = roll_back(replay).stderr, replay(events=labels[600:])
+    assert last.summary["events"] == {"learned": 900, "rejected": 0, "predicted": 900, "waiting": 0}
+    assert last.model["events"] == 600 and slopes(last) == {"size": pytest.approx(1.5, abs=0.2)}
+    assert "brings back features ['size']" in said or "brings back lag []" in said
+
+
+@pytest.mark.parametrize("change", [[], ["--migrate", "-c", "zone"]])
+def test_a_rollback_keeps_the_present_names_and_limits(replay, change):
+    before = slopes(replay("-x", "size"))
+    replay("--rename", "size=area", "--na", "-999", *change, size="area")
+    roll_back(replay)
+    assert folder.load(replay.state).metadata.fields.na == ("-999",)
+    last = replay(count=1, size="area")
+    assert last.model["events"] == 1001 and not last.summary["rejects"]
+    assert slopes(last) == {"area": pytest.approx(before["size"], abs=0.1)}
+
+
+def test_one_key_is_rolled_back_across_a_migration_and_carried_to_the_present_options(replay):
+    good = replay("-x", "size", "--key", "zone").summary["models"]
+    bad_day = [event | {"y": 0} for event in houses(1000, 1000, size="area")]
+    replay("--migrate", "--rename", "size=area", "-x", "area", "-x", "rooms", events=bad_day)
+    latest = saved_models(replay.state)
+    assert "starting at 0: 'rooms'" in roll_back(replay, "--key=b").stderr
+    assert {n for n, data in saved_models(replay.state).items() if data != latest[n]} == {
+        'model/"b"'
+    }
+    now = streamfit("inspect", replay.state, "--json").summary["models"]
+    then, now = (next(m["sgd"] for m in models if m["key"] == "b") for models in (good, now))
+    assert now["coefficients"] == {"area": then["coefficients"]["size"], "rooms": 0}
+
+
+def test_the_learning_rate_changes_without_its_optimizer_being_named_again(replay):
+    assert "is for --optimizer plain" in replay("--learning-rate=1e-6", count=50).error
+    replay("-x", "size", "--optimizer=plain", "--learning-rate=1e-6", count=50)
+    assert replay("--optimizer=plain", count=50).code == 0
+    changed = replay("--learning-rate=2e-6", "--migrate", count=50)
+    assert "learning rate from 1e-06 to 2e-06" in changed.stderr and changed.model["events"] == 150
+    assert "needs a --learning-rate" in replay("--unset=learning-rate", "--migrate").error
+
+
+def test_an_old_name_is_not_given_up_while_a_formula_reads_it(replay):
+    before = slopes(replay("--derive", "half=size/2", "-x", "half"))
+    replay("--rename", "size=area", count=5, size="area")
+    assert "'half' still reads 'size'" in replay("--unset=rename", count=5, size="area").error
+    replay("--migrate", "--derive", "half=area/2", count=5, size="area")
+    last = replay("--unset=rename", count=5, size="area")
+    assert last.model["events"] == 1015 and slopes(last) == pytest.approx(before, abs=0.2)

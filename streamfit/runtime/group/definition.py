@@ -19,7 +19,7 @@ from streamfit.events import Schema
 from streamfit.state import migration
 from streamfit.state.checkpoint import Part
 from streamfit.state.metadata import Metadata
-from streamfit.state.options import ADJUSTABLE, OptionsDifferError
+from streamfit.state.options import ADJUSTABLE, OptionsDifferError, adjusted_like
 from streamfit.state.state import RequestedOptions, State
 
 
@@ -50,10 +50,11 @@ class Definition(msgspec.Struct, rename={"metadata": "head"}):
 
     def rolled_back(self, partitions: Iterable[Metadata]) -> "Definition | None":
         """The revision that some partitions need to stay as they were put back, if any."""
+        present = self.metadata.setup
         for own in partitions:
-            is_other = migration.is_needed(own.setup, self.metadata.setup)
-            if is_other or own.restarts < self.metadata.restarts:
-                return msgspec.structs.replace(self.revised(own), settled=frozenset())
+            then = adjusted_like(own.setup, present)
+            if migration.is_needed(then, present) or own.restarts < self.metadata.restarts:
+                return self.revised(Metadata(*then, restarts=own.restarts))
         return None
 
     def revision_for(self, requested: RequestedOptions) -> "Definition | None":
@@ -92,8 +93,9 @@ class Definition(msgspec.Struct, rename={"metadata": "head"}):
         state.start_models(state.metadata.schema)
         return state.migrate(dataclasses.replace(self.metadata, outcomes={}))
 
-    def disagreement(self, what: str, cure: str = "") -> StreamfitError:
-        cure = cure or "give all workers the same options, or start a new --group"
+    def disagreement(
+        self, what: str, cure: str = "give all workers the same options"
+    ) -> StreamfitError:
         return StreamfitError(f"this worker disagrees with group {self.group}, as {what}: {cure}")
 
     def _resumed(self, requested: RequestedOptions) -> Metadata:

@@ -229,7 +229,11 @@ class Group:
                 " name that group, or another --state-topic"
             )
         if theirs.topics != self.source.topics:
-            raise theirs.disagreement(f"it reads {' and '.join(theirs.topics)}")
+            raise theirs.disagreement(
+                f"it reads {' and '.join(theirs.topics)}",
+                "give all workers the same topics, or take the models to another topic with"
+                " streamfit state copy",
+            )
         return theirs
 
     def _take_standing(self) -> None:

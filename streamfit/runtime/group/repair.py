@@ -62,21 +62,26 @@ def act_on_group(action: Action, kafka: KafkaOptions, name: str, snapshot_budget
     with stopped_group(kafka, definition.group, state_topic) as group:
         with contextlib.closing(Publisher(kafka, like=state_topic)) as publisher:
             snapshots.prepare(publisher, partitions - 1)
-        tasks = _tasks(group, snapshots, action)
+        tasks, damaged = _tasks(group, snapshots, action)
+        # A rewind that names no time is for the damaged alone, and leaves the group its options.
+        if only_recovers := bool(damaged) and action.to is None:
+            tasks = damaged
         records = applied(action, tasks, partial(check_retained, kafka))
         offsets: Offsets = {}
         for state, store in map(tasks.__getitem__, records):
             store.stage(state, [])
             offsets |= offsets_in(state.metadata.position)
-        is_whole = action.name == "rollback" and action.key is None
+        is_whole = action.name == "rollback" and action.key is None and not only_recovers
         if is_whole and (new := definition.rolled_back(tasks[n].state.metadata for n in records)):
             group.topic.send_definition(group.transactions, msgspec.json.encode(new), new.revision)
         group.commit(offsets)
     return records
 
 
-def _tasks(group: StoppedGroup, snapshots: GroupSnapshots, action: Action) -> dict[TaskId, Saved]:
-    """If some partitions are damaged, a rewind that names no time is for those alone."""
+def _tasks(
+    group: StoppedGroup, snapshots: GroupSnapshots, action: Action
+) -> tuple[dict[TaskId, Saved], dict[TaskId, Saved]]:
+    """All partitions that have a state, and those of them that are damaged."""
 
     def read(number: int) -> State | DamagedError | None:
         try:
@@ -99,7 +104,7 @@ def _tasks(group: StoppedGroup, snapshots: GroupSnapshots, action: Action) -> di
             tasks[number] = damaged[number] = Saved(_lost(own), store)
         elif found is not None:
             tasks[number] = Saved(found, TopicStore(partition, group.transactions, group.name, own))
-    return damaged if damaged and action.to is None else tasks
+    return tasks, damaged
 
 
 def _state_in(partition: StatePartition, owner: bool) -> State | None:
