@@ -18,8 +18,9 @@ from streamfit.cli.terminal import (
     print_table,
     theta,
 )
+from streamfit.decoding.labels import only_one_class
 from streamfit.model.alarms import Alarm
-from streamfit.model.loss import COST_NAMES
+from streamfit.model.loss import COST_NAMES, IDENTITY, LOSSES
 
 _ROWS_SHOWN = 12
 _TERMS_NAMED = 5
@@ -65,6 +66,8 @@ def _print_models(models: Iterable[Summary]) -> None:
         if terms := [f"{cell(n)} {cell(_rounded(size))}" for n, size in overall.leading_terms()]:
             print(f"most important terms: {', '.join(terms)}")
         _print_measures(overall.measures())
+    if len(overall.classes) == 1:
+        print(only_one_class(*overall.classes))
 
 
 def _measures(model: Summary) -> dict[str, float | None]:
@@ -85,9 +88,16 @@ class _Overall:
         self._weights: defaultdict[str, float] = defaultdict(float)
         self._importances: defaultdict[str, float] = defaultdict(float)
         self._events = 0
+        self.classes: set[bool] = set()
+        """Those that have had a label, where True is a yes."""
 
     def add(self, model: Summary) -> None:
         self._events += model["events"]
+        for tenth in model["classification"]["calibration"] if model["loss"] == "logistic" else ():
+            if tenth["observed"] > 0:
+                self.classes.add(True)
+            if tenth["observed"] < 1:
+                self.classes.add(False)
         for term in model["terms"]:
             self._importances[term["name"]] += model["events"] * term["importance"]
         for name, value in _measures(model).items():
@@ -169,13 +179,20 @@ def _rounded(importance: float) -> float:
 
 def _print_worst(worst: list[Summary], count: int) -> None:
     print_table(
-        ("key", "events", "running cost", "window cost", "R²", "gap", "alarms"),
+        ("key", "events", "running cost", *_quality(worst[0]), "gap", "alarms"),
         [
             (
                 *(m["key"], m["events"], m["cost"]["running"]),
-                *(m["window"]["cost"], m["window"]["r2"], m["gap"], len(m["alarms"])),
+                *(*_quality(m).values(), m["gap"], len(m["alarms"])),
             )
             for m in worst
         ],
     )
     print(f"models: {count:,}, the costliest first; `inspect --export` has all their terms")
+
+
+def _quality(model: Summary) -> dict[str, object]:
+    """A key's figures by their headings. Under a link, the window has no cost and no R²."""
+    if LOSSES[model["loss"]].link == IDENTITY:
+        return {"window cost": model["window"]["cost"], "R²": model["window"]["r2"]}
+    return {MEASURES[name]: figure(name, value) for name, value in _measures(model).items()}

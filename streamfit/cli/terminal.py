@@ -18,6 +18,8 @@ MEASURES = {
     "accuracy": "accuracy",
     "auc": "AUC",
 }
+_FORMATS = {"coverage": ".2%", "accuracy": ".2%", "auc": ".3f"}
+"""A model's AUC comes from a histogram, which is good for no more digits."""
 
 Summary = dict[str, Any]
 
@@ -74,8 +76,7 @@ def cell(value: object) -> str:
 
 def figure(measure: str, value: float | None) -> str:
     """One of `MEASURES`, as text."""
-    is_share = measure in ("coverage", "accuracy") and value is not None
-    return f"{value:.2%}" if is_share else cell(value)
+    return cell(value) if value is None else format(value, _FORMATS.get(measure, ".6g"))
 
 
 def _printable(text: str) -> str:

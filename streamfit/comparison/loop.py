@@ -16,14 +16,15 @@ from streamfit.comparison.measures import ranking_measure
 from streamfit.comparison.reading import SharedInput
 from streamfit.comparison.tries import Try
 from streamfit.errors import StreamfitError
-from streamfit.events import NO_TIME
+from streamfit.events import NO_TIME, Ints
 
 
 class WarmUp:
     """How many events go unscored. For a duration, they are counted as they are read."""
 
-    def __init__(self, events: int, milliseconds: int) -> None:
+    def __init__(self, events: int, milliseconds: int, has_default_label: bool) -> None:
         self.events, self._duration = events, milliseconds
+        self._has_default_label = has_default_label
         self._end: int | None = None
 
     def observe(self, batches: Iterable[Decoded]) -> None:
@@ -31,8 +32,7 @@ class WarmUp:
         if not self._duration:
             return
         batches = list(batches)
-        labelled = (each.rows[~np.isnan(each.events.y)] for each in batches)
-        rows = functools.reduce(np.intersect1d, labelled)
+        rows = functools.reduce(np.intersect1d, map(self._scored_rows, batches))
         for each in batches:
             if (times := each.events.time) is not None and (times != NO_TIME).any():
                 if self._end is None:
@@ -41,6 +41,12 @@ class WarmUp:
                     rows, self._duration = rows[rows < beyond[0]], 0
                 break
         self.events += len(rows)
+
+    def _scored_rows(self, batch: Decoded) -> Ints:
+        """One for each event: that of its label or, if it needs none, that of its features."""
+        if self._has_default_label and batch.events.label_only is not None:
+            return batch.rows[~batch.events.label_only]
+        return batch.rows[~np.isnan(batch.events.y)]
 
 
 class Comparison:

@@ -56,6 +56,11 @@ class Totals:
             both._sums[name] += value
         return both
 
+    @property
+    def classes(self) -> set[bool]:
+        """Those that have had a label, where True is a yes. Other losses have none."""
+        return set(map(bool, self._counts.nonzero()[0] % 2))
+
     def figures(self) -> Figures:
         sums = self._sums
         means = {name: _ratio(sums.get(name), sums["weight"]) for name in MEASURES}

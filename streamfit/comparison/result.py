@@ -10,6 +10,7 @@ from streamfit.comparison.measures import MEASURES
 from streamfit.comparison.significance import judge
 from streamfit.comparison.tries import Try
 from streamfit.config.model import ModelOptions
+from streamfit.decoding.labels import only_one_class
 from streamfit.errors import StreamfitError
 
 _CURVE_POINTS = 128
@@ -90,6 +91,8 @@ def _row(each: Try) -> Result:
 def _notes(comparison: Comparison, rows: Sequence[Result]) -> Iterator[str]:
     if comparison.was_stopped:
         yield "The comparison was stopped before the end of the input."
+    if len(classes := set().union(*(each.totals.classes for each in comparison.running))) == 1:
+        yield only_one_class(*classes)
     for each in comparison.tries:
         if each.error:
             yield f"{each.name} dropped out: {each.error}."

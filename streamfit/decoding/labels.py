@@ -74,6 +74,14 @@ def cure_for_word(word: str) -> str:
     return "if it is one of two classes, add --loss logistic, and name one with --positive"
 
 
+def only_one_class(is_yes: bool) -> str:
+    """What to tell a user whose labels were all alike, and whose accuracy looks perfect."""
+    cure = "check the target and --positive"
+    if is_yes:
+        cure += ", or if a no gets no label, give --default-label 0"
+    return f"Every label was a {'yes' if is_yes else 'no'}: {cure}."
+
+
 class YesNoHint:
     """Says once that a target of only 0s and 1s would be better learned with `option`."""
 

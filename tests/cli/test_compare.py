@@ -242,6 +242,10 @@ def test_clicks_that_never_come_are_scored_with_the_default_label(sales):
         own = replayed(name, *files, *join)
         assert result["events"] == len(own) > COUNT - 10
         assert row["log_loss"] == pytest.approx(-np.log(abs(1 - own.y - own.prediction)).mean())
+    assert compared(*files, *join, "--try=full", "--warm-up=10d")[0]["warm_up"] == 240
+    assert not any("Every label" in note for note in result["notes"])
+    [note] = compared(*files, *join[:3], "--loss=logistic", "--try=full")[0]["notes"]
+    assert note.startswith("Every label was a yes") and "--default-label 0" in note
 
 
 def test_a_forecast_has_the_last_period_as_a_baseline(sales):

@@ -96,6 +96,28 @@ def test_a_target_of_zeros_and_ones_gets_one_hint(replay):
         assert "--loss" not in replay(table.assign(y=other)).stderr
 
 
+@pytest.mark.parametrize("options", [(), ("--key=half",)])
+def test_the_closing_lines_say_if_every_label_was_alike(tmp_path, options):
+    table, y = rows("logistic", 300)
+    table = table.assign(half=y)
+
+    def printed(labels, *more):
+        table.assign(y=labels).to_csv(path := tmp_path / "rows.csv", index=False)
+        return streamfit("replay", path, "-xa", "--loss=logistic", *options, *more).stdout
+
+    assert "Every label was a yes" in printed(2 * y - 1)
+    assert "Every label was a no: check the target and --positive." in printed("a", "--positive=b")
+    assert "Every label" not in printed(y)
+
+
+@pytest.mark.parametrize(("loss", "heading"), [("logistic", "AUC"), ("poisson", "RMSE")])
+def test_the_table_of_keys_has_the_measures_of_the_loss(tmp_path, loss, heading):
+    rows(loss, 300)[0].assign(half=np.arange(300) % 2).to_csv(tmp_path / "rows.csv", index=False)
+    printed = streamfit("replay", tmp_path / "rows.csv", f"--loss={loss}", "--key=half").stdout
+    assert heading in printed.splitlines()[1] and "R²" not in printed and " - " not in printed
+    assert max(map(len, printed.splitlines())) <= 100
+
+
 def test_the_library_gives_the_hint_too(caplog):
     one, many = Learner(["a"]), Learner(["a"])
     for number in range(300):

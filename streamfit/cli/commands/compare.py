@@ -65,7 +65,8 @@ def main(
     first, title = tries[0], ", ".join(paths)
     order = join_order(first.state.metadata, first.decoder)
     source = SharedInput(paths, own[0].of(FileOptions), _decoders(tries), schemas, order)
-    comparison = Comparison(tries, WarmUp(*options.unscored))
+    has_default_label = first.state.metadata.fields.default_label is not None
+    comparison = Comparison(tries, WarmUp(*options.unscored, has_default_label))
     sys.setswitchinterval(SWITCH_SECONDS)
     with named_logs(), terminal.progress(title) as show:
         comparison.run(source, stop, show)
