@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from streamfit import Learner
+from streamfit.model.loss import costs, means
 from tests.support.commands import saved_models, streamfit
 from tests.support.groups import Group
 from tests.support.kafka_topics import Record
@@ -142,3 +143,29 @@ def test_a_challenger_is_scored_by_the_same_loss(replay, loss, name, highest):
 def test_a_classifier_cannot_challenge_a_regression(replay):
     run = replay(rows("poisson", 20)[0], "--challenger=linear_model.LogisticRegression")
     assert "add --loss logistic" in run.error
+
+
+@each_loss
+@pytest.mark.parametrize(
+    "term", ["--curve=a", "--cross=a:b", "--season=day", "--lag=a:1", "-cshop"]
+)
+def test_each_kind_of_term_finds_its_effect(replay, loss, term):
+    random, count = np.random.default_rng(0), 4000
+    (a, b), shop = random.uniform(-1, 1, (2, count)), random.integers(150, size=count)
+    effects = {
+        "--curve=a": 3 * abs(a) - 1.5,
+        "--cross=a:b": 3 * a * b,
+        "--season=day": random.normal(size=24)[np.arange(count) % 24],
+        "--lag=a:1": 1.5 * np.roll(a, 1),
+        "-cshop": random.normal(size=150)[shop],
+    }
+    mean = means(loss, effects[term])
+    y = random.poisson(mean) if loss == "poisson" else random.binomial(1, mean)
+    at = pd.date_range("2024-01-01", periods=count, freq="h")
+    table = pd.DataFrame({"a": a, "b": b, "shop": shop, "at": at, "y": y})
+    options = "-xa", "-xb", "--time=at", f"--loss={loss}"
+    plain, found = (
+        replay(table, *options, *more).model["cost"]["running"] for more in ((), [term])
+    )
+    best = costs(loss, y, mean)[-1000:].mean()
+    assert found - best < (plain - best) / 2
