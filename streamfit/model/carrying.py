@@ -132,10 +132,10 @@ def without_levels(entry: ModelEntry, dropped: Collection[CategoryLevel]) -> Mod
     return replace(entry, buffer=buffer, levels=[*kept.values()])
 
 
-def without_category(buffer: Floats, kept: list[int]) -> Floats:
+def without_category(buffer: Floats, kept: list[int], dropped_at: Floats | None) -> Floats:
     """A model with only these columns, since a table of effects takes over from the others."""
     _marginalise(buffer, [j for j in range(buffers.dimensions_of(buffer).size) if j not in kept])
-    buffer = buffers.with_mapped_columns(buffer, kept, _centre(buffer))
+    buffer = buffers.with_mapped_columns(buffer, kept, dropped_at)
     buffers.forget(buffer, "drift.")
     return buffer
 

@@ -8,7 +8,7 @@ from streamfit.model.entry import ModelEntry
 from streamfit.model.inputs import Job
 from streamfit.model.state import Model, PredictionRecord
 from streamfit.model.terms import reading
-from streamfit.model.terms.cells import contribution_at
+from streamfit.model.terms.cells import contribution_at, term_at
 from streamfit.model.terms.plan import TermPlan
 from streamfit.model.terms.state import Lookup, as_terms
 from streamfit.model.workspace import Workspace
@@ -32,7 +32,8 @@ def write(
     left = loss.linked(work.link, record.value)
     for j in range(width):
         if j >= model.size:
-            row[j] = contribution_at(lookup, j - model.size).effect
+            index = j - model.size
+            row[j] = term_at(as_terms(terms), index).base + contribution_at(lookup, index).effect
         elif j:
             row[j] = total(load(sgd.slopes, j * LANES) * sgd.shares) * work.deviation[j]
         else:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from streamfit.config.model import ModelOptions
 from streamfit.events import Floats, Schema
-from streamfit.model import buffers, carrying, inputs, unseen
+from streamfit.model import buffers, carrying, inputs, queries, summary, unseen
 from streamfit.model.categories import MOST_COLUMNS, CategoryLevel, level_id
 from streamfit.model.entry import ModelEntry
 from streamfit.model.jobs import KernelCall
@@ -13,6 +13,7 @@ from streamfit.model.table import MEGABYTE, Key, ModelTable
 from streamfit.model.terms.effects import Effects, MayGrow
 from streamfit.model.terms.packing import header_of
 from streamfit.model.terms.plan import TermPlan
+from streamfit.model.terms.slopes import Usual
 from streamfit.native.structs import address
 
 QUEUE_GROWTH = 4
@@ -44,6 +45,18 @@ class GrowingModels(ModelTable):
         """Give a key its model ahead of its first label, if it has none. Say if it has one now."""
         return key in self._indices or self._add_model(key) != inputs.REFUSED
 
+    def gather(self, key: Key) -> int:
+        """Leave the moments of a model's window in the workspace, and give their size."""
+        entry = self._entry(key)
+        queries.gather_window(self.context.address, address(entry.buffer))
+        return self._smallest + len(entry.levels)
+
+    def _usual(self, key: Key) -> Usual:
+        """Where the optimizer measures no centre, the window does."""
+        if self.options.optimizer == "auto" and self.options.intercept:
+            return Usual.of(self._entry(key))
+        return Usual(*summary.means_and_deviations(self.context, self.gather(key)))
+
     def _add_model(self, key: Key) -> int:
         if not self._has_room(1, self._full_bytes(0) + self._new_terms_bytes):
             return inputs.REFUSED
@@ -74,10 +87,12 @@ class GrowingModels(ModelTable):
 
     def _tabulate(self, key: Key, number: int) -> None:
         entry, category = self._entry(key), self.effects.plan.category_name(number)
-        terms = self.effects.with_category(entry, number)
+        usual, has_intercept = self._usual(key), self.options.intercept
+        terms = self.effects.with_category(entry, usual, number, has_intercept)
         columns = enumerate(entry.levels, self._smallest)
         kept = {j: level for j, level in columns if level.category != category}
-        buffer = carrying.without_category(entry.buffer, [*range(self._smallest), *kept])
+        means = usual.means if has_intercept else None
+        buffer = carrying.without_category(entry.buffer, [*range(self._smallest), *kept], means)
         self._put(key, replace(entry, buffer=buffer, levels=[*kept.values()], terms=terms))
 
     def _review_terms_if_due(self, key: Key) -> None:

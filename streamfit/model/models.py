@@ -8,7 +8,7 @@ import numpy as np
 
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.events import NO_TIME, Events, Floats, Ints, Predictions, Schema
-from streamfit.model import buffers, contributions, inputs, learning, queries, summary
+from streamfit.model import buffers, contributions, inputs, learning, summary
 from streamfit.model.alarms import INTERCEPT, Alarm
 from streamfit.model.drift import reports
 from streamfit.model.entry import ModelEntry
@@ -17,9 +17,7 @@ from streamfit.model.jobs import KernelCall
 from streamfit.model.screen import bursts
 from streamfit.model.table import Key
 from streamfit.model.terms import reading
-from streamfit.model.terms.slopes import Usual
 from streamfit.model.terms.state import NONE
-from streamfit.native.structs import address
 
 Alarms = list[tuple[Key, Alarm]]
 SLOW_CHANGE = 0.25
@@ -178,11 +176,7 @@ class Models(GrowingModels):
 
     def terms(self, key: Key) -> list[dict[str, Any]]:
         """A model's features, categories and tables, the most important first."""
-        entry = self._entry(key)
-        usual = Usual.of(entry)
-        if self.options.optimizer == "plain":  # It measures nothing, but its window does.
-            usual = Usual(*summary.means_and_deviations(self.context, self.gather(key)))
-        return reading.terms(entry, usual, self.effects.plan)
+        return reading.terms(self._entry(key), self._usual(key), self.effects.plan)
 
     def cells(self, key: Key, term: str, most: int | None = None) -> list[dict[str, Any]]:
         """The effects in one of a model's tables, or only the largest."""
@@ -190,12 +184,6 @@ class Models(GrowingModels):
 
     def coefficient_names(self, key: Key) -> list[str]:
         return [INTERCEPT, *self.schema.features, *(level.label for level in self.levels(key))]
-
-    def gather(self, key: Key) -> int:
-        """Leave the moments of a model's window in the workspace, and give their size."""
-        entry = self._entry(key)
-        queries.gather_window(self.context.address, address(entry.buffer))
-        return self._smallest + len(entry.levels)
 
     def surface(self, key: Key) -> summary.Surface:
         return summary.surface(self.context, self.gather(key))

@@ -70,6 +70,7 @@ def _from_deviation(model: Model, record: PredictionRecord, work: Workspace) -> 
     record.lanes = sgd.predict(model, work) + work.effects
     record.without_level = total(record.lanes * model.sgd.shares) + work.transient_effects
     level.predict(model, record)
+    work.unstopped = record.value
     if work.link:
         _through_link(model, record, work)
     elif work.stops_at_zero and record.value < 0.0 <= model.screen.ranges.low[0]:
@@ -115,7 +116,7 @@ def _with_and_without_level(record: PredictionRecord, work: Workspace) -> tuple[
     """Both are in the target's units, in which the screen works."""
     if work.link == loss.LOG:
         return record.value, loss.mean(work.link, record.without_level)  # Even beyond belief.
-    return record.value, work.mean if work.link else record.without_level
+    return (record.value, work.mean) if work.link else (work.unstopped, record.without_level)
 
 
 @step

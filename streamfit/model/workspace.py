@@ -28,6 +28,8 @@ class Workspace(Struct):
     """More of them, which join the prediction, but which θ and the window do not make way for."""
     effects_variance: float
     """Of both together, in units of the noise's."""
+    unstopped: float
+    """The prediction before any stop at zero, which would hide from the screen how wild it is."""
     label: float
     """The event's own label. While it is learned, `row` has what is left for θ to explain."""
     mean: float

@@ -7,7 +7,7 @@ changes its predictions very little. What it knew before stays, so that θ does 
 alarm is raised, merely because the inputs have come to lie elsewhere.
 """
 
-from streamfit.model.state import Model
+from streamfit.model.state import Model, Settings
 from streamfit.model.terms import noise
 from streamfit.model.terms.cells import axis_at, effect_of, term_at, variance_of
 from streamfit.model.terms.state import (
@@ -35,16 +35,16 @@ RIDGE = 0.003
 
 
 @step
-def centre_next(terms: Terms, model: Model) -> None:
+def centre_next(terms: Terms, model: Model, settings: Settings) -> None:
     count = max(terms.term_count, 1)
     terms.next_centred = terms.events + max(min(max(terms.events // 8, 16), ROUND) // count, 1)
     terms.turn = (terms.turn + 1) % count
     if terms.term_count:
         term = term_at(terms, terms.turn)
-        if term.first_category == NONE:
+        if term.first_category != NONE and not term.is_transient:
+            _centre_levels(terms, term, model, settings)
+        elif term.first_category == NONE and settings.intercept:
             _centre_grid(terms, term, model)
-        elif not term.is_transient:
-            _centre_levels(terms, term, model)
 
 
 @step
@@ -64,11 +64,14 @@ def note_lean(terms: Terms, term: Term, effect: float, model: Model, work: Works
 
 
 @step
-def _centre_levels(terms: Terms, term: Term, model: Model) -> None:
+def _centre_levels(terms: Terms, term: Term, model: Model, settings: Settings) -> None:
     """The cells are too many to go through, but their recent mean and slope are known."""
     share = min(0.25, ROUND / (term.events + 1))
     moved, leaned = term.mean * share, term.lean * share * _slope_share(terms)
     term.shift, term.mean = term.shift + moved, term.mean - moved
+    if not settings.intercept:
+        term.base += moved
+        return
     model.sgd.intercepts += moved
     if leaned:
         source, slopes = axis_at(terms, term.first_axis).source, model.sgd.slopes

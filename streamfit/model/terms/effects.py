@@ -115,19 +115,20 @@ class Effects:
                 evicted = table.term.used - model.tables[index].term.used
         return pack(model), evicted
 
-    def with_category(self, entry: ModelEntry, category: int) -> Floats:
+    def with_category(
+        self, entry: ModelEntry, usual: slopes.Usual, category: int, has_intercept: bool
+    ) -> Floats:
         """With a table in the place of a category's columns, which the caller then drops."""
         model = self.empty() if entry.terms is None else unpack(entry.terms)
-        places, effects, shares = slopes.level_effects(
-            entry, slopes.Usual.of(entry), self.plan.category_name(category)
-        )
+        name = self.plan.category_name(category)
+        places, mean, effects, shares = slopes.level_effects(entry, usual, name)
         names = [entry.levels[place].name for place in places]
         order = [i for i in np.argsort(shares, kind="stable").tolist() if names[i] != OVERFLOW]
         events = np.maximum(shares * min(entry.model.events, REMEMBERED_EVENTS), 1.0)[order]
-        noise, stamp = entry.model.sgd.error_scale, model.header.events
+        noise, stamp = entry.model.sgd.error_scale or 1e-280, model.header.events
         table = levels.from_effects(
             category, [names[i] for i in order], effects[order], events, noise, stamp
-        )
+        ).changed(base=0.0 if has_intercept else mean)
         model.tables = [
             table if old.categories == (category,) and not old.axes else old for old in model.tables
         ]

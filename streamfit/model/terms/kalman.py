@@ -81,8 +81,8 @@ def learn(
         if terms.counted % variances.STEP_EVERY == 0:
             variances.take_steps(terms)
             changes.watch(terms, model, settings, lookup, work)
-    if settings.intercept and terms.events >= terms.next_centred:
-        centring.centre_next(terms, model)
+    if terms.events >= terms.next_centred:
+        centring.centre_next(terms, model, settings)
     return terms.events >= terms.next_review or lookup.changed_term != NONE
 
 

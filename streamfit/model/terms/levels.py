@@ -72,6 +72,13 @@ def without_idlest(table: EffectTable) -> EffectTable:
     return with_cells(table, cells[kept], table.term.most_used, len(table.names))
 
 
+def only_at(table: EffectTable, knots: Floats) -> EffectTable:
+    """Less the cells at any other knots."""
+    cells = table.used_cells
+    kept = cells[np.isin(table.knots(cells), knots)]
+    return with_cells(table, kept, table.term.most_used, len(table.names))
+
+
 def without_idle(table: EffectTable, stamp: float) -> EffectTable:
     """Less the levels that were last seen before a stamp, and less their room."""
     cells = table.used_cells

@@ -63,7 +63,7 @@ def add_up(
             _visit_grid(terms, index, lookup, work)
         else:
             _visit_levels(terms, index, job, settings, lookup)
-        effects += 0.0 if term.is_transient else part.effect
+        effects += 0.0 if term.is_transient else term.base + part.effect
         transient += part.effect if term.is_transient else 0.0
         variance += part.variance
     work.effects, work.transient_effects, work.effects_variance = effects, transient, variance

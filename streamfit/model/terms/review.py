@@ -12,7 +12,7 @@ import numpy as np
 
 from streamfit.config.terms import YEAR
 from streamfit.events import Floats
-from streamfit.model.terms import knots
+from streamfit.model.terms import knots, levels
 from streamfit.model.terms.plan import MOST_AUTOMATIC, Inputs, TermPlan
 from streamfit.model.terms.state import GRID_CELL
 from streamfit.model.terms.tables import EffectTable, EffectTables, Knots, empty_hash_table
@@ -30,8 +30,12 @@ LARGE = 10.0
 MOST_CROSSED_LEVELS = 1000
 SUM_OF_PRIORS = 0.3
 """New terms share this, so that many useless ones cost no more than a few."""
+NEGLIGIBLE = 1e-280
+"""Knots nearer together than this could not be divided by."""
 LEAST_SAMPLE = 12
 _NO_KNOTS = np.zeros(0)
+LEVELS_AGE = 2000
+"""A hash table loses the cells at a knot that moves, so it always has the knots of this age."""
 FINER = 6
 """A short season gets this many times its knots, once it has events between them to fill those."""
 
@@ -106,7 +110,7 @@ class _Axes:
     def __init__(self, model: EffectTables, plan: TermPlan) -> None:
         self.model, self.plan, self._sample = model, plan, model.sampled
         self._old = {
-            (axis.source, len(table.axes) + len(table.categories) > 1): axis.values
+            (axis.source, len(table.axes), len(table.categories)): axis.values
             for table in model.tables
             for axis in table.axes
         }
@@ -116,11 +120,14 @@ class _Axes:
         """An input's values in the sample, and the distinct ones in order."""
         sample = self._sample[:, source]
         sample = sample[~np.isnan(sample)]  # Rows from before a migration lack its new inputs.
+        sample[abs(sample) < NEGLIGIBLE] = 0.0
         return sample, sorted(set(sample.tolist()))
 
-    def _of(self, source: int, is_crossed: bool) -> Knots:
-        old, plan = self._old.get((source, is_crossed), _NO_KNOTS), self.plan
-        (sample, values), events = self._values(source), self.model.header.events
+    def _of(self, source: int, axes: int, categories: int) -> Knots:
+        """For a term with so many axes and categories."""
+        old, plan = self._old.get((source, axes, categories), _NO_KNOTS), self.plan
+        (sample, values), is_crossed = self._values(source), axes + categories > 1
+        events = LEVELS_AGE if categories else self.model.header.events
         if source in plan.features:
             if len(sample) >= LEAST_SAMPLE:
                 old = knots.chosen(old, values, len(sample), events, is_crossed)
@@ -139,7 +146,8 @@ def _fitted(
     """A term on today's axes. There is none for an input that has not varied yet."""
     plan = axes.plan
     categories = tuple(j - plan.categories.start for j in inputs if j in plan.categories)
-    new = tuple(axes.of(j, len(inputs) > 1) for j in inputs[len(categories) :])
+    sources = inputs[len(categories) :]
+    new = tuple(axes.of(j, len(sources), len(categories)) for j in sources)
     if any(len(axis.values) < 2 for axis in new):
         return old
     if old is None and categories:
@@ -152,9 +160,9 @@ def _fitted(
         ).changed(prior=prior)
     if all(before.values is after.values for before, after in zip(old.axes, new, strict=True)):
         return old
-    # A hash table's cells at the knots that are gone fall idle, and make way in time.
-    cells = old.cells if categories else knots.moved(old.cells, old.axes, new, old.term.prior)
-    return replace(old, axes=new, cells=cells)
+    if categories:
+        return replace(levels.only_at(old, new[0].values), axes=new)
+    return replace(old, axes=new, cells=knots.moved(old.cells, old.axes, new, old.term.prior))
 
 
 def _watch_ranges(model: EffectTables, plan: TermPlan) -> None:

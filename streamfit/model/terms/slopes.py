@@ -26,12 +26,13 @@ class Usual(NamedTuple):
 
 def level_effects(
     entry: ModelEntry, usual: Usual, category: str
-) -> tuple[list[int], Floats, Floats]:
-    """A small category's places in `entry.levels`, their centred effects, and their shares."""
+) -> tuple[list[int], float, Floats, Floats]:
+    """A small category's places in `entry.levels`, its mean, and its levels' effects and shares."""
     places = [place for place, level in enumerate(entry.levels) if level.category == category]
     columns = np.array(places, int) + (entry.model.size - len(entry.levels))
     slopes, shares = _slopes(entry)[columns], usual.means[columns]
-    return places, slopes - np.sum(slopes * shares), shares
+    mean = float(np.sum(slopes * shares))
+    return places, mean, slopes - mean, shares
 
 
 def importance(entry: ModelEntry, usual: Usual, plan: TermPlan) -> Floats:
@@ -39,7 +40,7 @@ def importance(entry: ModelEntry, usual: Usual, plan: TermPlan) -> Floats:
     found, count = np.zeros(len(plan.names)), plan.features.stop
     found[:count] = abs(_slopes(entry)[:count]) * usual.deviations[:count]
     for j in plan.categories if entry.levels else ():
-        _, effects, shares = level_effects(entry, usual, plan.names[j])
+        *_, effects, shares = level_effects(entry, usual, plan.names[j])
         found[j] = np.sqrt(np.sum(shares * effects**2))
     return found
 

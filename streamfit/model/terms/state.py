@@ -81,6 +81,8 @@ class Term(Struct):
     shift: float
     tilt: float
     """What has been moved from all cells of a hash table to θ: at knot 0, and for each unit."""
+    base: float
+    """In a model without an intercept, a hash table keeps its own average."""
     lean: float
     """The recent covariance of its effects with its axis's input, in that one's deviations."""
     mean: float

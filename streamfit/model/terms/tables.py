@@ -63,11 +63,12 @@ class EffectTable:
         return self.term.prior / (1.0 + self.term.prior * cells[:, PRECISION])
 
     def effects(self, cells: Floats) -> Floats:
-        offsets = self.term.shift + self.term.tilt * self._knots(cells)
+        offsets = self.term.shift + self.term.tilt * self.knots(cells)
         evidence = cells[:, EVIDENCE] - offsets * cells[:, PRECISION]
-        return evidence * self.variances(cells)
+        return self.term.base + evidence * self.variances(cells)
 
-    def _knots(self, cells: Floats) -> Floats | float:
+    def knots(self, cells: Floats) -> Floats | float:
+        """Those of some cells of a hash table, or 0 if it has no axis."""
         if not (self.categories and self.axes):
             return 0.0
         return self.names.take(cells[:, NAME].astype(np.int64) // NAME_LENGTHS)

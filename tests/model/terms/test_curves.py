@@ -80,6 +80,20 @@ def test_terms_do_not_depend_on_units(scale):
     assert np.mean((found - y) ** 2) == pytest.approx(np.mean((expected - y) ** 2), rel=0.01)
 
 
+def test_subnormal_values_are_no_axis():
+    x, noise = inputs(count=3000)
+    models, predictions = trained(x * [1e-310, 1], x[:, 1] ** 2 + noise, auto_terms=True)
+    assert np.isfinite(predictions).all() and not models.cells(None, "curve(x1)")
+
+
+def test_a_cross_with_a_category_keeps_no_cell_at_a_knot_that_is_gone():
+    x, noise = inputs()
+    x[:, 0] += np.arange(COUNT) / 500
+    models = models_for(x, ("shop",), cross=("x1:shop",))
+    models.learn(Events(x, noise, categories=(levels_of(np.arange(COUNT) % 5),)))
+    assert 10 <= len(models.cells(None, "cross(x1,shop)")) <= 5 * 12
+
+
 def test_huge_constant_and_wild_values_leave_predictions_sound():
     x, noise = inputs(4, 8000)
     y = x[:, 0] ** 2 + noise

@@ -51,15 +51,17 @@ def test_a_rare_level_is_shrunk_and_an_unseen_one_is_the_average_with_a_wider_in
     assert unseen.upper - unseen.lower > 1.25 * np.mean(known.upper - known.lower)
 
 
-def test_a_category_keeps_what_it_knew_when_it_outgrows_its_columns():
+@pytest.mark.parametrize(
+    "options", [{}, {"intercept": False}, {"optimizer": "plain", "learning_rate": 0.003}]
+)
+def test_a_category_keeps_what_it_knew_when_it_outgrows_its_columns(options):
     users = np.arange(10_000) % 100
-    effects = 3 * np.sin(users)
-    models = learned(users, effects)[0]
+    models = learned(users, 50 + 3 * np.sin(users), **options)[0]
     before, (x, y) = predicted(models, *range(100)).value, linear(1)
     assert len(models.levels(None)) == 100
-    models.learn(Events(x, y, categories=(levels_of([100]),)))
+    models.learn(Events(x, y + 50, categories=(levels_of([100]),)))
     assert not models.levels(None)
-    assert_allclose(predicted(models, *range(100)).value, before, atol=0.1)
+    assert_allclose(predicted(models, *range(100), "new").value, [*before, before.mean()], atol=0.1)
 
 
 def test_a_version_1_overflow_column_gives_way_to_levels_of_their_own():

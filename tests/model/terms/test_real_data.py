@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tests.support import datasets
+from tests.support import accuracy, datasets
 from tests.support.datasets import published, replayed
 from tests.support.shared import needs_shared
 
@@ -29,3 +31,11 @@ def test_forecasts_beat_lightgbm():
             ours = data.rmse(replayed(data, "--auto-terms", *options).prediction)
             ratios.append((ours / published()["forecast"][name][ahead]) ** 2)
     assert np.exp(np.log(ratios).mean()) <= 0.8 and max(ratios) <= 1.15
+
+
+def test_the_stop_at_zero_does_not_make_a_wild_feature_believable():
+    """At row 3,950 the wind, which has been near 0.08, jumps to 4.9."""
+    target = next(name for name in accuracy.table("tetouan") if name.startswith("Zone 2"))
+    data = datasets.stream("tetouan", target).head(4500)
+    data = replace(data, features=("Temperature", "Humidity", "Wind Speed", "diffuse flows"))
+    assert replayed(data, "--auto-terms").prediction[300:].min() > 5000
