@@ -4,7 +4,6 @@ A young model with `--auto-terms` tries all likely terms at once. Later it drops
 lower its cost, and keeps trying a few at a time. When its cost jumps, it tries them all again.
 """
 
-import functools
 import math
 from dataclasses import replace
 
@@ -114,22 +113,22 @@ class _Axes:
             for table in model.tables
             for axis in table.axes
         }
-        self.of, self._values = functools.cache(self._of), functools.cache(self._sampled)
+        self._new: dict[tuple[int, int, int], Knots] = {}
 
-    def _sampled(self, source: int) -> tuple[Floats, list[float]]:
-        """An input's values in the sample, and the distinct ones in order."""
-        sample = self._sample[:, source]
-        sample = sample[~np.isnan(sample)]  # Rows from before a migration lack its new inputs.
-        sample[abs(sample) < NEGLIGIBLE] = 0.0
-        return sample, sorted(set(sample.tolist()))
-
-    def _of(self, source: int, axes: int, categories: int) -> Knots:
+    def of(self, source: int, axes: int, categories: int) -> Knots:
         """For a term with so many axes and categories."""
+        if (kind := (source, axes, categories)) not in self._new:
+            self._new[kind] = self._chosen(*kind)
+        return self._new[kind]
+
+    def _chosen(self, source: int, axes: int, categories: int) -> Knots:
         old, plan = self._old.get((source, axes, categories), _NO_KNOTS), self.plan
-        (sample, values), is_crossed = self._values(source), axes + categories > 1
+        sample, is_crossed = self._sample[:, source], axes + categories > 1
+        sample = sample[~np.isnan(sample)]  # Rows from before a migration lack its new inputs.
         events = LEVELS_AGE if categories else self.model.header.events
         if source in plan.features:
             if len(sample) >= LEAST_SAMPLE:
+                values = sorted(set(np.where(abs(sample) < NEGLIGIBLE, 0.0, sample).tolist()))
                 old = knots.chosen(old, values, len(sample), events, is_crossed)
             return Knots(source, old, has_slope=source not in plan.lags)
         period, count = plan.dated[source].period, plan.dated[source].knots

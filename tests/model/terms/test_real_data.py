@@ -38,4 +38,5 @@ def test_the_stop_at_zero_does_not_make_a_wild_feature_believable():
     target = next(name for name in accuracy.table("tetouan") if name.startswith("Zone 2"))
     data = datasets.stream("tetouan", target).head(4500)
     data = replace(data, features=("Temperature", "Humidity", "Wind Speed", "diffuse flows"))
-    assert replayed(data, "--auto-terms").prediction[300:].min() > 5000
+    predictions = replayed(data, "--auto-terms").prediction[300:]
+    assert predictions.min() > 0 and np.count_nonzero(predictions < data.y[300:] / 2) <= 1

@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -95,6 +97,18 @@ def test_contributions_add_up_to_the_prediction(options):
         assert_allclose(sum(parts.values()), expected)
         names = {term["name"] for term in models.terms(str(row % 3))}
         assert parts.keys() == names | {"(average)", "(level)"}
+
+
+def test_old_terms_are_freed_without_the_garbage_collector():
+    events, models = eventful(), fresh(OPTIONS[0])
+    models.learn(events[:30])
+    old = weakref.ref(models.entry("0").terms.base)
+    gc.disable()
+    try:
+        models.learn(events[30:])
+        assert old() is None
+    finally:
+        gc.enable()
 
 
 def test_terms_that_do_not_fit_the_options_are_refused():
