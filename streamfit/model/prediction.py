@@ -18,6 +18,9 @@ LEAST_DOUBT = 1.75
 """In half-widths. It doubles the interval of an event with an unusual feature."""
 LARGEST_GROWTH = 20.0
 """A predicted count is at most this many times the largest that has been learned."""
+LARGEST_LIFT = 2.0
+"""The level lifts a count to at most this many times the last label and the mean label together.
+It is a factor, so what it learned where θ expected almost none would be absurd in a busy hour."""
 
 
 @step
@@ -88,6 +91,8 @@ def _through_link(model: Model, record: PredictionRecord, work: Workspace) -> No
         record.value = work.mean
     else:
         record.value = loss.mean(work.link, believable(model, record.value, work))
+        usual = model.score.last_label + record.mean_label + 1.0
+        record.value = min(record.value, max(work.mean, LARGEST_LIFT * usual))
 
 
 @step

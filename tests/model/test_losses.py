@@ -7,8 +7,10 @@ from sklearn import metrics
 from streamfit.events import Events
 from streamfit.model import loss
 from streamfit.model.pooling import pooled
+from tests.support import datasets
 from tests.support.models import levels_of, models_for, text, theta, trained
 from tests.support.outcomes import KINDS, OFFSETS, SCALES, SLOPES, Stream, stream
+from tests.support.shared import needs_shared
 
 ORDINARY = ["yes/no, balanced", "counts near 5"]
 RARE = "yes/no, 1 in 1,000"
@@ -102,6 +104,22 @@ def test_a_wild_feature_is_not_believed_or_learned(name):
     x[5000::500, 2] = 1e9
     clean, dirty = (trained(rows, made.y, loss=made.loss)[1] for rows in (made.x, x))
     assert made.cost(dirty) < 1.002 * made.cost(clean)
+
+
+@needs_shared
+def test_the_level_does_not_carry_a_rainy_hour_s_miss_into_a_dry_one():
+    data = datasets.stream("seoul")
+    x, y = data.rows[[*data.features]].to_numpy(float), data.rows.y.to_numpy(float)
+    assert trained(np.ascontiguousarray(x), y, loss="poisson")[1].max() < 4 * y.max()
+
+
+def test_a_feature_that_rests_at_zero_is_believed_if_that_decides_the_outcome():
+    random = np.random.default_rng(0)
+    x = np.column_stack([random.gamma(2, 300, 9000), random.normal(size=9000)])
+    is_stopped = (np.arange(9000) > 3000) & (np.arange(9000) % 1000 < 24)
+    x[is_stopped, 0] = 0.0
+    _, predictions = trained(x, 1.0 * is_stopped, loss="logistic")
+    assert loss.costs("logistic", 1.0 * is_stopped, predictions)[is_stopped].mean() < 2.0
 
 
 def test_terms_do_little_harm_where_positives_are_rare():

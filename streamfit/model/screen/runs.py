@@ -60,7 +60,10 @@ def note_bad(model: Model, verdict: int, settings: Settings, work: Workspace) ->
         run.burst_column = column
         state.bursts[column] += 1.0
     is_chronic = is_burst and state.bursts[column] >= CHRONIC
-    if (is_lasting and not run.is_label_dead) or (is_chronic and may_be_real):
+    # A link bounds the errors, so a stuck value that decides the outcome never looks like a change.
+    is_shown = is_stuck and column > 0 and state.log_odds[column] > evidence.CONVINCING
+    is_borne_out = is_shown and work.link != loss.IDENTITY
+    if (is_lasting and not run.is_label_dead) or (is_chronic and may_be_real) or is_borne_out:
         _give_way(model, verdict, is_lasting, settings, work)
     # A model that has learned so little may well be wrong about what is bad.
     return is_burst and not is_chronic and model.steps >= LASTING
