@@ -20,6 +20,7 @@ from streamfit.decoding.needs import Needs
 from streamfit.decoding.plan import Plan
 from streamfit.errors import DivergedError, StreamfitError
 from streamfit.events import NO_MODEL, NO_TIME, Events, Floats, Predictions
+from streamfit.model.loss import means
 from streamfit.model.single import Single
 from streamfit.prediction_fields import largest_first, row_names
 from streamfit.sentinels import Sentinels
@@ -77,6 +78,7 @@ class Learner:
         )
         self._sentinels = Sentinels("na={value} (on the command line, --na {value})")
         self._hint = YesNoHint(model.loss, "loss='logistic'")
+        self._untrained = float(means(model.loss, np.zeros(1))[0])
         self._suspects = self._sentinels.suspects
         self._flags = self._single.predictions.unusual[0].view(np.uint8).data
         self._no_flags = bytearray(len(self._flags))
@@ -121,7 +123,7 @@ class Learner:
             self.learn_many([x], [y], None if weight is None else [weight])
 
     def predict_one(self, x: Any) -> float:
-        """θ·x + level. A model that has learned nothing says 0."""
+        """θ·x + level. A model that has learned nothing says 0. Both go through any link."""
         with self._lock:
             try:
                 if self._is_simple:
@@ -133,7 +135,7 @@ class Learner:
                 value = None
         if value is None:
             return float(self.predict_many([x])[0])
-        return 0.0 if math.isnan(value) else value
+        return self._untrained if math.isnan(value) else value
 
     def learn_many(self, X: Any, y: Any, weight: Any = None) -> Floats:
         """Learn rows in order, and return the prediction made for each before learning it."""
@@ -146,7 +148,7 @@ class Learner:
     def predict_many(self, X: Any) -> Floats:
         """θ·x + level for each row."""
         predictions = self._predict(X)
-        return np.where(predictions.model_events == NO_MODEL, 0.0, predictions.value)
+        return np.where(predictions.model_events == NO_MODEL, self._untrained, predictions.value)
 
     def predict_intervals(self, X: Any) -> tuple[Floats, Floats]:
         """The bounds of each row's 90% interval, which are NaN until a model has ten events."""

@@ -11,6 +11,7 @@ from streamfit.config.fields import MOST_FEATURES
 from streamfit.config.model import ModelOptions
 from streamfit.errors import StreamfitError
 from streamfit.events import LARGEST_VALUE, Schema
+from streamfit.model.loss import means
 from streamfit.model.models import Models
 from streamfit.model.single import Single
 from streamfit.state.layouts import LAYOUTS, readers
@@ -31,6 +32,7 @@ class _Estimator(base.Estimator):
         self._zeros = dict.fromkeys(names, 0.0)
         parameters: dict[str, Any] = {"loss": self._LOSS, **self._get_params()}
         options = ModelOptions(**parameters)
+        self._untrained = float(means(options.loss, np.zeros(1))[0])
         self._models = Models(options, Schema(_numbered(0, len(names))))
         self._single = Single(self._models)
 
@@ -51,7 +53,6 @@ class _Estimator(base.Estimator):
             raise StreamfitError("the weight is negative, or the values are too large together")
 
     def _predict(self, x: dict[Any, Any]) -> float:
-        """This is NaN until an event has been learned."""
         try:
             value = self._single.predict([*(self._zeros | x).values()][: len(self._zeros)])
         except _NOT_A_NUMBER:
@@ -59,7 +60,7 @@ class _Estimator(base.Estimator):
         if value is None:
             _require_numbers(x)
             raise StreamfitError("the values are too large together: rescale them")
-        return value
+        return self._untrained if math.isnan(value) else value
 
     @property
     def weights(self) -> dict[Hashable, float]:
@@ -140,8 +141,7 @@ class Regressor(_Estimator, base.Regressor):
         self._learn(x, y, w)
 
     def predict_one(self, x: dict[Any, Any]) -> float:
-        value = self._predict(x)
-        return 0.0 if math.isnan(value) else value
+        return self._predict(x)
 
 
 class Classifier(_Estimator, base.Classifier):
@@ -189,8 +189,7 @@ class Classifier(_Estimator, base.Classifier):
         self._learn(x, 1.0 if y else 0.0, w)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        value = self._predict(x)
-        chance = 0.5 if math.isnan(value) else value
+        chance = self._predict(x)
         return {False: 1.0 - chance, True: chance}
 
 

@@ -241,6 +241,15 @@ def test_the_classifier_is_the_logistic_learner_and_takes_only_two_labels():
             classifier.learn_one(x, label)
 
 
+@pytest.mark.parametrize(("loss", "first"), [("squared", 0.0), ("logistic", 0.5), ("poisson", 1.0)])
+def test_an_untrained_model_predicts_what_its_first_event_is_scored_by(loss, first):
+    learner, row = Learner(["a"], key="k", loss=loss), {"a": 1, "k": "x"}
+    assert Learner(["a"], loss=loss).predict_one(row) == learner.predict_one(row) == first
+    assert learner.learn_many([row], [1]).tolist() == [first]
+    assert learner.predict_many([row | {"k": "new"}]).tolist() == [first]
+    assert loss == "logistic" or Regressor(loss=loss).predict_one({"a": 1}) == first
+
+
 def test_the_regressor_takes_counts_but_no_negative_one_and_no_classes():
     regressor = Regressor(loss="poisson")
     for i in range(2000):
