@@ -30,7 +30,7 @@ from streamfit.sinks.predictions import PredictionsFile
 from streamfit.sinks.sink import Sink
 from streamfit.sources.order import JoinOrder
 from streamfit.sources.source import Source
-from streamfit.state import folder
+from streamfit.state import expiry, folder
 from streamfit.state.state import Metadata, RequestedOptions, State, summarise_ended
 from streamfit.transforms.delay import Delay
 from streamfit.transforms.join import JoinLimits
@@ -127,11 +127,14 @@ def _check_default(label: float, loss: str) -> None:
 
 
 def join_order(metadata: Metadata, decoder: Decoder) -> JoinOrder | None:
-    """How a source is to merge features and late labels, if there are any."""
-    fields = metadata.fields
-    if fields.timeout_ms is None:
-        return None
-    return JoinOrder(fields.timeout_ms, decoder.read_times if fields.time else None)
+    """How a source is to merge its inputs, if none may run far ahead of another in time."""
+    fields, read_times = metadata.fields, decoder.read_times if metadata.fields.time else None
+    if fields.timeout_ms is not None:
+        return JoinOrder(fields.timeout_ms, read_times)
+    # A partition that ran ahead would make the keys of the others look idle.
+    if (limit := metadata.model.expiry_ms) and read_times:
+        return JoinOrder(limit // expiry.TICKS, read_times, has_labels=False)
+    return None
 
 
 @dataclass

@@ -29,6 +29,8 @@ class JoinOrder:
     timeout: int
     read_times: Callable[[Messages | Table], Ints] | None = None
     """Gives each row's `--time`, or `NO_TIME`."""
+    has_labels: bool = True
+    """Without late labels, only the partitions of one topic are merged, and never files."""
 
     def has_times(self, payload: Messages | Table) -> bool:
         return self.read_times is not None and bool((self.read_times(payload) != NO_TIME).any())

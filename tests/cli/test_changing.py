@@ -138,6 +138,24 @@ def test_a_smoke_test_event_costs_no_event_and_needs_no_restart(service, broker)
     assert "lost its last commits" not in cured.stderr
 
 
+def test_a_backlog_that_was_loaded_a_partition_at_a_time_makes_no_key_idle(broker, tmp_path):
+    def load(hours):
+        for partition in 0, 1:
+            events = ({"x": {"a": h % 7}, "y": h, "t": 1_700_000_000 + 3600 * h} for h in hours)
+            broker.fill(alone.topic, (Record(e, b"m%d" % partition, partition) for e in events))
+
+    options, recording = ("--time=t", "--expire-after=1d"), tmp_path / "topic.arrows"
+    with Deployment(broker, tmp_path / "state") as alone:
+        load(range(200))
+        load(range(200, 400))
+        learned = alone.run(*options).summary["models"]
+        assert [model["events"] for model in learned] == [400, 400]
+        source = *broker.arguments, "--topic", alone.topic, "--until-end"
+        assert streamfit("record", recording, *source).code == 0
+        replayed = streamfit("replay", recording, "--key=@key", "--json", *options)
+        assert replayed.summary["models"] == learned
+
+
 def test_idle_keys_go_with_their_records(service, broker):
     def send(keys, hour):
         events = ({"x": {"a": i % 7}, "y": i, "t": 1_700_000_000 + 3600 * hour} for i in range(400))

@@ -236,3 +236,16 @@ def test_models_stay_paused_that_were_paused_in_one_partition(tmp_path):
     second.metadata.repairs.paused.put(None, True)
     whole = merged([first, second])
     assert [key for key in whole.models.keys() if key in whole.metadata.repairs.paused] == ["m0"]  # noqa: SIM118
+
+
+def test_the_events_that_a_copy_reads_make_no_key_idle(broker):
+    with Group(broker, 2, "--expire-after=200ms") as group:
+        send(group, 240)
+        group.run()
+        # Both partitions have a backlog, but the copy reads only the one with a misplaced record.
+        send(group, 1200)
+        home = next(each.partition() for each in broker.read(group.topic) if each.key() == b"m0")
+        [stray] = readings(1, KEYS, 1)
+        broker.fill(group.topic, [stray._replace(partition=1 - home, timestamp=START + 1440)])
+        assert copy(broker, group.name, "--to-group", group.name).summary["models"] == KEYS
+        assert sum(model["events"] for model in group.run().summary["models"]) == 1441

@@ -102,10 +102,14 @@ class Teacher:
             join = replace(join, waiting=join.waiting + len(state.join or ()))
         transforms = replace(transforms, join=join, waiting=transforms.waiting + held)
         pipeline = Service("copy").new_task(state, None, sinks, transforms).pipeline
+        # These are the events of only some keys, so they do not show which others are idle.
+        options = state.metadata.model
+        state.metadata.model = replace(options, expire_after=None)
         for messages, decoded in steps:
             pipeline.process(messages, decoded)
             state.metadata.decoder = decoded.conventions
         pipeline.flush()
+        state.metadata.model = options
 
     def _wired(self, state: State) -> tuple[Decoder, Transforms, JoinOrder | None]:
         return self.wiring(state.metadata, next(iter(self.inputs.topics[1:]), None))

@@ -34,6 +34,7 @@ class GroupSnapshots:
         self, kafka: KafkaOptions, state_topic: str, stop: threading.Event, budget: float
     ) -> None:
         self._topic, self._budget = SnapshotTopic(kafka, state_topic, stop), budget
+        self._began = now()
         self.partitions = 1
         """How many share the budget."""
 
@@ -49,15 +50,18 @@ class GroupSnapshots:
         return {}
 
     def of(self, number: int) -> "PartitionSnapshots":
-        return PartitionSnapshots(self._topic, number, self._budget / self.partitions)
+        return PartitionSnapshots(self._topic, number, self._budget / self.partitions, self._began)
 
 
 class PartitionSnapshots:
-    """They are listed in the state, and written in the transaction that commits it."""
+    """They are listed in the state, and written in the transaction that commits it.
 
-    def __init__(self, topic: SnapshotTopic, number: int, budget: float) -> None:
+    A state that does not say when it last changed dates from `began`, as all the others then do.
+    """
+
+    def __init__(self, topic: SnapshotTopic, number: int, budget: float, began: int) -> None:
         self.budget, self.is_damaged = budget, False
-        self._topic, self._number = topic, number
+        self._topic, self._number, self._began = topic, number, began
         self._due = 0.0 if budget else math.inf
         self._has_learned = False
 
@@ -91,7 +95,7 @@ class PartitionSnapshots:
         """Keep these parts as what the state has been until now, and give the snapshot's time."""
         metadata, time = state.metadata, None
         if parts is not None and self.budget and not self.is_damaged:
-            time = self._after_all(state, min(metadata.changed_at or now(), now()))
+            time = self._after_all(state, min(metadata.changed_at or self._began, now()))
             new = Snapshot(time, reason, metadata.outcomes.get("learned", 0), 0)
             kept = [*self.listed(state), self._topic.write(publisher, self._number, new, parts)]
             for snapshot in surplus(kept, self.budget, now()):

@@ -63,6 +63,8 @@ class FileSource:
         self, stop: threading.Event, decoder: Decoder, order: JoinOrder
     ) -> Iterator[Batch]:
         """The batches of features and late labels, which may be in separate files."""
+        if not order.has_labels:
+            return self._batches(self._in_turn(stop, order), stop)
         return self._batches(self._for_join(stop, decoder, order), stop)
 
     def _batches(
