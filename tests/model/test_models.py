@@ -150,8 +150,9 @@ def test_neighbours_share_the_cap():
 
 
 def test_a_young_model_does_not_pay_for_a_full_window():
-    young, old = (len(trained(*linear(count, 10))[0].export(None)) for count in (50, 6000))
-    assert young < old / 2
+    young, old = (trained(*linear(count, 10))[0] for count in (50, 6000))
+    queue = buffers.array(old.entry(None).buffer, "window.queue")
+    assert len(queue) == 50 and len(old.export(None)) - len(young.export(None)) >= queue[1:].nbytes
 
 
 def test_room_in_the_queue_moves_no_other_array():
