@@ -1,5 +1,6 @@
 """Timing whole processes, and printing the results beside their targets."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -13,6 +14,9 @@ ROOT = Path(__file__).resolve().parents[1]
 PEERS = ROOT / "benchmarks" / "peers"
 PEERS_PYTHON = os.environ.get("STREAMFIT_PEERS_PYTHON", ROOT / ".venv-peers" / "bin" / "python")
 STREAMFIT = [sys.executable, "-m", "streamfit"]
+
+# pip has done this for the peers. A checkout lacks it where PYTHONDONTWRITEBYTECODE is set.
+compileall.compile_dir(ROOT / "streamfit", quiet=1)
 
 
 @dataclass(frozen=True)

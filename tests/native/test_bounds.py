@@ -17,6 +17,7 @@ CHECKED = [
     "tests/model/test_window.py",
     "tests/model/test_sgd.py",
     "tests/model/test_unseen.py",
+    "tests/model/terms/test_state.py",
     "tests/model/screen",
     "tests/model/drift/test_alarms.py",
     "tests/transforms/test_join.py",
