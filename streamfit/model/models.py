@@ -20,8 +20,6 @@ from streamfit.model.terms import reading
 from streamfit.model.terms.state import NONE
 
 Alarms = list[tuple[Key, Alarm]]
-SLOW_CHANGE = 0.25
-"""Terms are learned at the pace of a model's age. A change over this share of it may be theirs."""
 
 
 @dataclass(frozen=True)
@@ -148,11 +146,12 @@ class Models(GrowingModels):
         return Outcome(call.predictions, job.learned, alarms, job.level_overflows, corrections)
 
     def _is_only_learning(self, key: Key, signal: int) -> bool:
-        """Whether a new alarm tells of no more than terms slowly taking over from θ."""
+        """Whether a new alarm tells of no more than terms taking over from θ."""
         entry = self._entry(key)
         if entry.terms is None or signal < 0:
             return False
-        return reports.began(entry, signal) < (1.0 - SLOW_CHANGE) * entry.events
+        alarm = reports.previewed(entry, signal, self.context.features)
+        return reading.is_from_learning(alarm, self.effects.plan)
 
     def _term_alarms(self, key: Key, time: int | None) -> Alarms:
         lookup, entry = self.effects.lookup, self._entry(key)

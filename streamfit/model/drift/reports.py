@@ -30,10 +30,10 @@ def add(entry: ModelEntry, alarm: Alarm) -> Alarm:
     return alarm
 
 
-def began(entry: ModelEntry, signal: int) -> int:
-    """The event at which a new alarm's change began, or the present one if that is not known."""
-    since: int = getattr(entry.model.drift.report, KINDS[signal - 1]).since
-    return since or entry.events
+def previewed(entry: ModelEntry, signal: int, features: Sequence[str]) -> Alarm:
+    """The new alarm that a positive signal stands for, without its times. It is not added."""
+    kind, moved = KINDS[signal - 1], _moves(entry, signal - 1, features)
+    return Alarm(entry.events, None, kind, moved, getattr(entry.model.drift.report, kind).since)
 
 
 def read(entry: ModelEntry, signal: int, features: Sequence[str], time: int | None) -> Alarm | None:

@@ -13,11 +13,13 @@ from streamfit.model.entry import ModelEntry
 from streamfit.model.terms import levels, slopes
 from streamfit.model.terms.packing import unpack
 from streamfit.model.terms.plan import TermPlan
-from streamfit.model.terms.review import inputs_of
+from streamfit.model.terms.review import YOUNG, inputs_of
 from streamfit.model.terms.state import PRECISION, RECENT, REFERENCE
 from streamfit.model.terms.tables import EffectTable
 
 NAMED_IN_AN_ALARM = 3
+SLOW_CHANGE = 0.25
+"""Terms are learned at the pace of a model's age. A change over this share of it may be theirs."""
 
 
 def name_of(table: EffectTable, plan: TermPlan) -> str:
@@ -110,6 +112,15 @@ def alarm(entry: ModelEntry, plan: TermPlan, index: int, time: int | None) -> Al
     )
     began = round(term.change_time) if time is not None and term.change_time <= time else None
     return Alarm(entry.model.events, time, "effects", moved, term.change_began, began)
+
+
+def is_from_learning(alarm: Alarm, plan: TermPlan) -> bool:
+    """Whether a change in θ is slow, or is a young model's lag giving way to its seasons."""
+    if (alarm.since or alarm.event) < (1.0 - SLOW_CHANGE) * alarm.event:
+        return True
+    lags = {plan.names[j] for j in plan.lags}
+    fades = (m.feature in lags and abs(m.after) < abs(m.before) for m in alarm.moved[:1])
+    return alarm.kind == "coefficients" and alarm.event < YOUNG and any(fades)
 
 
 def spelled(at: list[Any]) -> str:

@@ -6,6 +6,7 @@ from streamfit import Learner
 from streamfit.config.terms import TermOptions
 from streamfit.events import NO_TIME
 from streamfit.model.terms.plan import TermPlan
+from tests.support.commands import streamfit
 
 
 def hours(start, end):
@@ -50,6 +51,18 @@ def test_seasons_that_take_over_from_lags_raise_no_alarm(horizon):
     signal = 7 * np.sin(times.hour / 24 * 2 * np.pi) + 3 * (times.day_of_week > 4)
     learner, found = errors(times, signal.to_numpy(), auto_terms=True, horizon=horizon)
     assert np.mean(found[-5000:] ** 2) < 1.1 and not learner.summary()["models"][0]["alarms"]
+
+
+def test_a_step_in_a_young_forecast_raises_an_alarm():
+    times = hours("2023-01-01", "2023-06-30")
+    signal = 7 * np.sin(times.hour / 24 * 2 * np.pi) + 3 * (np.arange(len(times)) >= 3500)
+    alarms = errors(times, signal.to_numpy(), auto_terms=True)[0].summary()["models"][0]["alarms"]
+    assert 3500 < alarms[0]["event"] < 4000
+
+
+def test_the_manuals_steady_example_raises_no_alarm():
+    arguments = "examples/demand.csv", "-y", "orders", "--time", "time", "--auto-terms", "--json"
+    assert not streamfit("replay", *arguments).model["alarms"]
 
 
 def test_the_calendar_reads_local_days_on_both_sides_of_a_change_of_clocks():
