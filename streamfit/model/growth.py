@@ -47,14 +47,14 @@ class GrowingModels(ModelTable):
 
     def gather(self, key: Key) -> int:
         """Leave the moments of a model's window in the workspace, and give their size."""
-        entry = self._entry(key)
+        entry = self.entry(key)
         queries.gather_window(self.context.address, address(entry.buffer))
         return self._smallest + len(entry.levels)
 
     def _usual(self, key: Key) -> Usual:
         """Where the optimizer measures no centre, the window does."""
         if self.options.optimizer == "auto" and self.options.intercept:
-            return Usual.of(self._entry(key))
+            return Usual.of(self.entry(key))
         return Usual(*summary.means_and_deviations(self.context, self.gather(key)))
 
     def _add_model(self, key: Key) -> int:
@@ -65,13 +65,13 @@ class GrowingModels(ModelTable):
         return index
 
     def _lengthen_queue(self, key: Key) -> None:
-        entry = self._entry(key)
+        entry = self.entry(key)
         blocks = min(QUEUE_GROWTH * entry.model.window.room, self._most_blocks)
         self._put(key, replace(entry, buffer=buffers.with_room(entry.buffer, blocks)))
 
     def _add_level(self, call: KernelCall, key: Key) -> None:
         """Give the next event's level a column or, if there is no room, its category a table."""
-        number, entry = call.job.category, self._entry(key)
+        number, entry = call.job.category, self.entry(key)
         category, count = self.effects.plan.category_name(number), len(entry.levels)
         known = sum(level.category == category for level in entry.levels)
         has_overflow = -1.0 - number in buffers.array(entry.buffer, "level_ids")
@@ -86,7 +86,7 @@ class GrowingModels(ModelTable):
         self._put(key, replace(entry, buffer=buffer, levels=levels))
 
     def _tabulate(self, key: Key, number: int) -> None:
-        entry, category = self._entry(key), self.effects.plan.category_name(number)
+        entry, category = self.entry(key), self.effects.plan.category_name(number)
         usual, has_intercept = self._usual(key), self.options.intercept
         terms = self.effects.with_category(entry, usual, number, has_intercept)
         columns = enumerate(entry.levels, self._smallest)
@@ -96,7 +96,7 @@ class GrowingModels(ModelTable):
         self._put(key, replace(entry, buffer=buffer, levels=[*kept.values()], terms=terms))
 
     def _review_terms_if_due(self, key: Key) -> None:
-        entry = self._entry(key)
+        entry = self.entry(key)
         if entry.terms is not None and (h := header_of(entry.terms)).events >= h.next_review:
             terms = self.effects.reviewed(entry, self._room_for(entry.terms))
             if header_of(terms).moved_at == h.events:  # What is left for θ has changed a little.
@@ -104,7 +104,7 @@ class GrowingModels(ModelTable):
             self.replace(key, replace(entry, terms=terms))
 
     def _make_room_for_level(self, call: KernelCall, key: Key) -> None:
-        terms = self._entry(key).terms
+        terms = self.entry(key).terms
         assert terms is not None
         terms, evicted = self.effects.with_room(terms, self._room_for(terms))
         call.job.level_overflows += evicted
@@ -115,7 +115,7 @@ class GrowingModels(ModelTable):
         return lambda more: self.may_grow(more + max(terms.nbytes + more - UNCOUNTED_COPY, 0))
 
     def _restart(self, key: Key) -> None:
-        entry = self._entry(key)
+        entry = self.entry(key)
         restart.restart(entry.buffer, self.options.intercept)
         if entry.terms is not None:
             self.set_terms(key, self.effects.restarted(entry.terms))

@@ -80,7 +80,7 @@ class Models(GrowingModels):
         order = np.argsort(codes, kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
             if len(own) and (key := call.keys[codes[own[0]]]) in self._indices:
-                found[own] = contributions.by_name(self._entry(key), plan, rows[own])
+                found[own] = contributions.by_name(self.entry(key), plan, rows[own])
         return replace(call.predictions, contributions=found)
 
     def prepare(self, events: Events) -> KernelCall:
@@ -122,15 +122,15 @@ class Models(GrowingModels):
             elif stop == inputs.YOUNG:
                 job.is_refused = not self._make_ready(key, bool(job.learns))
             elif stop == inputs.ALARM and self._is_only_learning(key, job.signal):
-                buffers.forget(self._entry(key).buffer, "drift.")
+                buffers.forget(self.entry(key).buffer, "drift.")
             elif stop == inputs.ALARM:
                 time = call.time_of(row)
-                if alarm := reports.read(self._entry(key), job.signal, self.context.features, time):
+                if alarm := reports.read(self.entry(key), job.signal, self.context.features, time):
                     (alarms if job.signal > 0 else corrections).append((key, alarm))
-                    bursts.withdraw_lasting(self._entry(key), self.target)
+                    bursts.withdraw_lasting(self.entry(key), self.target)
             elif stop == inputs.BURST:
-                burst = bursts.read(self._entry(key), self.context, self.target, call.time_of(row))
-                alarms.append((key, reports.add(self._entry(key), burst)))
+                burst = bursts.read(self.entry(key), self.context, self.target, call.time_of(row))
+                alarms.append((key, reports.add(self.entry(key), burst)))
             elif stop == inputs.RESTART:
                 self._restart(key)
             elif stop == inputs.DIVERGED:
@@ -147,14 +147,14 @@ class Models(GrowingModels):
 
     def _is_only_learning(self, key: Key, signal: int) -> bool:
         """Whether a new alarm tells of no more than terms taking over from θ."""
-        entry = self._entry(key)
+        entry = self.entry(key)
         if entry.terms is None or signal < 0:
             return False
         alarm = reports.previewed(entry, signal, self.context.features)
         return reading.is_from_learning(alarm, self.effects.plan)
 
     def _term_alarms(self, key: Key, time: int | None) -> Alarms:
-        lookup, entry = self.effects.lookup, self._entry(key)
+        lookup, entry = self.effects.lookup, self.entry(key)
         changed, lookup.changed_term = lookup.changed_term, NONE
         if changed == NONE:
             return []
@@ -164,22 +164,22 @@ class Models(GrowingModels):
         """A copy with more features, which were 0 so far and must sort after the present ones."""
         wider = Models(self.options, Schema((*self.schema.features, *features)), self.target)
         for key in self._indices:
-            entry = self._entry(key)
+            entry = self.entry(key)
             buffer = buffers.with_columns(entry.buffer, len(features))
             wider._put(key, ModelEntry(buffer, alarms=entry.alarms.copy()))
         return wider
 
     def alarms(self, key: Key) -> list[Alarm]:
         """The model's latest alarms, oldest first."""
-        return self._entry(key).alarms.copy()
+        return self.entry(key).alarms.copy()
 
     def terms(self, key: Key) -> list[dict[str, Any]]:
         """A model's features, categories and tables, the most important first."""
-        return reading.terms(self._entry(key), self._usual(key), self.effects.plan)
+        return reading.terms(self.entry(key), self._usual(key), self.effects.plan)
 
     def cells(self, key: Key, term: str, most: int | None = None) -> list[dict[str, Any]]:
         """The effects in one of a model's tables, or only the largest."""
-        return reading.cells(self._entry(key), self.effects.plan, term, most)
+        return reading.cells(self.entry(key), self.effects.plan, term, most)
 
     def coefficient_names(self, key: Key) -> list[str]:
         return [INTERCEPT, *self.schema.features, *(level.label for level in self.levels(key))]
@@ -191,5 +191,5 @@ class Models(GrowingModels):
         """Describe one model. `final` refits the window as it stands, and changes nothing."""
         self.gather(key)
         names = self.coefficient_names(key)
-        described = summary.describe(self.context, self._entry(key), names, final)
+        described = summary.describe(self.context, self.entry(key), names, final)
         return {"key": key, **described, "terms": self.terms(key)}

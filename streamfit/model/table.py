@@ -84,7 +84,7 @@ class ModelTable:
 
     def levels(self, key: Key) -> list[CategoryLevel]:
         index = self._indices.get(key)
-        return (self._entry(key) if index is None else self._entries[index]).levels.copy()
+        return (self.entry(key) if index is None else self._entries[index]).levels.copy()
 
     def overview(self, indices: Ints | None = None) -> np.recarray[Any, Any]:
         """A column for each of the `queries.Figures`, with a row for these models, or for all."""
@@ -115,10 +115,6 @@ class ModelTable:
         self._check(entry)
         self._put(key, entry)
         self._unreported = self._next_serial
-
-    def entry(self, key: Key) -> ModelEntry:
-        """A key's model, to be read or to be changed and given to `replace`."""
-        return self._entry(key)
 
     def replace(self, key: Key, entry: ModelEntry) -> None:
         """Give a key this model. The limit on memory counts it, and is not asked."""
@@ -165,10 +161,10 @@ class ModelTable:
 
     def set_terms(self, key: Key, terms: Floats | None) -> None:
         """Give a model another buffer of terms. The limit on memory counts it, and is not asked."""
-        self.replace(key, dataclasses.replace(self._entry(key), terms=terms))
+        self.replace(key, dataclasses.replace(self.entry(key), terms=terms))
 
-    def _entry(self, key: Key) -> ModelEntry:
-        """A key's model, or a copy if it is compressed.
+    def entry(self, key: Key) -> ModelEntry:
+        """A key's model, or a copy if it is compressed. After a change, give it to `replace`.
 
         An unkeyed stream has one, untrained, before its first event.
         """
@@ -208,7 +204,7 @@ class ModelTable:
         if grows_up and full - young > self._shared_usage().free(self._limit):
             return False
         if not self._addresses[index]:
-            self._put(key, entry := self._entry(key))
+            self._put(key, entry := self.entry(key))
             self._allowance += _PATIENCE * entry.buffer.nbytes
         if grows_up:
             self._count(key, index, full, 0)
@@ -219,7 +215,7 @@ class ModelTable:
 
         Any thread may predict, so that must not change what the table holds.
         """
-        self._lent = self._entry(key)
+        self._lent = self.entry(key)
         self._point(len(self), self._lent)
         return len(self)
 
@@ -264,7 +260,7 @@ class ModelTable:
         elif own.uncompressed > max(self._compress_at, allowance):
             # A key that has come only once is likely to be waiting for its next turn.
             older = list(self._uncompressed)[: len(self._uncompressed) // 2]
-            self._compress([key for key in older if self._entry(key).events > 1])
+            self._compress([key for key in older if self.entry(key).events > 1])
             self._compress_at = own.uncompressed * 3 // 2
 
     def _compress(self, keys: list[Key]) -> None:
@@ -273,7 +269,7 @@ class ModelTable:
         self._addresses[indices] = self._term_addresses[indices] = 0
         rows = figures.view(f"V{figures.itemsize}", np.ndarray).tolist()
         for key, index, row, theta in zip(keys, indices.tolist(), rows, thetas, strict=True):
-            entry = self._entry(key)
+            entry = self.entry(key)
             own = theta[:, : self._smallest + len(entry.levels)]
             self._entries[index] = CompressedEntry.of(entry, row, own)
             self._usage.uncompressed -= self._uncompressed.pop(key)

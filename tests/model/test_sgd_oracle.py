@@ -27,7 +27,7 @@ def unscreened(x, **options):
     """Models that learn every event as it is, as they do just after a lasting change."""
     models = models_for(x, **options)
     models._add_model(None)
-    models._entry(None).model.screen.run.graced_until = len(x)
+    models.entry(None).model.screen.run.graced_until = len(x)
     return models
 
 

@@ -60,7 +60,7 @@ class FedService(Service):
     def raise_alarm(self, alarm, key=None):
         """Give a model an alarm whose every figure the test knows."""
         with self.tasks.lock:
-            self.state.models._entry(key).alarms.append(alarm)
+            self.state.models.entry(key).alarms.append(alarm)
             self.state.history.journal.note(RaisedAlarm(time.time(), key, alarm.kind, alarm.event))
         return self
 

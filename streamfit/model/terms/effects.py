@@ -60,8 +60,9 @@ class Effects:
     def _untrained(self) -> Floats:
         return pack(self.empty())
 
-    def empty(self) -> EffectTables:
+    def empty(self, has_table: Floats | float = 0.0) -> EffectTables:
         model = EffectTables.empty(len(self.plan.categories), self._width * self.plan.has_terms)
+        model.has_table[:] = has_table
         review.review(model, self.plan, np.zeros(len(self.plan.names)))
         return model
 
@@ -137,11 +138,7 @@ class Effects:
 
     def restarted(self, buffer: Floats) -> Floats:
         """With nothing learned, for a model that starts again."""
-        model = self.empty()
-        model.has_table = unpack(buffer).has_table
-        model.tables = []
-        review.review(model, self.plan, np.zeros(len(self.plan.names)))
-        return pack(model)
+        return pack(self.empty(unpack(buffer).has_table))
 
     def without_idle_levels(self, buffer: Floats, events: int) -> tuple[Floats, int]:
         """Less the levels that came last within the terms' first so many events, and their count.

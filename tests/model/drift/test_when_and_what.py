@@ -185,7 +185,7 @@ def test_a_test_keeps_its_statistics_when_a_new_level_widens_the_model(x, y):
     models, seen = Models(ModelOptions(), Schema(NAMES, ("zone",))), []
     for part in events[: CHANGE + 100], events[CHANGE + 100 : CHANGE + 101]:
         models.learn(part)
-        model = models._entry(None).model
+        model = models.entry(None).model
         seen.append((model.stride, model.drift.test.running, divmod(model.drift.test.trigger, 3)))
     (narrow, *before), (wide, *after) = seen
     assert (narrow, wide) == (8, 16)

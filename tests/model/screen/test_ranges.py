@@ -10,7 +10,7 @@ def test_a_model_that_was_saved_without_ranges_gets_them_from_its_spreads():
     fields = 1 + len(models.schema.features)
     for key in models.keys():  # noqa: SIM118
         paths = "screen.ranges.low", "preconditioner.centre", "screen.ranges.high"
-        low, mean, high = (buffers.array(models._entry(key).buffer, p)[0, :fields] for p in paths)
+        low, mean, high = (buffers.array(models.entry(key).buffer, p)[0, :fields] for p in paths)
         assert (low < mean).all() and np.allclose(high - mean, mean - low)
-        precision = buffers.array(models._entry(key).buffer, "preconditioner.precision")
+        precision = buffers.array(models.entry(key).buffer, "preconditioner.precision")
         assert np.allclose(((high - mean) * precision[0, :fields])[1:], 3)
